@@ -1,0 +1,1 @@
+"""Decode and augment whole batches of images, with their boxes, on the GPU."""
