@@ -1,0 +1,92 @@
+"""All that only CUDA needs: pinned memory and streams. On other devices each piece does nothing."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from gpuaug.errors import ArgumentError, UnavailableError
+
+
+def resolve_device(requested: torch.device | str | int | None) -> torch.device:
+    """The device with its index. `None` is the current CUDA device if there is one, else the CPU."""
+    if requested is None:
+        requested = "cuda" if torch.cuda.is_available() else "cpu"
+    device = parse_device(requested)
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda":
+        return device
+    if not torch.cuda.is_available():
+        raise UnavailableError(f"device={requested!r} was asked for, but torch finds no CUDA device")
+    if device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    if device.index >= torch.cuda.device_count():
+        raise UnavailableError(f"device={requested!r}, but there are {torch.cuda.device_count()} CUDA devices")
+    return device
+
+
+def parse_device(requested: torch.device | str | int) -> torch.device:
+    try:
+        return torch.device("cuda", requested) if isinstance(requested, int) else torch.device(requested)
+    except (RuntimeError, TypeError) as error:
+        raise ArgumentError(f"device={requested!r} is not a torch device: {error}") from error
+
+
+def _can_pin_for(device: torch.device) -> bool:
+    # Fake CUDA tensors exist without a driver, and pinning needs one.
+    return device.type == "cuda" and torch.cuda.is_available()
+
+
+def staging(nbytes: int, device: torch.device) -> Tensor:
+    """Host bytes that `upload` can send to `device` without another copy."""
+    return torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=_can_pin_for(device))
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move `tensor` to `device`. A copy to a GPU joins the current stream, and the host does not wait."""
+    if tensor.device == device:
+        return tensor
+    if tensor.device.type == "cpu" and _can_pin_for(device):
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+class SideStream:
+    """The one stream on which a loader works, so that loading overlaps the training step."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def mark(self) -> torch.cuda.Event | None:
+        """The point that the calling thread's stream has reached."""
+        if self._stream is None:
+            return None
+        return torch.cuda.current_stream(self._device).record_event()
+
+    @contextmanager
+    def after(self, mark: torch.cuda.Event | None) -> Iterator[None]:
+        """Work on the side stream, behind `mark`: a dataset's own CUDA tensors are complete by then."""
+        if self._stream is None or mark is None:
+            yield
+            return
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            self._stream.wait_event(mark)
+            yield
+
+    def hand_over(self, mark: torch.cuda.Event | None, tensors: Iterable[Tensor]) -> None:
+        """Make the caller's stream wait for `mark`, and keep `tensors` from reuse while it may read them."""
+        if mark is not None:
+            torch.cuda.current_stream(self._device).wait_event(mark)
+            keep_for_current_stream(tensors)
+
+
+def keep_for_current_stream(tensors: Iterable[Tensor]) -> None:
+    """Tell the allocator that the current stream uses tensors that another stream made."""
+    seen = set()
+    for tensor in tensors:
+        if tensor.is_cuda and (storage := tensor.untyped_storage().data_ptr()) not in seen:
+            seen.add(storage)
+            tensor.record_stream(torch.cuda.current_stream(tensor.device))
