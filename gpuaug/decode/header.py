@@ -1,0 +1,79 @@
+"""What is known about an image before it is decoded."""
+
+from dataclasses import dataclass, field
+
+from gpuaug.decode.formats import stored_geometry
+from gpuaug.decode.markers import JPEG_MAGIC, scan_jpeg
+from gpuaug.errors import ImageError
+
+
+@dataclass(slots=True)
+class Header:
+    """An image's size and orientation.
+
+    Attributes:
+        name: The file's path, or "<N bytes>".
+        height, width: As stored, which is what the decoders give at full scale.
+        orientation: The EXIF orientation, 1 to 8, that the caller must still apply.
+        is_jpeg: Whether the image can be decoded at a reduced scale.
+    """
+
+    name: str
+    height: int
+    width: int
+    orientation: int
+    is_jpeg: bool
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(height, width) once the orientation is applied."""
+        return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)
+
+    def decoded_size(self, reduction: int = 1) -> tuple[int, int]:
+        """(height, width) of the decoders' output at a scale of 1 / `reduction`."""
+        return -(-self.height // reduction), -(-self.width // reduction)
+
+
+@dataclass(slots=True)
+class Probed(Header):
+    """An image that has passed the header screen, with its bytes."""
+
+    data: bytes = field(repr=False)
+
+
+def screen(name: str, data: bytes, max_pixels: int) -> Probed:
+    """Parse the header, and refuse what cannot or may not be decoded."""
+    if not data:
+        raise ImageError(name, "the file is empty")
+    if frame := scan_jpeg(data):
+        bits, height, width, _, orientation, _ = frame
+        if bits != 8:
+            raise ImageError(name, f"{bits}-bit JPEG is not supported")
+    else:
+        height, width, orientation = stored_geometry(name, data)
+    if height <= 0 or width <= 0:
+        raise ImageError(name, f"its header gives a size of {width}x{height}")
+    if height * width > max_pixels:
+        raise ImageError(
+            name, f"{width}x{height} is {height * width:,} pixels, over max_pixels={max_pixels:,}"
+        )
+    return Probed(name, height, width, orientation, data.startswith(JPEG_MAGIC), data)
+
+
+def orientation_to_apply(header: Header, exif: bool, labelled_size: tuple[int, int] | None) -> int:
+    """The labels' recorded size tells which way up they were drawn; `exif` decides where it cannot."""
+    if labelled_size is not None:
+        fits_stored = labelled_size == (header.height, header.width)
+        fits_upright = labelled_size == header.size
+        if not fits_stored and not fits_upright:
+            height, width = labelled_size
+            actual = f"{header.size[1]}x{header.size[0]}"
+            if header.orientation > 4:
+                actual += f" upright and {header.width}x{header.height} as stored"
+            raise ImageError(
+                header.name,
+                f"its labels are for a {width}x{height} image (width x height), but it is {actual}",
+            )
+        if fits_stored != fits_upright:
+            exif = fits_upright
+    return header.orientation if exif else 1

@@ -1,0 +1,84 @@
+"""One image through Pillow, into packed RGB memory."""
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from gpuaug.decode.formats import opened, tiff_turn
+from gpuaug.decode.header import Probed
+from gpuaug.decode.markers import scan_jpeg
+from gpuaug.errors import ImageError
+
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_TO_STORED = {**_TO_UPRIGHT, 6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
+
+
+def decode_into(out: np.ndarray, image: Probed, reduction: int = 1) -> None:
+    """Fill `out`, contiguous uint8 of shape (*image.decoded_size(reduction), 3), in stored orientation."""
+    frame = scan_jpeg(image.data)
+    if frame and frame.channels in (1, 3) and (frame.height, frame.width) == (image.height, image.width):
+        _decode_plain_jpeg(out, image, reduction)
+    else:
+        _decode_any(out, image, reduction)
+
+
+def decode_upright(image: Probed) -> np.ndarray:
+    """(height, width, 3) uint8 with the image's orientation applied."""
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    decode_into(pixels, image)
+    if image.orientation == 1:
+        return pixels
+    return np.array(Image.fromarray(pixels).transpose(_TO_UPRIGHT[image.orientation]))
+
+
+def _decode_plain_jpeg(out: np.ndarray, image: Probed, reduction: int) -> None:
+    """Run Pillow's codec straight into our memory.
+
+    `np.asarray(Image.open(...))` parses the header again and copies the pixels twice, all under the GIL.
+    """
+    height, width = image.decoded_size(reduction)
+    padded = np.empty((height * width, 4), np.uint8)
+    canvas = Image.frombuffer("RGBX", (width, height), padded.data, "raw", "RGBX", 0, 1)
+    try:
+        canvas.frombytes(image.data, "jpeg", "RGBX", "", reduction, 0)
+    except (ValueError, OSError) as error:
+        raise ImageError(image.name, f"truncated or damaged JPEG file: {error}") from error
+    packed = out.reshape(-1, 3)
+    # Two long strided copies; one copy of three bytes a pixel is several times slower.
+    packed[:, :2].view(np.uint16)[:] = padded[:, :2].view(np.uint16)
+    packed[:, 2] = padded[:, 2]
+
+
+def _decode_any(out: np.ndarray, image: Probed, reduction: int) -> None:
+    with opened(image.name, image.data) as file:
+        bits = file.getexif().get(ExifTags.Base.BitsPerSample) if file.format == "TIFF" else None
+        turn = tiff_turn(file)
+        picture: Image.Image = _reduced(file, reduction) if reduction > 1 else file
+        picture.load()
+        if turn != 1:
+            picture = picture.transpose(_TO_STORED[turn])
+        if (picture.height, picture.width) != out.shape[:2]:
+            expected = f"{out.shape[1]}x{out.shape[0]}"
+            raise ImageError(image.name, f"decodes to {picture.width}x{picture.height}, not to {expected}")
+        if picture.mode.startswith("I"):
+            # `convert` would clip deep grey at 255 instead of scaling it.
+            white = 4095 if bits == 12 else 65535
+            out[:] = ((np.asarray(picture).astype(np.uint32) * 255 + white // 2) // white)[..., None]
+        else:
+            picture.info.pop("transparency", None)  # Alpha is dropped anyway, and `convert` would warn.
+            out[:] = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+
+
+def _reduced(jpeg: Image.Image, reduction: int) -> Image.Image:
+    width, height = jpeg.size
+    drafted = jpeg.draft(None, (max(1, width // reduction), max(1, height // reduction)))
+    # `draft` stops short where a side is shorter than the reduction.
+    remaining = reduction // round(width / drafted[1][2]) if drafted else reduction
+    return jpeg.reduce(remaining) if remaining > 1 else jpeg
