@@ -62,7 +62,7 @@ class EncodedImage:
 
     def decode(self) -> Tensor:
         """The pixels as a (3, height, width) uint8 RGB tensor on the CPU, turned as `size` says."""
-        return torch.from_numpy(decode_upright(probe(self))).permute(2, 0, 1).contiguous()
+        return torch.from_numpy(decode_upright(probe(self)).transpose(2, 0, 1).copy())
 
     def __repr__(self) -> str:
         return f"EncodedImage({_name(self) if self.path is None else repr(self.path)})"

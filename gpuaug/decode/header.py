@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gpuaug.decode.formats import stored_geometry
-from gpuaug.decode.markers import JPEG_MAGIC, scan_jpeg
+from gpuaug.decode.markers import JPEG_MAGIC, jpeg_has_end, scan_jpeg
 from gpuaug.errors import ImageError
 
 
@@ -49,6 +49,9 @@ def screen(name: str, data: bytes, max_pixels: int) -> Probed:
         bits, height, width, _, orientation, _ = frame
         if bits != 8:
             raise ImageError(name, f"{bits}-bit JPEG is not supported")
+        # Decoders cannot be trusted to notice: some fill in the rest, and all accept a tail of zeros.
+        if not jpeg_has_end(data, frame):
+            raise ImageError(name, "truncated JPEG file: it has no end marker")
     else:
         height, width, orientation = stored_geometry(name, data)
     if height <= 0 or width <= 0:

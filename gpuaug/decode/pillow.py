@@ -35,7 +35,7 @@ def decode_upright(image: Probed) -> np.ndarray:
     decode_into(pixels, image)
     if image.orientation == 1:
         return pixels
-    return np.array(Image.fromarray(pixels).transpose(_TO_UPRIGHT[image.orientation]))
+    return np.asarray(Image.fromarray(pixels).transpose(_TO_UPRIGHT[image.orientation]))
 
 
 def _decode_plain_jpeg(out: np.ndarray, image: Probed, reduction: int) -> None:
@@ -50,10 +50,11 @@ def _decode_plain_jpeg(out: np.ndarray, image: Probed, reduction: int) -> None:
         canvas.frombytes(image.data, "jpeg", "RGBX", "", reduction, 0)
     except (ValueError, OSError) as error:
         raise ImageError(image.name, f"truncated or damaged JPEG file: {error}") from error
-    packed = out.reshape(-1, 3)
-    # Two long strided copies; one copy of three bytes a pixel is several times slower.
-    packed[:, :2].view(np.uint16)[:] = padded[:, :2].view(np.uint16)
-    packed[:, 2] = padded[:, 2]
+    # Whole words, three bytes apart: each overwrites the padding of the one before. Eight times
+    # as fast as copying three bytes a pixel.
+    words = np.ndarray(len(padded) - 1, np.uint32, out.data, strides=(3,))
+    words[:] = padded.view(np.uint32)[:-1, 0]
+    out[-1, -1] = padded[-1, :3]
 
 
 def _decode_any(out: np.ndarray, image: Probed, reduction: int) -> None:
