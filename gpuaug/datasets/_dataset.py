@@ -1,0 +1,152 @@
+"""The dataset that `load` returns."""
+
+import hashlib
+import operator
+import os
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils.data
+
+from gpuaug.datasets._index import Index, clean_boxes
+from gpuaug.datasets._packed import Packed
+from gpuaug.datasets._report import Report, some
+from gpuaug.datasets._source import Request, Source
+from gpuaug.decode import EncodedImage
+from gpuaug.errors import ImageError
+
+
+class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
+    """Undecoded images with their targets. Made by `load`, not directly.
+
+    An item is `(image, target)`. For detection the target is a dict of new tensors: `boxes`, (K, 4) float32
+    xyxy in pixels, and `labels`, (K,) int64; for VOC also `difficult`, for COCO `iscrowd` and `image_id`,
+    and on request `masks` and `keypoints`. For class folders it is an int; for plain images, `{}`.
+
+    Attributes:
+        classes: The class names; a label is a position in this list.
+        class_ids: For each class, the id that the label files use (COCO's `category_id`). Formats that
+            have only names give the labels themselves. `None` for a class that the files do not declare.
+        keypoint_pairs: Positions of the (left, right) keypoints, which trade places in a mirror image.
+        format: `"voc"`, `"coco"`, `"yolo"`, `"darknet"`, `"class_folders"` or `"images"`.
+        split: The split's name, or `None` for a dataset that has no splits.
+    """
+
+    def __init__(self, index: Index, source: Source, split: str, request: Request, report: Report) -> None:
+        self.classes: list[str] = index.classes
+        self.class_ids: list[int | None] = index.class_ids or list(range(len(index.classes)))
+        self.keypoint_pairs: list[tuple[int, int]] = index.keypoint_pairs
+        self.format: str = source.format if index.objects or index.classes else "images"
+        self.split: str | None = split or None
+        self._source = source.path
+        shared = os.path.commonprefix(index.paths)
+        self._folder = shared[: shared.rfind(os.sep) + 1]
+        start = len(self._folder)
+        self._names = Packed([path[start:].encode("utf-8", "surrogatepass") for path in index.paths])
+        self._sizes = index.sizes
+        self._image_ids = index.image_ids
+        self._image_labels = index.image_labels
+        self._forced = request.exif is not None
+        self._exif = index.upright if request.exif is None else request.exif
+        self._limits = request.limits
+        self._columns: dict[str, np.ndarray] = {}
+        self._starts = np.zeros(1, np.int64)
+        self._segmentations: Packed | None = None
+        self._normalised = False
+        if objects := index.objects:
+            # A forced orientation may contradict the recorded size, so clipping waits for the header.
+            keep = clean_boxes(objects, None if self._forced else index.sizes, report)
+            for flag, wanted in (("difficult", request.difficult), ("iscrowd", request.crowd)):
+                if not wanted and flag in objects.columns:
+                    keep &= ~objects.columns[flag]
+            rows = np.flatnonzero(keep)
+            rows = rows[np.argsort(objects.owners[rows], kind="stable")]
+            self._starts = np.searchsorted(objects.owners[rows], np.arange(len(self) + 1))
+            columns = {"boxes": objects.boxes, **objects.columns}
+            self._columns = {key: column.take(rows, axis=0) for key, column in columns.items()}
+            self._normalised = objects.normalised
+            if objects.segmentations is not None:
+                self._segmentations = Packed([objects.segmentations[row] for row in rows.tolist()])
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: int) -> tuple[EncodedImage, Any]:
+        position, count = operator.index(index), len(self._names)
+        if not -count <= position < count:
+            raise IndexError(f"index {position} is out of range for {count} images")
+        position %= count
+        path, size = self._path(position), self._recorded_size(position)
+        trusted = None if self._forced else size
+        image = EncodedImage(path, exif=self._exif, labelled_size=trusted, **self._limits)
+        if not self._columns:
+            return image, {} if self._image_labels is None else self._image_labels.item(position)
+
+        start, stop = self._starts.item(position), self._starts.item(position + 1)
+        arrays = {key: column[start:stop].copy() for key, column in self._columns.items()}
+        if trusted is None and (start < stop or size):
+            self._fit(arrays["boxes"], image.size, size, path)
+        if self._segmentations is not None:
+            # The header is read first, so that a false recorded size cannot claim the memory.
+            arrays["masks"] = _draw(self._segmentations, range(start, stop), image.size, path)
+        target: dict[str, Any] = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        if self._image_ids is not None:
+            target["image_id"] = self._image_ids.item(position)
+        return image, target
+
+    def __repr__(self) -> str:
+        facts = [self.format, *([f"split={self.split!r}"] if self.split else []), f"{len(self)} images"]
+        if self._columns:
+            facts.append(f"{len(self._columns['boxes'])} boxes")
+        if self.classes:
+            facts.append(f"{len(self.classes)} classes: {some(self.classes, 5)}")
+        return f"Dataset({self._source!r}, {', '.join(facts)})"
+
+    def _path(self, position: int) -> str:
+        return self._folder + self._names[position].decode("utf-8", "surrogatepass")
+
+    def _recorded_size(self, position: int) -> tuple[int, int] | None:
+        if self._sizes is None:
+            return None
+        height, width = self._sizes[position].tolist()
+        return (height, width) if height and width else None
+
+    def _fit(
+        self, boxes: np.ndarray, size: tuple[int, int], recorded: tuple[int, int] | None, path: str
+    ) -> None:
+        """Bring the boxes, in place, into an image whose size only its header could tell."""
+        height, width = size
+        if recorded and sorted(recorded) != sorted(size):
+            raise ImageError(path, f"is {width}x{height}, but was labelled as {recorded[1]}x{recorded[0]}")
+        limits = np.array([width, height, width, height], np.float32)
+        if self._normalised:
+            boxes *= limits
+            return
+        if (boxes[:, :2] >= limits[:2]).any():
+            raise ImageError(path, f"is {width}x{height}, and one of its boxes lies outside that")
+        np.minimum(boxes, limits, out=boxes)
+
+    def _fingerprint(self) -> str:
+        """A digest of the samples that does not depend on where the dataset is kept."""
+        digest = hashlib.sha256(ascii((self.classes, list(self._columns), self._exif, self._forced)).encode())
+        digest.update(self._names.data.replace(os.sep.encode(), b"/"))
+        if self._segmentations is not None:
+            digest.update(self._segmentations.data)
+        per_image = (self._names.offsets, self._sizes, self._image_ids, self._image_labels, self._starts)
+        for array in (*per_image, *self._columns.values()):
+            if array is not None:
+                digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+        return digest.hexdigest()
+
+
+def _draw(segmentations: Packed, rows: range, size: tuple[int, int], path: str) -> np.ndarray:
+    from gpuaug.datasets._masks import draw_mask
+
+    masks = np.empty((len(rows), *size), np.uint8)
+    for position, row in enumerate(rows):
+        try:
+            masks[position] = draw_mask(segmentations[row], *size)
+        except ValueError as error:
+            raise ImageError(path, f"the mask of object {position + 1} cannot be drawn: {error}") from error
+    return masks

@@ -1,0 +1,164 @@
+"""Finds files from folder listings, which is far cheaper than asking for each one."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuaug.datasets._report import BadFile
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif"),
+    *(".bmp", ".dib", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
+)
+IMAGE_FOLDERS = ("jpegimages", "images", "image", "imgs", "img", "pngimages")
+LABEL_FOLDERS = ("annotations", "annotation", "labels", "label", "xmls", "xml", "anns", "ann")
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin"}
+
+
+def fold(name: str) -> str:
+    """A name as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def stem(name: str) -> str:
+    """A file's name without its last extension."""
+    return os.path.splitext(name)[0]
+
+
+def image_stem(name: str) -> str:
+    return name.rpartition(".")[0] if is_image(name) else name
+
+
+def parts(written: str) -> list[str]:
+    """The components of a path written on any system."""
+    return [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
+
+
+@dataclass
+class Listing:
+    """A folder's sorted entries, without hidden files and litter."""
+
+    path: str
+    files: list[str]
+    folders: list[str]
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [name for name in self.files if name.lower().endswith(suffixes)]
+
+    @cached_property
+    def images(self) -> list[str]:
+        return self.ending(*IMAGE_SUFFIXES)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(self.files)
+
+    @cached_property
+    def _folded(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.files:
+            found.setdefault(fold(name), []).append(name)
+        return found
+
+    @cached_property
+    def _stems(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.images:
+            found.setdefault(fold(image_stem(name)), []).append(name)
+        return found
+
+    def file(self, name: str) -> str | None:
+        """The path of `name`, in whichever case it was saved."""
+        return self._only([name] if name in self.names else self._folded.get(fold(name), []), name)
+
+    def image(self, name: str) -> str | None:
+        """The path of the image `name`, which may lack its extension or have been converted since."""
+        if name in self.names:
+            return os.path.join(self.path, name)
+        matches = self._stems.get(fold(name)) or self._folded.get(fold(name))
+        matches = matches or self._stems.get(fold(image_stem(name)), [])
+        exact = [match for match in matches if image_stem(match) == image_stem(name)]
+        return self._only(exact or matches, name)
+
+    def _only(self, matches: list[str], name: str) -> str | None:
+        if len(matches) > 1:
+            raise BadFile(self.path, None, f"{name!r} could be {' or '.join(matches)}; remove or rename one")
+        return os.path.join(self.path, matches[0]) if matches else None
+
+
+class Files:
+    """Lists each folder once. Links are followed but never resolved, so labels stay beside the link."""
+
+    def __init__(self) -> None:
+        self._listings: dict[str, Listing] = {}
+
+    def __getitem__(self, folder: str) -> Listing:
+        """The folder's listing; empty if there is no such folder."""
+        if folder not in self._listings:
+            self._listings[folder] = _scan(folder)
+        return self._listings[folder]
+
+    def child(self, folder: str, *names: str) -> str | None:
+        """The subfolder with the first of `names` that exists, in any case."""
+        present = self[folder].folders
+        for name in names:
+            matches = [name] if name in present else [each for each in present if fold(each) == fold(name)]
+            if matches:
+                return os.path.join(folder, matches[0])
+        return None
+
+    def descend(self, folder: str, steps: list[str]) -> str | None:
+        """The folder that `steps` lead to, in any case."""
+        direct = os.path.normpath(os.path.join(folder, *steps))
+        if os.path.isdir(direct):
+            return direct
+        for step in steps:
+            found = os.path.dirname(folder) if step == ".." else self.child(folder, step)
+            if found is None:
+                return None
+            folder = found
+        return folder if steps else None
+
+    def relocate(self, written: str, bases: list[str], keep: int = 0) -> str | None:
+        """A folder named on another machine: its longest tail, of `keep` steps or more, under a base."""
+        steps = parts(written)
+        for start in range(max(len(steps) - keep, 0) + 1):
+            for base in bases:
+                if found := self.descend(base, steps[start:]):
+                    return found
+        return None
+
+    def walk(self, top: str) -> Iterator[Listing]:
+        """`top` and every folder under it, in sorted order. A link to a folder above it ends there."""
+        pending: list[tuple[str, tuple[str, ...]]] = [(top, ())]
+        while pending:
+            folder, above = pending.pop()
+            real = os.path.realpath(folder)
+            if real in above or (above and (above[0] + os.sep).startswith(real.rstrip(os.sep) + os.sep)):
+                continue
+            yield (listing := self[folder])
+            pending += [(os.path.join(folder, name), (*above, real)) for name in reversed(listing.folders)]
+
+    def images_under(self, top: str) -> list[str]:
+        return [os.path.join(listing.path, name) for listing in self.walk(top) for name in listing.images]
+
+
+def _scan(folder: str) -> Listing:
+    files: list[str] = []
+    folders: list[str] = []
+    if os.path.isdir(folder):
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.name[0] != "." and entry.name.lower() not in _LITTER:
+                        (folders if entry.is_dir() else files).append(entry.name)
+        except OSError as error:
+            raise BadFile(folder, None, f"cannot be listed: {error.strerror}") from error
+    return Listing(folder, sorted(files), sorted(folders))

@@ -1,0 +1,99 @@
+"""What a reader returns, and the cleaning that every format's labels go through."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuaug.datasets._report import Report, some
+from gpuaug.errors import DatasetError
+
+MAX_SIDE = 1 << 24
+# Overshoot up to this much is rounding or 1-based counting, and not worth a warning.
+_ROUNDING_PIXELS = 1.5
+_ROUNDING_FRACTION = 0.01
+
+Locate = Callable[[int], tuple[str, int | None, str]]
+"""Gives an object's file, its line if that is cheap to find, and a few words that identify it."""
+
+
+@dataclass
+class Objects:
+    """One row for each labelled object."""
+
+    owners: np.ndarray
+    """The position of each object's image."""
+    boxes: np.ndarray
+    columns: dict[str, np.ndarray]
+    """Target keys that are served as they are: `labels`, a flag, `keypoints`."""
+    locate: Locate
+    normalised: bool = False
+    segmentations: Sequence[bytes] | None = None
+
+
+@dataclass
+class Index:
+    """One split, as its files state it."""
+
+    paths: list[str]
+    classes: list[str] = field(default_factory=list)
+    class_ids: list[int | None] | None = None
+    objects: Objects | None = None
+    image_labels: np.ndarray | None = None
+    image_ids: np.ndarray | None = None
+    sizes: np.ndarray | None = None
+    """Recorded (height, width), zero where there is none."""
+    upright: bool = True
+    """Whether this format's labels customarily follow the EXIF orientation."""
+    keypoint_pairs: list[tuple[int, int]] = field(default_factory=list)
+
+
+def reorder_classes(index: Index, classes: list[str], where: str) -> None:
+    """Renumber the labels to follow the user's list of names."""
+    labels = index.image_labels if index.objects is None else index.objects.columns["labels"]
+    if labels is None:
+        raise DatasetError(f"{where} has no labels, so classes= does not apply")
+    position = {name: label for label, name in enumerate(classes)}
+    used = np.bincount(labels, minlength=len(index.classes)) > 0
+    if absent := [name for label, name in enumerate(index.classes) if used[label] and name not in position]:
+        raise DatasetError(f"{where} has labels of classes that are not in classes=: {some(absent)}")
+    if index.class_ids is not None:
+        # Of two classes with one name, the one in use keeps its id.
+        ids = {index.classes[old]: index.class_ids[old] for old in np.argsort(used, kind="stable")}
+        index.class_ids = [ids.get(name) for name in classes]
+    labels[:] = np.array([position.get(name, -1) for name in index.classes], np.int64)[labels]
+    index.classes = list(classes)
+
+
+def clean_boxes(objects: Objects, sizes: np.ndarray | None, report: Report) -> np.ndarray:
+    """Clip the boxes in place, as far as the sizes are known, and return which ones to keep."""
+    boxes = objects.boxes
+    limits: np.ndarray = np.full((1, 2), 1 if objects.normalised else np.inf, np.float32)
+    if sizes is not None:
+        limits = np.where(sizes > 0, sizes, np.inf).astype(np.float32)[objects.owners, ::-1]
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    slack = _ROUNDING_FRACTION if objects.normalised else _ROUNDING_PIXELS
+    flat = _either(ends <= starts)
+    outside = _either((starts >= limits) | (ends <= 0)) & ~flat
+    keep = ~(flat | outside)
+    overshoots = _either((starts < -slack) | (ends > limits + slack)) & keep
+    for kind, found, message in (
+        ("zero_size_box", flat, "has no area; dropped"),
+        ("outside_box", outside, "lies outside the image; dropped"),
+        ("clipped_box", overshoots, "reaches past the edge of the image; clipped"),
+    ):
+        for row in np.flatnonzero(found).tolist():
+            path, line, what = objects.locate(row)
+            report.add(kind, path, f"{what} {message}", line)
+    if not objects.normalised and keep.any() and boxes.max() < 2 and (boxes % 1).any():
+        path, line, _ = objects.locate(0)
+        report.add(
+            "tiny_boxes", path, "every box is within 2 pixels of the corner; this format uses pixels", line
+        )
+    np.maximum(starts, 0, out=starts)
+    np.minimum(ends, limits, out=ends)
+    return keep
+
+
+def _either(pairs: np.ndarray) -> np.ndarray:
+    return pairs[:, 0] | pairs[:, 1]

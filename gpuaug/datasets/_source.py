@@ -1,0 +1,96 @@
+"""What every format's reader is given, and how splits are named."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from gpuaug.datasets._files import Files
+from gpuaug.datasets._index import Index
+from gpuaug.datasets._report import Report, plain, some
+from gpuaug.errors import DatasetError
+
+WHOLE = ""
+"""The name of the only split of a dataset that has none."""
+
+_SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing|trainval|dev|eval)[_-]?\d*", re.I)
+_SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `load`, and the folder listings made while serving them."""
+
+    images: str | None = None
+    format: str | None = None
+    classes: list[str] | None = None
+    masks: bool = False
+    keypoints: bool = False
+    difficult: bool = True
+    crowd: bool = True
+    exif: bool | None = None
+    limits: dict[str, int] = field(default_factory=dict)
+    files: Files = field(default_factory=Files)
+
+
+@dataclass
+class Source:
+    """A dataset that has been recognised but not yet read."""
+
+    format: str
+    path: str
+    splits: list[str]
+    read: Callable[[str, Report], Index]
+    default: str | None = None
+    """The split to read when none is named, where the path already says which."""
+
+    def choose(self, split: str | None) -> str:
+        where, names = plain(self.path), some(self.splits, 40)
+        if split is None:
+            if self.default is None and len(self.splits) > 1:
+                raise DatasetError(f"{where} has several splits; name one with split=: {names}")
+            return self.splits[0] if self.default is None else self.default
+        if self.splits == [WHOLE]:
+            raise DatasetError(f"{where} has no splits, so no split {split!r}; leave split= out")
+        if found := match_split(split, self.splits):
+            return found
+        raise DatasetError(f"{where} has no split {split!r}; its splits are: {names}")
+
+
+def is_split(name: str) -> bool:
+    return _SPLIT.fullmatch(name) is not None
+
+
+def canonical(split: str) -> str:
+    return _SYNONYMS.get(split.lower(), split.lower())
+
+
+def match_split(wanted: str, names: Iterable[str]) -> str | None:
+    """The one name that means `wanted`: `val` also finds `valid` and `val2017`."""
+    names = list(names)
+    if wanted in names:
+        return wanted
+    for ignored in ("", "0123456789_-"):
+        matches = [name for name in names if canonical(name.rstrip(ignored)) == canonical(wanted)]
+        if len(matches) == 1:
+            return matches[0]
+    return None
+
+
+def split_folders(folder: str, files: Files) -> dict[str, str]:
+    """The subfolders that are named like splits."""
+    return {name: os.path.join(folder, name) for name in files[folder].folders if is_split(name)}
+
+
+def sibling_splits(folder: str, files: Files) -> dict[str, str]:
+    """The other splits beside a folder that is itself one; they share its classes."""
+    parent, name = os.path.split(folder)
+    if not is_split(name) or not os.access(parent, os.R_OK):
+        return {}
+    return {split: path for split, path in split_folders(parent, files).items() if split != name}
+
+
+def images_of_split(images: str, split: str, files: Files) -> str:
+    """The split's own subfolder of an image folder, if it has one."""
+    name = match_split(split, files[images].folders) if split else None
+    return images if name is None else os.path.join(images, name)
