@@ -55,7 +55,7 @@ class DecodedCache:
         return identity(image)
 
     def get(self, key: Hashable) -> Entry | None:
-        """The header, the pixels and their reduction. The pixels are the cache's own: do not write to them."""
+        """The header, the pixels and their reduction. The pixels are the cache's: never write to them."""
         found = self._entries.get(key)
         if found is None:
             return None

@@ -49,7 +49,7 @@ def choose_decoder(requested: str, device: torch.device) -> DecoderKind:
 
 
 def self_check(device: torch.device) -> None:
-    """Decode two JPEGs with DALI, through the real hand-off. Raises `UnavailableError` unless Pillow agrees."""
+    """Raise `UnavailableError` unless DALI, through the real hand-off, decodes two JPEGs as Pillow does."""
     images = [read(_gradient_jpeg(96, 128)), read(_gradient_jpeg(131, 77))]
     try:
         decoder = DaliDecoder(device, threads=1)

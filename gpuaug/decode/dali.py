@@ -55,9 +55,9 @@ class DaliDecoder:
 
     def __init__(self, device: torch.device, threads: int) -> None:
         _quieten()
-        from nvidia import nvimgcodec
+        from nvidia.nvimgcodec import CodeStream
 
-        self._code_stream = nvimgcodec.CodeStream
+        self._code_stream = CodeStream
         self._device = device
         self._threads = threads
         self._capacity = 0
@@ -94,7 +94,8 @@ class DaliDecoder:
         if used_gpu:
             from nvidia.dali import backend
 
-            backend.ReleaseUnusedMemory()  # Its pools outlive pipelines, and torch cannot draw on them.
+            # Its pools outlive pipelines, and torch cannot draw on them.
+            backend.ReleaseUnusedMemory()  # type: ignore[attr-defined]
 
     def _accepts(self, image: Probed) -> bool:
         """One header that DALI cannot parse, in a batch of 32 or more, is a segmentation fault."""

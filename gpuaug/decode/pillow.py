@@ -45,7 +45,7 @@ def _decode_plain_jpeg(out: np.ndarray, image: Probed, reduction: int) -> None:
     """
     height, width = image.decoded_size(reduction)
     padded = np.empty((height * width, 4), np.uint8)
-    canvas = Image.frombuffer("RGBX", (width, height), padded.data, "raw", "RGBX", 0, 1)
+    canvas = Image.frombuffer("RGBX", (width, height), padded, "raw", "RGBX", 0, 1)
     try:
         canvas.frombytes(image.data, "jpeg", "RGBX", "", reduction, 0)
     except (ValueError, OSError) as error:

@@ -1,0 +1,101 @@
+"""Generated image files, and the small helpers that the decode tests share."""
+
+import importlib.util
+import subprocess
+import sys
+import textwrap
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from gpuaug.decode import probe, read
+
+CPU = torch.device("cpu")
+CUDA = torch.device("cuda", 0)
+
+HAS_DALI = all(importlib.util.find_spec(name) for name in ("nvidia", "nvidia.dali"))
+needs_dali = pytest.mark.skipif(not HAS_DALI, reason="needs DALI")
+KINDS = ["pillow", pytest.param("dali", marks=needs_dali)]
+
+# The EXIF standard's table, as what to do to the stored (H, W, C) array.
+TO_UPRIGHT = {
+    1: lambda a: a,
+    2: lambda a: a[:, ::-1],
+    3: lambda a: a[::-1, ::-1],
+    4: lambda a: a[::-1],
+    5: lambda a: a.swapaxes(0, 1),
+    6: lambda a: a.swapaxes(0, 1)[:, ::-1],
+    7: lambda a: a.swapaxes(0, 1)[::-1, ::-1],
+    8: lambda a: a.swapaxes(0, 1)[::-1],
+}
+
+
+def picture(height=40, width=56, seed=0):
+    """Smooth colours with no symmetry."""
+    corners = np.random.default_rng(seed).integers(0, 256, (3, 3, 3), dtype=np.uint8)
+    return np.asarray(Image.fromarray(corners).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def encode(pixels, format="JPEG", *, mode=None, orientation=None, **options):
+    image = Image.fromarray(pixels)
+    if orientation is not None:
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        options["exif"] = exif.tobytes()
+    file = BytesIO()
+    (image.convert(mode) if mode else image).save(file, format, **options)
+    return file.getvalue()
+
+
+def jpeg(height=40, width=56, seed=0, **options):
+    return encode(picture(height, width, seed), quality=90, **options)
+
+
+def with_claimed_size(data, height, width):
+    at = data.index(b"\xff\xc0") + 5
+    return data[:at] + height.to_bytes(2) + width.to_bytes(2) + data[at + 4 :]
+
+
+def with_stray_bytes(data):
+    return data.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1)
+
+
+def with_missing_table(data):
+    """A JPEG that passes every header screen and that no codec can decode."""
+    at = data.index(b"\xff\xc0") + 12
+    return data[:at] + b"\x03" + data[at + 1 :]
+
+
+def probed(source, **options):
+    return probe(read(source, **options))
+
+
+def by_pillow(data):
+    return np.asarray(Image.open(BytesIO(data)).convert("RGB"))
+
+
+def hwc(pixels):
+    assert isinstance(pixels, torch.Tensor), pixels
+    return pixels.cpu().numpy().transpose(1, 2, 0)
+
+
+def difference(a, b):
+    assert a.shape == b.shape
+    return np.abs(a.astype(int) - b)
+
+
+def run_python(script, *arguments):
+    """Run `script` in a fresh interpreter, which must exit cleanly."""
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        timeout=180,
+    )
+    assert result.returncode == 0, result.stderr
+    return result

@@ -1,0 +1,152 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from gpuaug.decode import Decoder, read
+from gpuaug.decode.dali import DaliDecoder
+from gpuaug.errors import ArgumentError, ImageError
+from tests.decode.samples import (
+    CPU,
+    TO_UPRIGHT,
+    by_pillow,
+    difference,
+    encode,
+    hwc,
+    jpeg,
+    needs_dali,
+    picture,
+    probed,
+    with_stray_bytes,
+)
+
+
+def format_files(data):
+    return [path for path in sorted((data / "formats").rglob("*.*")) if path.name != "testorig12.jpg"]
+
+
+def upright_reference(path):
+    with Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I;16"):
+        return np.round(np.asarray(image) / 257)[..., None].repeat(3, axis=-1)
+    return np.asarray(image.convert("RGBA"))[..., :3]
+
+
+def test_every_real_format(decoder, data):
+    paths = format_files(data)
+    assert len(paths) > 200
+    images = [probed(path) for path in paths]
+    for path, image, pixels in zip(paths, images, decoder.decode(images), strict=True):
+        upright = TO_UPRIGHT[image.orientation](hwc(pixels))
+        assert difference(upright, upright_reference(path)).max() <= 1, path
+
+
+def test_real_jpegs_against_their_published_pngs(decoder, data):
+    folder = data / "formats" / "go_image"
+    for name in ("video-001", "video-001.cmyk", "video-001.rgb", "video-001.221212", "video-005.gray"):
+        (pixels,) = decoder.decode([probed(folder / f"{name}.jpeg")])
+        assert difference(hwc(pixels), upright_reference(folder / f"{name}.png")).mean() < 5, name
+
+
+def test_real_photos_in_every_orientation_show_one_scene(data):
+    first, *others = (
+        hwc(read(path).decode()) for path in sorted(data.glob("formats/exif_orientation/*.jpg"))
+    )
+    assert len(others) == 8
+    assert all(difference(first[::8, ::8], other[::8, ::8]).mean() < 5 for other in others)
+
+
+def test_twelve_bit_jpeg_is_refused_by_name(data):
+    with pytest.raises(ImageError, match=r"testorig12\.jpg: 12-bit"):
+        probed(data / "formats" / "mozjpeg" / "testorig12.jpg")
+
+
+@needs_dali
+def test_dali_itself_decodes_the_common_formats():
+    files = [
+        jpeg(),
+        jpeg(progressive=True),
+        jpeg(mode="L"),
+        encode(picture(), "PNG"),
+        encode(picture(), "WEBP"),
+    ]
+    with closing(DaliDecoder(CPU, threads=1)) as dali:
+        for file, pixels in zip(files, dali.decode([probed(file) for file in files]), strict=True):
+            np.testing.assert_array_equal(hwc(pixels), by_pillow(file))
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        ("JPEG", {"quality": 98, "subsampling": 0}),
+        ("JPEG", {"quality": 98, "mode": "CMYK"}),
+        ("PNG", {}),
+        ("PNG", {"mode": "RGBA"}),
+        ("WEBP", {"lossless": True}),
+        ("TIFF", {}),
+        ("TIFF", {"compression": "tiff_lzw"}),
+        ("AVIF", {"quality": 100, "subsampling": "4:4:4", "speed": 10}),
+    ],
+)
+def test_decoders_give_the_stored_image_and_decode_turns_it(decoder, format, options):
+    stored = picture()
+    files = [encode(stored, format, orientation=orientation, **options) for orientation in TO_UPRIGHT]
+    images = [probed(file) for file in files]
+    assert [image.orientation for image in images] == list(TO_UPRIGHT)
+    for file, image, pixels in zip(files, images, decoder.decode(images), strict=True):
+        upright = TO_UPRIGHT[image.orientation](stored)
+        assert difference(hwc(pixels), stored).max() <= 6
+        assert difference(hwc(read(file).decode()), upright).max() <= 6
+        assert difference(hwc(read(file, exif=False).decode()), stored).max() <= 6
+        assert read(file).size == upright.shape[:2]
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM", "JPEG2000"])
+def test_sixteen_bit_grey_is_scaled(decoder, format):
+    grey = picture()[..., 0]
+    (pixels,) = decoder.decode([probed(encode(grey.astype(np.uint16) * 257, format))])
+    np.testing.assert_array_equal(hwc(pixels), np.stack([grey] * 3, axis=-1))
+
+
+def test_alpha_is_dropped_not_blended(decoder):
+    clear = np.dstack([picture(), np.zeros((40, 56), np.uint8)])
+    files = [encode(clear, "PNG"), encode(clear, "TIFF"), encode(clear, "WEBP", lossless=True, exact=True)]
+    for pixels in decoder.decode([probed(file) for file in files]):
+        np.testing.assert_array_equal(hwc(pixels), picture())
+
+
+def test_untidy_jpegs_load(decoder):
+    files = [jpeg() + b"trailing bytes", with_stray_bytes(jpeg())]
+    for pixels in decoder.decode([probed(file) for file in files]):
+        np.testing.assert_array_equal(hwc(pixels), by_pillow(jpeg()))
+
+
+@pytest.mark.parametrize("reduction", [2, 4, 8])
+def test_reduced_decoding_averages_blocks(decoder, reduction):
+    files = [
+        jpeg(161, 243, **options) for options in ({}, {"progressive": True}, {"mode": "L"}, {"mode": "CMYK"})
+    ]
+    files.append(with_stray_bytes(files[0]))
+    images = [probed(file) for file in files]
+    *reduced, whole = decoder.decode([*images, images[0]], [reduction] * len(images) + [1])
+    np.testing.assert_array_equal(hwc(whole), by_pillow(files[0]))
+    for file, pixels in zip(files, reduced, strict=True):
+        blocks = np.asarray(Image.fromarray(by_pillow(file)).reduce(reduction))
+        assert difference(hwc(pixels), blocks).mean() < 2
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_reduced_size_is_rounded_up_however_small(mode):
+    decoder = Decoder("pillow", CPU, threads=1)
+    for height, width in [(1, 1), (1, 50), (3, 17), (7, 9), (15, 15), (17, 5), (33, 64)]:
+        decoded = decoder.decode([probed(jpeg(height, width, mode=mode))] * 4, [1, 2, 4, 8])
+        expected = [(np.ceil(height / k), np.ceil(width / k), 3) for k in (1, 2, 4, 8)]
+        assert [hwc(pixels).shape for pixels in decoded] == expected
+
+
+@pytest.mark.parametrize(("format", "reductions"), [("JPEG", [3]), ("PNG", [2]), ("JPEG", [1, 1])])
+def test_impossible_reductions_are_refused(format, reductions):
+    with pytest.raises(ArgumentError, match="reduction"):
+        Decoder("pillow", CPU, threads=1).decode([probed(encode(picture(), format))], reductions)
