@@ -97,13 +97,18 @@ class DecodedCache:
         if self._slab is None or not fits:
             # A whole number of images of this size, so that large photos leave no large gap.
             wanted = math.ceil(max(_SLAB_BYTES // size, 1) * size / _SLAB_GRANULE) * _SLAB_GRANULE
-            self._slab = torch.empty(min(wanted, room), dtype=torch.uint8, device=self._device)
+            self._slab = self._allocate(min(wanted, room))
             self._slab_stream = self._current_stream()
             self._slab_free = len(self._slab)
         offset = len(self._slab) - self._slab_free
         self._slab_free -= size
         self._nbytes += gap + size + _ENTRY_OVERHEAD
         return self._slab, offset
+
+    def _allocate(self, nbytes: int) -> Tensor:
+        if self._device.type == "cpu":
+            return torch.from_numpy(np.empty(nbytes, np.uint8))  # NumPy asks for huge pages: fewer faults.
+        return torch.empty(nbytes, dtype=torch.uint8, device=self._device)
 
     def _current_stream(self) -> torch.cuda.Stream | None:
         return torch.cuda.current_stream(self._device) if self._has_streams else None

@@ -21,6 +21,8 @@ from gpuaug.decode.packed import image_view
 # and darkens 16-bit BMPs.
 _FORMATS = frozenset({"Jpeg", "Png", "WebP"})
 _FAILED_SAMPLE = re.compile(r"Failed to decode sample #(\d+)")
+# A failed run names one bad image, so a batch with many is cheaper left to Pillow.
+_ATTEMPTS = 3
 
 _live_pipelines: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -64,13 +66,15 @@ class DaliDecoder:
         self._pipeline: Any = None
 
     def decode(self, images: Sequence[Probed]) -> list[Tensor | None]:
-        """Views of DALI's own buffer, and `None` for each image that it cannot decode.
+        """Views of DALI's own buffer, and `None` for each image that it did not decode.
 
         Raises `RuntimeError` for a failure that DALI does not put down to one image.
         """
         decoded: list[Tensor | None] = [None] * len(images)
         indices = [index for index, image in enumerate(images) if self._accepts(image)]
-        while indices:
+        for _ in range(_ATTEMPTS):
+            if not indices:
+                break
             try:
                 shapes, buffer = self._run([images[index].data for index in indices])
             except RuntimeError as error:

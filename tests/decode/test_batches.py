@@ -80,9 +80,12 @@ def test_bad_files_among_sixty_four(decoder):
     assert_decoded(decoder.decode([probed(file) for file in FILES]), FILES)
 
 
-def test_a_batch_of_only_bad_files(decoder):
-    decoded = decoder.decode([probed(with_missing_table(file)) for file in FILES[:2]])
-    assert [type(result) for result in decoded] == [ImageError] * 2
+@pytest.mark.parametrize(("bad", "good"), [(2, 0), (1, 3), (10, 3)])
+def test_any_number_of_files_that_fail_in_the_codec(decoder, bad, good):
+    files = [with_missing_table(file) for file in FILES[:bad]] + FILES[:good]
+    decoded = decoder.decode([probed(file) for file in files])
+    assert [type(result) for result in decoded[:bad]] == [ImageError] * bad
+    assert_decoded(decoded[bad:], FILES[:good])
     assert decoded[0].__traceback__ is None, "a listed error would keep the batch alive"
     assert_decoded(decoder.decode([probed(FILES[0])]), FILES[:1])
 
