@@ -10,6 +10,7 @@ import torch
 import torch.utils.data
 
 from gpuaug.datasets._index import Index, clean_boxes
+from gpuaug.datasets._masks import draw_mask
 from gpuaug.datasets._packed import Packed
 from gpuaug.datasets._report import Report, some
 from gpuaug.datasets._source import Request, Source
@@ -40,7 +41,7 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         self.format: str = source.format if index.objects or index.classes else "images"
         self.split: str | None = split or None
         self._source = source.path
-        shared = os.path.commonprefix(index.paths)
+        shared = os.path.commonprefix(index.paths)  # noqa: RUF071 (cut back to a whole folder below)
         self._folder = shared[: shared.rfind(os.sep) + 1]
         start = len(self._folder)
         self._names = Packed([path[start:].encode("utf-8", "surrogatepass") for path in index.paths])
@@ -141,8 +142,6 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
 
 
 def _draw(segmentations: Packed, rows: range, size: tuple[int, int], path: str) -> np.ndarray:
-    from gpuaug.datasets._masks import draw_mask
-
     masks = np.empty((len(rows), *size), np.uint8)
     for position, row in enumerate(rows):
         try:

@@ -41,6 +41,14 @@ def parts(written: str) -> list[str]:
     return [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
 
 
+def leads_up(folder: str) -> bool:
+    """Whether this is a link to a folder that contains it."""
+    if not os.path.islink(folder):
+        return False
+    target, parent = os.path.realpath(folder), os.path.realpath(os.path.dirname(folder))
+    return os.path.join(parent, "").startswith(os.path.join(target, ""))
+
+
 @dataclass
 class Listing:
     """A folder's sorted entries, without hidden files and litter."""
@@ -81,7 +89,7 @@ class Listing:
     def image(self, name: str) -> str | None:
         """The path of the image `name`, which may lack its extension or have been converted since."""
         if name in self.names:
-            return os.path.join(self.path, name)
+            return f"{self.path}{os.sep}{name}"
         matches = self._stems.get(fold(name)) or self._folded.get(fold(name))
         matches = matches or self._stems.get(fold(image_stem(name)), [])
         exact = [match for match in matches if image_stem(match) == image_stem(name)]
@@ -135,16 +143,36 @@ class Files:
                     return found
         return None
 
+    def find_images(self, written: list[str], bases: list[str]) -> list[str | None]:
+        """The path of each image that a label file names, or `None` where there is none."""
+        listings: dict[str, Listing | None] = {}
+        found = []
+        for entry in written:
+            folder, _, name = entry.replace("\\", "/").rpartition("/")
+            if folder not in listings:
+                place = (
+                    folder
+                    if os.path.isabs(folder) and os.path.isdir(folder)
+                    else self.relocate(folder, bases)
+                )
+                listings[folder] = None if place is None else self[place]
+            listing = listings[folder]
+            found.append(listing.image(name) if listing else None)
+        return found
+
     def walk(self, top: str) -> Iterator[Listing]:
         """`top` and every folder under it, in sorted order. A link to a folder above it ends there."""
         pending: list[tuple[str, tuple[str, ...]]] = [(top, ())]
         while pending:
             folder, above = pending.pop()
             real = os.path.realpath(folder)
-            if real in above or (above and (above[0] + os.sep).startswith(real.rstrip(os.sep) + os.sep)):
+            if real in above or (above and leads_up(folder)):
                 continue
             yield (listing := self[folder])
             pending += [(os.path.join(folder, name), (*above, real)) for name in reversed(listing.folders)]
+
+    def labels_beside_images(self, top: str, suffix: str) -> bool:
+        return any(listing.images and listing.ending(suffix) for listing in self.walk(top))
 
     def images_under(self, top: str) -> list[str]:
         return [os.path.join(listing.path, name) for listing in self.walk(top) for name in listing.images]

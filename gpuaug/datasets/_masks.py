@@ -27,9 +27,7 @@ def pycocotools_mask() -> ModuleType:
 
 def draw_mask(segmentation: bytes, height: int, width: int) -> np.ndarray:
     """One object's (height, width) mask. Raises `ValueError` with the reason."""
-    shape = _DECODER.decode(segmentation)
-    if not shape:
-        raise ValueError("it has no segmentation")
+    shape = _DECODER.decode(segmentation) or []
     if isinstance(shape, _RunLengths):
         if shape.size != (height, width):
             raise ValueError(f"its run lengths are for {shape.size[1]}x{shape.size[0]}, not {width}x{height}")

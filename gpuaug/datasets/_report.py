@@ -20,6 +20,7 @@ WARNINGS = {
     "clipped_box": "boxes well past the edge, clipped",
     "tiny_boxes": "sets whose boxes look normalised, read as pixels",
     "orphan_annotation": "annotations of an unlisted image, dropped",
+    "empty_mask": "objects with no segmentation, given an empty mask",
     "unlabelled_image": "images outside every class folder, left out",
     "unsupported_image": "files of an unsupported image type, left out",
     "guessed_encoding": "files that are not UTF-8, read as GBK",

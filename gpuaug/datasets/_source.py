@@ -13,6 +13,8 @@ from gpuaug.errors import DatasetError
 WHOLE = ""
 """The name of the only split of a dataset that has none."""
 
+OVERRIDE = "to read only the pictures, pass format='class_folders' or format='images'"
+
 _SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing|trainval|dev|eval)[_-]?\d*", re.I)
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
@@ -61,17 +63,22 @@ def is_split(name: str) -> bool:
     return _SPLIT.fullmatch(name) is not None
 
 
+def split_words(name: str) -> list[str]:
+    """The parts of a name such as `seg_train` or `test.coco` that name a split."""
+    return [word for word in re.split(r"[_. -]", name) if is_split(word)]
+
+
 def canonical(split: str) -> str:
     return _SYNONYMS.get(split.lower(), split.lower())
 
 
 def match_split(wanted: str, names: Iterable[str]) -> str | None:
-    """The one name that means `wanted`: `val` also finds `valid` and `val2017`."""
+    """The one name that means `wanted`: `val` also finds `valid`, `val2017` and `val_set`."""
     names = list(names)
     if wanted in names:
         return wanted
-    for ignored in ("", "0123456789_-"):
-        matches = [name for name in names if canonical(name.rstrip(ignored)) == canonical(wanted)]
+    for core in (str, lambda name: "".join(split_words(name)).rstrip("0123456789")):
+        matches = [name for name in names if canonical(core(name)) == canonical(wanted)]
         if len(matches) == 1:
             return matches[0]
     return None

@@ -1,11 +1,13 @@
 """The one place where label files become text and text becomes numbers."""
 
 import codecs
+import io
 import math
 import os
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gpuaug.datasets._report import BadFile, Report, quoted
 
@@ -26,20 +28,30 @@ _NEWLINE = re.compile(r"\r\r\n|\r\n?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-def read_bytes(path: str, limit: int, *, head: bool = False) -> bytes:
-    """A whole file of at most `limit` bytes, or with `head` the first `limit` bytes of any."""
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[io.FileIO, int]]:
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise BadFile(path, None, "not a regular file")
-        if status.st_size > limit and not head:
-            raise BadFile(
-                path, None, f"{status.st_size:,} bytes is over the limit of {limit:,} for this file"
-            )
-        with open(path, "rb", buffering=0) as file:
-            return file.read(limit) if head else file.readall()
+        with io.FileIO(path) as file:
+            yield file, status.st_size
     except OSError as error:
         raise BadFile(path, None, f"cannot be read: {error.strerror}") from error
+
+
+def read_bytes(path: str, limit: int) -> bytes:
+    with _opened(path) as (file, size):
+        if size > limit:
+            raise BadFile(path, None, f"{size:,} bytes is over the limit of {limit:,} for this kind of file")
+        return file.readall()
+
+
+def read_part(path: str, start: int, length: int) -> bytes:
+    """Some of a file; a negative `start` counts from its end."""
+    with _opened(path) as (file, size):
+        file.seek(max(size + start, 0) if start < 0 else start)
+        return file.read(length)
 
 
 def read_text(path: str, report: Report, limit: int = MAX_LABEL_BYTES) -> str:
@@ -55,7 +67,7 @@ def read_text(path: str, report: Report, limit: int = MAX_LABEL_BYTES) -> str:
 
 def peek(path: str, size: int = 1 << 16) -> str:
     """The start of a file, to tell what kind it is."""
-    return decode(read_bytes(path, size, head=True), path, Report()).lstrip("\ufeff").replace("\r", "\n")
+    return decode(read_part(path, 0, size), path, Report()).lstrip("\ufeff").replace("\r", "\n")
 
 
 def wide_encoding(data: bytes) -> str | None:

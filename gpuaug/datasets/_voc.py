@@ -48,7 +48,7 @@ def find(path: str, request: Request) -> Source | None:
         splits = _subdivide(path, whole, request)
         beside = [_part(folder, name, request) for name, folder in sibling_splits(path, files).items()]
         others = [whole, *filter(None, beside)]
-    elif not splits and request.format == "voc" and _xml_under(path, files):
+    elif not splits and request.format == "voc" and files.labels_beside_images(path, ".xml"):
         splits = {WHOLE: _Part(path, request.images or path)}
     if not splits:
         return None
@@ -115,7 +115,7 @@ def _is_per_class(name: str, path: str) -> bool:
 
 def _xml_under(folder: str, files: Files, *, first: bool = False) -> dict[str, str]:
     """The XML files under a folder, by their relative names without the extension."""
-    found = {}
+    found: dict[str, str] = {}
     for listing in files.walk(folder):
         prefix = "".join(f"{step}/" for step in parts(listing.path[len(folder) :]))
         found |= {prefix + name[:-4]: os.path.join(listing.path, name) for name in listing.ending(".xml")}
@@ -139,7 +139,7 @@ def _entries(part: _Part, xml: dict[str, str], report: Report) -> list[tuple[str
     if part.listed_in is None:
         return list(xml.items())
     folded = {fold(key): path for key, path in xml.items()}
-    entries = []
+    entries: list[tuple[str, str | None]] = []
     for _, row in listed_names(part.listed_in, report):
         # Besides bare names, lists hold paths, or an image followed by its annotation file or a flag.
         spellings = [image_stem(each) for each in (row, row.split()[0] if row.strip() else row)]
@@ -166,7 +166,7 @@ def _read(part: _Part, label_folders: list[str], request: Request, report: Repor
             continue
         if image is None:
             report.add(
-                "missing_image", xml or str(part.listed_in), f"no image {quoted(key)} in {part.images}"
+                "missing_image", xml or str(part.listed_in), f"no image {key!r} in {part.images}"
             )
             continue
         if xml is None:
@@ -238,8 +238,8 @@ def _index(samples: list[tuple[str, str, Annotation]], spelling: dict[str, str])
         return [document.line(element) for element in document.root.iter("object")]
 
     def locate(row: int) -> tuple[str, int | None, str]:
-        xml = samples[owners[row]][1]
-        return xml, object_lines(xml)[row - starts[owners[row]]], f"the box of {quoted(spelling[names[row]])}"
+        xml, nth = samples[owners[row]][1], row - starts[owners[row]]
+        return xml, object_lines(xml)[nth], f"object {nth + 1}, {quoted(spelling[names[row]])},"
 
     columns = {
         "labels": np.array([position[spelling[name]] for name in names], np.int64),

@@ -1,0 +1,129 @@
+"""Darknet: an `obj.data` that names list files, or the list files alone."""
+
+import os
+import re
+from functools import partial
+
+from gpuaug.datasets._files import Files, is_image, stem
+from gpuaug.datasets._index import Index
+from gpuaug.datasets._report import BadFile, Report, plain, quoted, some
+from gpuaug.datasets._source import Request, Source, is_split
+from gpuaug.datasets._text import peek, read_text, rows
+from gpuaug.datasets._yolo_labels import Labelling, Pairs, listed_pairs, names_near, read_labels
+from gpuaug.datasets._yolo_rows import read_names, whole_number
+from gpuaug.errors import DatasetError
+
+_SETTING = re.compile(r"^\s*(train|valid)\s*=", re.I | re.M)
+
+Settings = dict[str, tuple[int, str]]
+
+
+def find(path: str, request: Request) -> Source | None:
+    """A dataset that has a `.data` file."""
+    found = [path] if path.lower().endswith(".data") and os.path.isfile(path) else []
+    if os.path.isdir(path):
+        found = [os.path.join(path, name) for name in request.files[path].ending(".data")]
+        found = [each for each in found if _SETTING.search(peek(each))]
+    if len(found) > 1:
+        names = some(map(os.path.basename, found))
+        raise DatasetError(f"{plain(path)} has several dataset descriptions; give the path of one: {names}")
+    if not found:
+        return None
+    described, files = found[0], request.files
+    settings = _settings(described)
+
+    def pairs(split: str, report: Report) -> Pairs:
+        listed = _named_file(described, settings[split], files)
+        return listed_pairs(listed, _bases(listed, described), request, report)
+
+    splits = {name: partial(pairs, name) for name in settings if is_split(name) and name != "eval"}
+    if not splits:
+        raise BadFile(described, None, "not a Darknet dataset: it has no `train =` or `valid =` line")
+
+    def read(split: str, report: Report) -> Index:
+        names = _names(described, settings, files, report)
+        return read_labels(Labelling(described, names, dict(splits)), split, request, report)
+
+    same = len({settings[name][1] for name in splits}) == 1
+    return Source("darknet", path, list(splits), read, default=next(iter(splits)) if same else None)
+
+
+def find_lists(path: str, request: Request) -> Source | None:
+    """List files with no `.data` file: the one that is named, or a folder's `train.txt` and the like."""
+    files = request.files
+    if os.path.isdir(path):
+        folder, lists = path, _lists_in(path, files)
+    else:
+        folder = os.path.dirname(path)
+        lists = {stem(os.path.basename(path)): path} if _lists_images(path) else {}
+    if not lists:
+        return None
+    splits = {
+        name: partial(listed_pairs, listed, _bases(listed, listed), request)
+        for name, listed in (_lists_in(folder, files) | lists).items()
+    }
+
+    def read(split: str, report: Report) -> Index:
+        names = names_near([folder], files, report)
+        return read_labels(Labelling(path, names, dict(splits)), split, request, report)
+
+    return Source("darknet", path, list(lists), read)
+
+
+def _lists_in(folder: str, files: Files) -> dict[str, str]:
+    lists = {stem(name): os.path.join(folder, name) for name in files[folder].ending(".txt")}
+    return {name: path for name, path in lists.items() if is_split(name) and _lists_images(path)}
+
+
+def _lists_images(path: str) -> bool:
+    return path.lower().endswith((".txt", ".list")) and any(
+        is_image(row.partition(" #")[0].strip('" ')) for _, row in rows(peek(path, 4096))
+    )
+
+
+def _settings(path: str) -> Settings:
+    settings: Settings = {}
+    for line, row in rows(read_text(path, Report())):
+        if row.startswith(";"):
+            continue
+        key, equals, value = re.split(r"\s#", row)[0].partition("=")
+        key, value = key.strip().lower(), value.strip().strip("\"'").replace("\\", "/")
+        if not equals:
+            raise BadFile(path, line, f"expected `key = value`, got {quoted(row)}")
+        if value and settings.setdefault(key, (line, value))[1] != value:
+            raise BadFile(path, line, f"{quoted(key)} is given twice")
+    return settings
+
+
+def _bases(listed: str, described: str) -> list[str]:
+    """Paths start from wherever Darknet was run: usually the folder above the `.data` file."""
+    home = os.path.dirname(described)
+    folders = [os.path.dirname(listed), home, os.path.dirname(home)]
+    return [folder for folder in dict.fromkeys(folders) if os.access(folder, os.R_OK)]
+
+
+def _named_file(described: str, setting: tuple[int, str], files: Files) -> str:
+    line, written = setting
+    folder, _, name = written.rpartition("/")
+    home = os.path.dirname(described)
+    # The `.data` file's own folder comes first: a copy of a dataset must not read its neighbour's lists.
+    places = [
+        files.relocate(folder, [base]) for base in (home, os.path.dirname(home)) if os.access(base, os.R_OK)
+    ]
+    for place in filter(None, [folder if os.path.isabs(folder) else None, *places]):
+        if found := files[place].file(name):
+            return found
+    raise BadFile(described, line, f"{quoted(written)} does not exist")
+
+
+def _names(described: str, settings: Settings, files: Files, report: Report) -> list[str] | None:
+    count = None
+    if "classes" in settings:
+        line, written = settings["classes"]
+        try:
+            count = whole_number(written)
+        except ValueError as error:
+            raise BadFile(described, line, f"classes: {error}") from None
+    if "names" in settings:
+        return read_names(_named_file(described, settings["names"], files), count, report)
+    return names_near([os.path.dirname(described)], files, report, count)

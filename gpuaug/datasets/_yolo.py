@@ -1,0 +1,136 @@
+"""YOLO: a YAML that names the classes and the folders or lists of each split."""
+
+import os
+import re
+from functools import partial
+
+from gpuaug.datasets._files import IMAGE_FOLDERS, Files, parts
+from gpuaug.datasets._index import Index
+from gpuaug.datasets._report import BadFile, Report, plain, quoted, some
+from gpuaug.datasets._source import (
+    Request,
+    Source,
+    images_of_split,
+    is_split,
+    match_split,
+)
+from gpuaug.datasets._text import peek
+from gpuaug.datasets._yolo_labels import (
+    Labelling,
+    Pairs,
+    folder_pairs,
+    label_folders,
+    labels_of_absent,
+    listed_pairs,
+    names_near,
+    read_labels,
+)
+from gpuaug.datasets._yolo_rows import read_names
+from gpuaug.datasets._yolo_yaml import Description, read_description
+from gpuaug.errors import DatasetError
+
+_YAML = (".yaml", ".yml")
+_KEY = r"""(?im)(^|[{,])\s*["']?(%s)["']?\s*:"""
+
+
+def find(path: str, request: Request) -> Source | None:
+    described = description_in(path, request.files) if os.path.isdir(path) else path
+    if described is None or not described.lower().endswith(_YAML):
+        return None
+    description = read_description(described, Report())
+    splits = {name: partial(_described_pairs, description, name, request) for name in description.splits}
+
+    def read(split: str, report: Report) -> Index:
+        names = described_names(described, request.files, report)
+        return read_labels(
+            Labelling(described, names, dict(splits), description.keypoint_columns), split, request, report
+        )
+
+    same = len({tuple(entry for _, entry in entries) for entries in description.splits.values()}) == 1
+    return Source("yolo", path, list(splits), read, default=next(iter(splits)) if same else None)
+
+
+def description_in(folder: str, files: Files) -> str | None:
+    paths = [os.path.join(folder, name) for name in files[folder].ending(*_YAML)]
+    texts = {path: peek(path, 1 << 21) for path in paths}
+    found = [
+        path
+        for path, text in texts.items()
+        if os.path.basename(path).lower() in ("data.yaml", "data.yml")
+        or (re.search(_KEY % "train|val|valid|test", text) and re.search(_KEY % "names|nc", text))
+    ]
+    if len(found) > 1:
+        names = some(map(os.path.basename, found))
+        raise DatasetError(f"{plain(folder)} has several dataset descriptions; give the path of one: {names}")
+    return found[0] if found else None
+
+
+def described_names(path: str, files: Files, report: Report) -> list[str] | None:
+    description, folder = read_description(path, report), os.path.dirname(path)
+    if description.names_file is not None:
+        *steps, name = parts(description.names_file) or [""]
+        listed = files[files.relocate("/".join(steps), [folder]) or folder].file(name)
+        if listed is None:
+            raise BadFile(path, None, f"names is neither a list nor a file: {quoted(description.names_file)}")
+        return read_names(listed, description.count, report)
+    names = description.names or names_near([folder], files, report, description.count)
+    return names or ([str(label) for label in range(description.count)] if description.count else None)
+
+
+def _described_pairs(description: Description, split: str, request: Request, report: Report) -> Pairs:
+    files, home = request.files, os.path.dirname(description.path)
+    root = description.root.replace("\\", "/")
+    stated = os.path.normpath(os.path.join(home, root))
+    bases = [stated] if os.path.isdir(stated) else list(filter(None, [files.relocate(root, [home], keep=1)]))
+    bases = list(dict.fromkeys([*bases, home]))
+    pairs: Pairs = []
+    for line, entry in description.splits[split]:
+        written, _, name = entry.replace("\\", "/").rpartition("/")
+        if name.lower().endswith(".txt"):
+            folder = (
+                written
+                if os.path.isabs(written) and os.path.isdir(written)
+                else files.relocate(written, bases)
+            )
+            if folder and (listed := files[folder].file(name)):
+                pairs += listed_pairs(listed, [folder, *bases], request, report)
+                continue
+        images, labels = _folder(description, line, entry, bases, files), None
+        if request.images:
+            labels = label_folders(images, files)[0] if images else labels_of_absent(entry, bases, files)
+            images = images_of_split(request.images, split, files)
+        if images is None:
+            message = f"{split}: {quoted(entry)} is not under {some(bases)}; correct it, or pass images="
+            raise BadFile(description.path, line, message)
+        pairs += folder_pairs(images, labels, files, report)
+    return pairs
+
+
+def _folder(description: Description, line: int, entry: str, bases: list[str], files: Files) -> str | None:
+    if os.path.isabs(entry) and os.path.isdir(entry):
+        return os.path.normpath(entry)
+    steps = parts(entry)
+    literal = next(filter(None, (files.descend(base, steps) for base in bases)), None)
+    if literal and ".." not in steps:
+        return literal
+    # Roboflow writes `../train/images` for a folder beside the YAML, and `valid` for one renamed `val`.
+    inner = [step for step in steps if step != ".."]
+    tails = [inner[start:] for start in range(len(inner))]
+    if len(inner) > 1 and inner[-1].lower() in IMAGE_FOLDERS and any(map(is_split, inner)):
+        tails.pop()  # A bare `images` is not this split's.
+    moved = next(filter(None, (_descend(base, tail, files) for tail in tails for base in bases)), None)
+    if literal and moved and not os.path.samefile(literal, moved) and not description.from_roboflow:
+        raise BadFile(
+            description.path, line, f"{quoted(entry)} could be {literal} or {moved}; write the full path"
+        )
+    return moved or literal
+
+
+def _descend(folder: str, steps: list[str], files: Files) -> str | None:
+    for step in steps:
+        synonym = match_split(step, files[folder].folders) if is_split(step) else None
+        child = files.child(folder, step, synonym or step)
+        if child is None:
+            return None
+        folder = child
+    return folder

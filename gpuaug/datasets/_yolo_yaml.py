@@ -1,0 +1,134 @@
+"""YOLO's dataset description. It is read as nodes, so `no` and `010` stay names and nothing is built."""
+
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from gpuaug.datasets._report import BadFile, Report, quoted
+from gpuaug.datasets._source import is_split
+from gpuaug.datasets._text import class_name, line_at, read_text
+from gpuaug.datasets._yolo_rows import whole_number
+
+MAX_YAML_BYTES = 2 << 20
+MAX_ALIASED_NODES = 100_000
+
+
+@dataclass
+class Description:
+    path: str
+    root: str = ""
+    splits: dict[str, list[tuple[int, str]]] = field(default_factory=dict)
+    """Each split's folders and list files, with their lines."""
+    names: list[str] | None = None
+    names_file: str | None = None
+    count: int | None = None
+    keypoint_columns: int = 0
+    from_roboflow: bool = False
+
+    def fail(self, node: Any, message: str) -> NoReturn:
+        raise BadFile(self.path, node.start_mark.line + 1, message)
+
+    def text(self, node: Any, what: str) -> str:
+        if node.id != "scalar":
+            self.fail(node, f"{what} must be a single value")
+        return node.value
+
+    def whole(self, node: Any, what: str) -> int:
+        text = self.text(node, what)
+        try:
+            return whole_number(text)
+        except ValueError as error:
+            self.fail(node, f"{what}: {error}")
+
+
+def read_description(path: str, report: Report) -> Description:
+    description = Description(path)
+    top = _compose(path, read_text(path, report, MAX_YAML_BYTES))
+    if top is None or top.id != "mapping":
+        raise BadFile(path, None, "not a YOLO dataset: expected the keys train, val and names")
+    entries: dict[str, Any] = {}
+    for key, value in top.value:
+        name = description.text(key, "a key").strip().lower()
+        if name in entries:
+            description.fail(key, f"{quoted(name)} is given twice")
+        entries[name] = value
+    entries = {name: node for name, node in entries.items() if node.value and not node.tag.endswith(":null")}
+
+    description.from_roboflow = "roboflow" in entries
+    if "path" in entries:
+        description.root = description.text(entries["path"], "path").strip()
+    for name in filter(is_split, entries):
+        nodes = entries[name].value if entries[name].id == "sequence" else [entries[name]]
+        description.splits[name] = [
+            (node.start_mark.line + 1, description.text(node, name).strip()) for node in nodes
+        ]
+    if not description.splits:
+        raise BadFile(path, None, "not a YOLO dataset: it has none of the keys train, val and test")
+    if "nc" in entries:
+        description.count = description.whole(entries["nc"], "nc")
+    if "kpt_shape" in entries:
+        shape = entries["kpt_shape"]
+        if shape.id != "sequence" or len(shape.value) != 2:
+            description.fail(shape, "kpt_shape must be [keypoints, values for each]")
+        points, width = (description.whole(node, "kpt_shape") for node in shape.value)
+        description.keypoint_columns = points * width
+    if names := entries.get("names"):
+        if names.id == "scalar":
+            description.names_file = names.value
+        else:
+            description.names = _names(description, names)
+            if description.count not in (None, len(description.names)):
+                description.fail(
+                    entries["nc"], f"nc is {description.count}, but there are {len(names.value)} names"
+                )
+    return description
+
+
+def _compose(path: str, text: str) -> Any:
+    import yaml
+
+    text = text.expandtabs(2)
+    sizes: dict[int, int] = {}
+    try:
+        top = yaml.compose(text, yaml.SafeLoader)
+        aliased = 0 if top is None else _expanded_size(top, sizes) - len(sizes)
+    except RecursionError:
+        raise BadFile(path, None, "its YAML is nested too deeply, or an alias refers to itself") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise BadFile(path, line, f"not valid YAML: {error.problem}") from error
+    except yaml.reader.ReaderError as error:
+        raise BadFile(path, line_at(text, error.position), f"not valid YAML: {error.reason}") from error
+    except (
+        ValueError,
+        OverflowError,
+    ) as error:  # PyYAML lets these through for an escape such as \Uffffffff.
+        raise BadFile(path, None, f"not valid YAML: {error}") from error
+    if aliased > MAX_ALIASED_NODES:
+        raise BadFile(path, None, f"its YAML aliases expand past the limit of {MAX_ALIASED_NODES:,} values")
+    return top
+
+
+def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
+    if id(node) not in sizes:
+        children = [] if node.id == "scalar" else node.value
+        if node.id == "mapping":
+            children = [child for pair in children for child in pair]
+        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
+    return sizes[id(node)]
+
+
+def _names(description: Description, names: Any) -> list[str]:
+    nodes = names.value
+    if names.id == "mapping":
+        by_id = {description.whole(key, "a class id"): value for key, value in names.value}
+        if sorted(by_id) != list(range(len(nodes))):
+            description.fail(names, f"the class ids must be 0 to {len(nodes) - 1}, each once")
+        nodes = [by_id[label] for label in range(len(nodes))]
+    found = []
+    for node in nodes:
+        text = description.text(node, "a class name")
+        try:
+            found.append(class_name(text))
+        except ValueError as error:
+            description.fail(node, str(error))
+    return found
