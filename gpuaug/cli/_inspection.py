@@ -1,0 +1,128 @@
+"""Reads every label and decodes every image of a dataset, and keeps count."""
+
+import os
+from collections import Counter
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpuaug.cli._terminal import progress
+from gpuaug.datasets import Dataset
+from gpuaug.datasets._load import read_split
+from gpuaug.datasets._report import ERROR, Problem, Report
+from gpuaug.datasets._source import Request, Source
+from gpuaug.decode import Decoder, Probed, choose_decoder, probe
+from gpuaug.errors import DatasetError, ImageError
+
+_ERRORS = {ERROR, "unreadable_split", "missing_image", "bad_image"}
+_BATCH_IMAGES = 32
+_BATCH_BYTES = 256 << 20
+
+
+def inspect(source: Source, splits: list[str], request: Request, decoder_name: str) -> dict[str, Any]:
+    """The report that `--json` prints. Raises the first split's error if no split can be opened."""
+    device = torch.device("cuda" if decoder_name == "dali" and torch.cuda.is_available() else "cpu")
+    threads = min(os.cpu_count() or 1, 16)
+    problems: list[Problem] = []
+    refusals: list[DatasetError] = []
+    summaries = []
+    with closing(Decoder(choose_decoder(decoder_name, device), device, threads)) as decoder:
+        queue = _DecodeQueue(decoder, problems)
+        for split in splits:
+            report = Report(problems=[], track=partial(progress, description=f"Reading labels {split}"))
+            try:
+                dataset = read_split(source, split, request, report)
+            except DatasetError as error:
+                dataset = None
+                refusals.append(error)
+                report.add("unreadable_split", source.path, " ".join(str(error).split()))
+            problems += report.problems
+            if dataset is not None:
+                summaries.append(_summary(dataset, queue, problems))
+    if len(refusals) == len(splits):
+        raise refusals[0]
+    listed = _listed(problems)
+    return {
+        "path": source.path,
+        "format": source.format,
+        "ok": not any(problem["severity"] == "error" for problem in listed),
+        "splits": summaries,
+        "problems": listed,
+    }
+
+
+class _DecodeQueue:
+    """Decodes in batches of bounded size, and each file once however many splits share it."""
+
+    def __init__(self, decoder: Decoder, problems: list[Problem]) -> None:
+        self._decoder = decoder
+        self._problems = problems
+        self._seen: set[str] = set()
+        self._waiting: list[Probed] = []
+        self._bytes = 0
+
+    def add(self, image: Probed) -> None:
+        if image.name in self._seen:
+            return
+        self._seen.add(image.name)
+        self._waiting.append(image)
+        self._bytes += len(image.data) + 3 * image.size[0] * image.size[1]
+        if len(self._waiting) >= _BATCH_IMAGES or self._bytes >= _BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        results = self._decoder.decode(self._waiting) if self._waiting else []
+        self._problems += [_bad_image(result) for result in results if isinstance(result, ImageError)]
+        self._waiting, self._bytes = [], 0
+
+
+def _bad_image(error: ImageError) -> Problem:
+    return Problem("bad_image", error.source, None, error.reason)
+
+
+def _summary(dataset: Dataset, queue: _DecodeQueue, problems: list[Problem]) -> dict[str, Any]:
+    sizes = []
+    for position in progress(range(len(dataset)), f"Decoding {dataset.split or ''}"):
+        try:
+            image = probe(dataset[position][0])
+        except ImageError as error:
+            problems.append(_bad_image(error))
+        else:
+            sizes.append(image.size)
+            queue.add(image)
+    queue.flush()
+
+    columns = dataset._columns
+    labels = columns.get("labels", dataset._image_labels)
+    counts: Counter[str] = Counter(dict.fromkeys(dataset.classes, 0))
+    if labels is not None:
+        for name, count in zip(dataset.classes, np.bincount(labels).tolist(), strict=False):
+            counts[name] += count
+    summary: dict[str, Any] = {"name": dataset.split, "images": len(dataset)}
+    if columns:
+        summary["boxes"] = len(columns["boxes"])
+        summary["backgrounds"] = int((np.diff(dataset._starts) == 0).sum())
+        summary |= {flag: int(columns[flag].sum()) for flag in ("difficult", "iscrowd") if flag in columns}
+    summary["classes"] = dict(counts)
+    summary["sizes"] = None
+    if sizes:
+        sizes.sort(key=lambda size: (size[0] * size[1], size))
+        picks = {"smallest": sizes[0], "median": sizes[len(sizes) // 2], "largest": sizes[-1]}
+        summary["sizes"] = {name: {"width": size[1], "height": size[0]} for name, size in picks.items()}
+    return summary
+
+
+def _listed(problems: list[Problem]) -> list[dict[str, Any]]:
+    """Errors first, and each problem once: splits overlap, and read each other's files for their classes."""
+    ordered = sorted(problems, key=lambda problem: problem.kind not in _ERRORS)
+    unique: dict[tuple[str, int | None, str], Problem] = {}
+    for problem in ordered:
+        unique.setdefault((problem.path, problem.line, problem.message), problem)
+    return [
+        {"severity": "error" if problem.kind in _ERRORS else "warning", **asdict(problem)}
+        for problem in unique.values()
+    ]

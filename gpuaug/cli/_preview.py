@@ -1,0 +1,120 @@
+"""Draw a sheet with a row for each of a few samples: the original, then augmented versions."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from gpuaug.cli._arguments import add_dataset_arguments, dataset_options, positive
+from gpuaug.cli._sheet import Cell, draw_sheet
+from gpuaug.cli._terminal import progress, tell
+from gpuaug.datasets import Dataset, load
+from gpuaug.datasets._report import plain
+from gpuaug.errors import ArgumentError, DatasetError, ImageError
+
+NAME = "preview"
+HELP = "draw originals beside augmented samples, with their boxes and names"
+
+_PRESETS = ("tiny_yolo", "darknet", "yolo", "letterbox_eval", "imagenet_train", "imagenet_eval")
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+_DEFAULT_OUTPUT = "preview.png"
+_MAX_ROWS, _MAX_DRAWS = 32, 16
+_MAX_SKIPPED = 50
+
+Sample = tuple[str, Tensor, Any]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_dataset_arguments(parser, "which split, where there are several")
+    parser.add_argument(
+        "--preset", choices=_PRESETS, help="default: tiny_yolo with boxes, imagenet_train without"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help=f"default: {_DEFAULT_OUTPUT}")
+    parser.add_argument("--samples", type=positive, default=6, metavar="N", help="rows (default: 6)")
+    parser.add_argument("--draws", type=positive, default=3, metavar="N", help="versions a row (default: 3)")
+    parser.add_argument("--seed", type=int, default=0, help="chooses samples and draws (default: 0)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from gpuaug import presets
+
+    if arguments.samples > _MAX_ROWS or arguments.draws > _MAX_DRAWS:
+        raise ArgumentError(f"a sheet holds at most {_MAX_ROWS} samples and {_MAX_DRAWS} draws of each")
+    if not 0 <= arguments.seed < 2**32:
+        raise ArgumentError(f"--seed must be from 0 to {2**32 - 1}")
+    dataset = load(arguments.path, arguments.split, **dataset_options(arguments))
+    output = _output(arguments, dataset)
+    samples = _samples(dataset, arguments.samples, arguments.seed)
+    pixels = [image for _, image, _ in samples]
+    targets = [target if isinstance(target, dict) else {} for _, _, target in samples]
+    has_boxes = "boxes" in targets[0]
+    preset = arguments.preset or ("tiny_yolo" if has_boxes else "imagenet_train")
+    augment = getattr(presets, preset)()
+
+    rows = []
+    for name, image, target in samples:
+        caption = name if isinstance(target, dict) else f"{dataset.classes[target]}: {name}"
+        rows.append([_cell(image, target, caption)])
+    for draw in progress(range(arguments.draws), "Augmenting"):
+        seed = arguments.seed * _MAX_DRAWS + draw
+        if has_boxes:
+            images, moved = augment(pixels, targets, seed=seed)
+        else:
+            images, moved = augment(pixels, seed=seed), targets
+        for row, image, target in zip(rows, images, moved, strict=True):
+            row.append(_cell(_as_bytes(image, preset), target, f"{preset} {draw + 1}"))
+    draw_sheet(rows, dataset.classes).save(output)
+    print(f"Wrote {plain(output)}: {len(rows)} of {len(dataset)} images, through {preset}.")
+    return 0
+
+
+def _output(arguments: argparse.Namespace, dataset: Dataset) -> Path:
+    output = Path(arguments.output or _DEFAULT_OUTPUT)
+    if output.suffix.lower() not in _SUFFIXES:
+        raise ArgumentError(f"{output} must end in one of {', '.join(_SUFFIXES)}")
+    if not output.parent.is_dir():
+        raise ArgumentError(f"the folder {output.parent} does not exist")
+    # Among the images, the sheet would replace a sample or become one.
+    folders = {os.path.dirname(dataset._path(position)) for position in range(len(dataset))}
+    among_images = output.resolve().parent in {Path(folder).resolve() for folder in folders}
+    if among_images or (
+        not arguments.output and output.resolve().is_relative_to(Path(arguments.path).resolve())
+    ):
+        raise ArgumentError(f"{output} would be written into the dataset; choose another place with -o")
+    return output
+
+
+def _samples(dataset: Dataset, count: int, seed: int) -> list[Sample]:
+    samples: list[Sample] = []
+    skipped = 0
+    for position in np.random.default_rng(seed).permutation(len(dataset)).tolist():
+        try:
+            image, target = dataset[position]
+            samples.append((os.path.basename(image.path or ""), image.decode(), target))
+        except ImageError as error:
+            tell(f"warning: left out {plain(error)}")
+            skipped += 1
+        if len(samples) == count or skipped == _MAX_SKIPPED:
+            break
+    if not samples:
+        raise DatasetError(f"none of the {skipped} images that were tried can be decoded")
+    return samples
+
+
+def _as_bytes(image: Tensor, preset: str) -> Tensor:
+    if preset.startswith("imagenet"):
+        image = image * torch.tensor(_IMAGENET_STD).view(3, 1, 1) + torch.tensor(_IMAGENET_MEAN).view(3, 1, 1)
+    return image.mul(255).round().clamp(0, 255).to(torch.uint8)
+
+
+def _cell(image: Tensor, target: Any, caption: str) -> Cell:
+    picture = Image.fromarray(image.permute(1, 2, 0).numpy())
+    if isinstance(target, dict) and "boxes" in target:
+        return Cell(picture, caption, target["boxes"].tolist(), target["labels"].tolist())
+    return Cell(picture, caption)
