@@ -1,0 +1,1 @@
+"""`python -m gpuaug.bench`. Its flags are public; what these modules hold may change in any release."""
