@@ -1,7 +1,7 @@
 """All that only CUDA needs: pinned memory and streams. On other devices each piece does nothing."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -23,7 +23,9 @@ def resolve_device(requested: torch.device | str | int | None) -> torch.device:
     if device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     if device.index >= torch.cuda.device_count():
-        raise UnavailableError(f"device={requested!r}, but there are {torch.cuda.device_count()} CUDA devices")
+        raise UnavailableError(
+            f"device={requested!r}, but there are {torch.cuda.device_count()} CUDA devices"
+        )
     return device
 
 
@@ -90,3 +92,8 @@ def keep_for_current_stream(tensors: Iterable[Tensor]) -> None:
         if tensor.is_cuda and (storage := tensor.untyped_storage().data_ptr()) not in seen:
             seen.add(storage)
             tensor.record_stream(torch.cuda.current_stream(tensor.device))
+
+
+def current(device: torch.device) -> AbstractContextManager[object]:
+    """Make `device` current: Triton launches on the current device, wherever its tensors are."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()

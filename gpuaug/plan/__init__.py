@@ -1,0 +1,1 @@
+"""What to draw, as plain data. Nothing here knows pixels or devices."""

@@ -1,0 +1,113 @@
+"""Batches of 3x3 matrices on continuous pixel-edge coordinates, x to the right and y down."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def affine_matrix(
+    *,
+    translate: tuple[ArrayLike, ArrayLike] = (0, 0),
+    scale: tuple[ArrayLike, ArrayLike] = (1, 1),
+    shear: tuple[ArrayLike, ArrayLike] = (0, 0),
+    angle: ArrayLike = 0,
+    center: tuple[ArrayLike, ArrayLike] = (0, 0),
+) -> np.ndarray:
+    """`(N, 3, 3)` matrices that scale, shear and rotate about `center`, in that order, then translate.
+
+    Pairs are `(x, y)`. Every value is a number or an `(N,)` array. `shear` and `angle` are in degrees, and a
+    positive angle turns the picture counter-clockwise.
+    """
+    count = np.broadcast(*translate, *scale, *shear, angle, *center).size
+    matrix = np.zeros((count, 3, 3))
+    matrix[:, 0, 0], matrix[:, 1, 1], matrix[:, 2, 2] = *scale, 1
+    if np.count_nonzero(shear[0]) or np.count_nonzero(shear[1]):
+        matrix[:, 0, 1] = np.tan(np.radians(shear[0])) * matrix[:, 1, 1]
+        matrix[:, 1, 0] = np.tan(np.radians(shear[1])) * matrix[:, 0, 0]
+    if np.count_nonzero(angle):
+        cos, sin = cos_sin(np.reshape(angle, (-1, 1)))
+        top, bottom = matrix[:, 0], matrix[:, 1]
+        matrix[:, 0], matrix[:, 1] = cos * top + sin * bottom, cos * bottom - sin * top
+    for axis in (0, 1):
+        moved_center = matrix[:, axis, 0] * center[0] + matrix[:, axis, 1] * center[1]
+        matrix[:, axis, 2] = np.add(center[axis], translate[axis]) - moved_center
+    return matrix
+
+
+def cos_sin(degrees: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Rounded, so that quarter turns are exact and need no resampling."""
+    radians = np.radians(degrees)
+    return np.cos(radians).round(14), np.sin(radians).round(14)
+
+
+def shift(offset: np.ndarray) -> np.ndarray:
+    """Translations by `(N, 2)` offsets."""
+    return stretch(np.ones(offset.shape), offset)
+
+
+def stretch(factor: np.ndarray, offset: ArrayLike = 0) -> np.ndarray:
+    """`point * factor + offset`, for `(N, 2)` factors."""
+    matrix = np.zeros((len(factor), 3, 3))
+    matrix[:, 0, 0], matrix[:, 1, 1], matrix[:, 2, 2] = factor[:, 0], factor[:, 1], 1
+    matrix[:, :2, 2] = offset
+    return matrix
+
+
+def homography(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The matrices that take four `(N, 4, 2)` points to four others."""
+    rows = np.zeros((len(start), 4, 2, 8))
+    for axis in (0, 1):
+        rows[:, :, axis, 3 * axis : 3 * axis + 2] = start
+        rows[:, :, axis, 3 * axis + 2] = 1
+        rows[:, :, axis, 6:] = -start * end[:, :, axis, None]
+    solved = np.linalg.solve(rows.reshape(-1, 8, 8), end.reshape(-1, 8, 1).astype(np.float64))[..., 0]
+    return np.concatenate([solved, np.ones((len(start), 1))], axis=1).reshape(-1, 3, 3)
+
+
+def move(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Apply `(N, 3, 3)` matrices to `(N, V, 2)` points."""
+    moved = points @ matrix[:, :2, :2].transpose(0, 2, 1) + matrix[:, None, :2, 2]
+    return moved / depth(matrix, points)[..., None] if is_projective(matrix) else moved
+
+
+def depth(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The homogeneous divisor of each point; it changes sign at the horizon."""
+    return (points @ matrix[:, 2, :2, None])[..., 0] + matrix[:, 2, 2, None]
+
+
+def is_projective(matrix: np.ndarray) -> bool:
+    return bool(np.count_nonzero(matrix[:, 2] - (0, 0, 1)))
+
+
+def is_upright(matrix: np.ndarray) -> np.ndarray:
+    """Which matrices only stretch, flip and shift each axis."""
+    return ~matrix.reshape(-1, 9)[:, [1, 3, 6, 7]].any(axis=1)
+
+
+def is_lossless(matrix: np.ndarray) -> np.ndarray:
+    """Which matrices put every pixel exactly onto another: whole shifts, flips and quarter turns."""
+    flat = matrix.reshape(-1, 9)
+    whole = np.abs(flat - np.rint(flat)).max(axis=1) < 1e-9
+    return whole & (np.abs(np.abs(flat[:, [0, 1, 3, 4, 6, 7]]).sum(axis=1) - 2) < 1e-6)
+
+
+# For each EXIF orientation, the directions in the stored image of the upright image's x and y axes.
+_EXIF_AXES = np.array(
+    [
+        [[1, 0], [0, 1]],
+        [[-1, 0], [0, 1]],
+        [[-1, 0], [0, -1]],
+        [[1, 0], [0, -1]],
+        [[0, 1], [1, 0]],
+        [[0, 1], [-1, 0]],
+        [[0, -1], [-1, 0]],
+        [[0, -1], [1, 0]],
+    ]
+)
+
+
+def upright_to_stored(orientation: np.ndarray, stored_size: np.ndarray) -> np.ndarray:
+    """The matrices that find a point of the upright image in a file with this EXIF orientation (1 to 8)."""
+    axes = _EXIF_AXES[orientation - 1]
+    matrix = shift(np.where(axes.sum(axis=2) < 0, stored_size, 0))
+    matrix[:, :2, :2] = axes
+    return matrix

@@ -1,0 +1,99 @@
+"""Where each sample's contents went, which is all that targets need from a plan."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuaug.plan import polygons
+from gpuaug.plan.regions import Regions
+
+
+@dataclass(frozen=True)
+class Move:
+    matrix: np.ndarray
+    inverse: np.ndarray
+    size: np.ndarray
+    active: np.ndarray
+    clamps_boxes: bool
+    """torchvision clamps boxes after crops, pads and warps, but not after resizes and flips."""
+
+
+@dataclass(frozen=True)
+class BoxFilter:
+    """What a box needs in order to stay. Sizes are in output pixels."""
+
+    active: np.ndarray
+    min_size: float = 0.0
+    min_area: float = 0.0
+    min_visibility: float = 0.0
+    max_aspect: float = np.inf
+
+
+@dataclass(frozen=True)
+class Distortion:
+    """Pixels were moved without a matrix, by `function(samples, images)`. Only masks can follow."""
+
+    name: str
+    before: Regions
+    size: np.ndarray
+    samples: np.ndarray
+    function: Callable[..., Any]
+
+
+class Trail:
+    def __init__(self, size: np.ndarray) -> None:
+        self.source_size = size
+        self.history: list[Move | BoxFilter] = []
+        self.distortions: list[Distortion] = []
+        self.label_weights: np.ndarray | None = None
+        """`(N, N)`: how much of each sample's class is in each output."""
+        self.class_count: int | None = None
+        self.mixers: dict[str, frozenset[str]] = {}
+        """The mixing transforms so far, each with the kinds of target that it cannot carry."""
+        self.mask_fill: float | None = None
+        """What a translated torchvision chain pads masks with."""
+        self._regions: Regions | None = None
+        self._pending: list[Move] = []
+
+    @property
+    def moved(self) -> bool:
+        """Whether the chain has geometry, even if no sample drew it."""
+        return bool(self.history or self.mixers or self.distortions)
+
+    @property
+    def regions(self) -> Regions:
+        """The input samples' images on the canvases. Worked out on demand: many batches have no targets."""
+        if self._regions is None:
+            self._regions = whole_regions(self.source_size)
+        for move in self._pending:
+            self._regions = self._regions.warped(move.matrix, move.inverse, polygons.frame_boxes(move.size))
+        self._pending = []
+        return self._regions
+
+    def warp(self, move: Move) -> None:
+        self.history.append(move)
+        self._pending.append(move)
+
+    def replace(self, samples: np.ndarray, parts: Sequence[Regions]) -> None:
+        """Give the samples marked in `samples` new contents."""
+        self._regions = Regions.stack([self.regions.take(~samples[self.regions.sample]), *parts])
+
+    def add_partners(self, samples: np.ndarray, partner: np.ndarray) -> None:
+        borrowed = self.regions.lent(np.flatnonzero(samples), partner[samples])
+        self._regions = Regions.stack([self.regions, borrowed])
+
+    def mix_labels(self, partner: np.ndarray, own_share: np.ndarray, class_count: int | None) -> None:
+        weights = np.eye(len(partner)) if self.label_weights is None else self.label_weights
+        self.label_weights = own_share[:, None] * weights + (1 - own_share[:, None]) * weights[partner]
+        self.class_count = class_count or self.class_count
+
+    def distort(self, name: str, size: np.ndarray, samples: np.ndarray, function: Callable[..., Any]) -> None:
+        self.distortions.append(Distortion(name, self.regions, size, samples, function))
+        self._regions = whole_regions(size)
+
+
+def whole_regions(size: np.ndarray) -> Regions:
+    everyone = np.arange(len(size))
+    return Regions(everyone, everyone, np.eye(3)[None].repeat(len(size), axis=0), polygons.frames(size))

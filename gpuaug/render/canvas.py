@@ -1,0 +1,69 @@
+"""The memory that a pass draws into."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Allocator = Callable[[int, torch.dtype, torch.device], Tensor]
+
+
+def allocate(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty(count, dtype=dtype, device=device)
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """Images of any sizes, end to end in one flat tensor."""
+
+    flat: Tensor
+    offset: np.ndarray  # (N,) in elements
+    size: np.ndarray  # (N, 2) width, height
+    channels: int
+    channels_last: bool
+
+    @classmethod
+    def blank(
+        cls,
+        size: np.ndarray,
+        channels: int,
+        dtype: torch.dtype,
+        device: torch.device,
+        channels_last: bool = False,
+        allocator: Allocator = allocate,
+    ) -> "Canvas":
+        lengths = size[:, 0] * size[:, 1] * channels
+        flat = allocator(int(lengths.sum()), dtype, device)
+        return cls(flat, np.cumsum(lengths) - lengths, size, channels, channels_last)
+
+    def part(self, start: int, stop: int) -> "Canvas":
+        return replace(self, offset=self.offset[start:stop], size=self.size[start:stop])
+
+    def is_uniform(self) -> bool:
+        return bool((self.size == self.size[0]).all())
+
+    def dense(self) -> Tensor:
+        """The `(N, C, H, W)` view of images of one size."""
+        (width, height), count, start = self.size[0].tolist(), len(self.size), int(self.offset[0])
+        length = count * self.channels * height * width
+        block = self.flat if length == len(self.flat) else self.flat[start : start + length]
+        if self.channels_last:
+            return block.view(count, height, width, self.channels).permute(0, 3, 1, 2)
+        return block.view(count, self.channels, height, width)
+
+    def images(self) -> Tensor | list[Tensor]:
+        """One tensor if the sizes agree, else a list."""
+        if self.is_uniform():
+            return self.dense()
+        return [self.part(index, index + 1).dense()[0] for index in range(len(self.size))]
+
+
+def to_dtype(images: Tensor, dtype: torch.dtype) -> Tensor:
+    """Convert between uint8 (0-255) and floats (0-1)."""
+    if images.dtype == dtype:
+        return images
+    if dtype == torch.uint8:
+        return (images.detach().float() * 255).round_().clamp_(0, 255).to(dtype)
+    return images.to(dtype).div_(255) if images.dtype == torch.uint8 else images.to(dtype)

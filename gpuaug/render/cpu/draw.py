@@ -1,0 +1,87 @@
+"""The entry to the Numba kernel: compiled once, cached on disk, and run serially on the caller's threads."""
+
+import functools
+import hashlib
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpuaug.errors import GpuaugWarning
+from gpuaug.plan import program
+from gpuaug.plan.program import Pass
+from gpuaug.render import tables
+from gpuaug.render.canvas import Canvas
+from gpuaug.render.cpu import colour, kernel, sampling, simd
+from gpuaug.render.cpu.kernel import paint_image
+from gpuaug.render.cpu.simd import advance
+from gpuaug.render.threads import Crew
+
+_SIGNATURE = (
+    "int64(int64, int64, int64, int64, int64, int64, UniTuple(int64, 3), Tuple((int64, int64, int64, b1)))"
+)
+
+
+@functools.cache
+def entry_point() -> Callable[..., int]:
+    # Numba notices changes to this file only. It does key its cache on a closure's values, so the other
+    # files' digest goes into one.
+    source = "".join(
+        inspect.getsource(module) for module in (colour, kernel, sampling, simd, tables, program)
+    )
+    digest = int(hashlib.sha256(source.encode()).hexdigest()[:15], 16)
+
+    def paint(
+        start: int, stop: int, total: int, whole: int, real: int, means: int, counts: Any, canvas: Any
+    ) -> int:
+        images = simd.longs_at(whole)
+        layers = advance(images, total * tables.IMAGE_COLUMNS)
+        for index in range(start, stop):
+            image = advance(images, index * tables.IMAGE_COLUMNS)
+            paint_image(image, layers, simd.doubles_at(real), simd.floats_at(means), counts, canvas)
+        return digest
+
+    try:
+        function = numba.njit(cache=True, **simd.OPTIONS)(paint)
+    except RuntimeError as error:
+        message = f"the CPU kernel is compiled anew in each process; set NUMBA_CACHE_DIR to keep it ({error})"
+        warnings.warn(message, GpuaugWarning, stacklevel=2)
+        function = numba.njit(**simd.OPTIONS)(paint)
+    function.compile(_SIGNATURE)
+    function.disable_compile()
+    return function
+
+
+def draw(
+    job: Pass, images: Sequence[Tensor | None], means: Tensor | None, canvas: Canvas, crew: Crew
+) -> None:
+    if canvas.flat.dtype not in (torch.float32, torch.uint8):
+        crew.share(len(job), functools.partial(_draw_halves, job, images, means, canvas))
+        return
+    packed, paint = tables.tabulate(job, images, canvas), entry_point()
+    greys = np.zeros(len(images), np.float32) if means is None else means.numpy()
+    addresses = (packed.whole.ctypes.data, packed.real.ctypes.data, greys.ctypes.data)
+    counts = (packed.real.shape[1], packed.edge_count, packed.step_count)
+    interleaved = canvas.channels_last and canvas.channels == 3
+    target = (canvas.flat.data_ptr(), canvas.flat.element_size(), canvas.channels, interleaved)
+    crew.share(len(job), lambda start, stop: paint(start, stop, len(job), *addresses, counts, target))
+
+
+def _draw_halves(
+    job: Pass, images: Sequence[Tensor | None], means: Tensor | None, canvas: Canvas, start: int, stop: int
+) -> None:
+    """Numba has no 16-bit floats, so torch converts each image while it is still in the cache."""
+    lengths = (job.size.prod(axis=1) * canvas.channels).tolist()
+    wide = torch.empty(max(lengths[start:stop]), dtype=torch.float32, device="cpu")
+    for index in range(start, stop):
+        single = replace(canvas.part(index, index + 1), flat=wide, offset=np.zeros(1, np.int64))
+        draw(job.part(index, index + 1), images, means, single, Crew(1))
+        target = canvas.flat.detach().narrow(0, int(canvas.offset[index]), lengths[index])
+        with torch.inference_mode(target.is_inference()):
+            target.copy_(wide[: lengths[index]])

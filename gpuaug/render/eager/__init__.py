@@ -1,0 +1,1 @@
+"""The Kornia renderer: batch-wise tensor operations, on any device, differentiable in the image."""

@@ -1,0 +1,278 @@
+"""The fused renderer for CUDA: ragged images in, the finished batch out, in one launch.
+
+A program instance paints BLOCK consecutive pixels of one image, so its stores coalesce. All that varies between
+batches is read from the tables, and only the output's dtype and layout choose a compiled variant.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gpuaug import _cuda
+from gpuaug.plan.program import GREY_WEIGHTS, STEP_WIDTH, Colour, Filter, Pass
+from gpuaug.render import tables as t
+from gpuaug.render.canvas import Canvas
+from gpuaug.render.threads import Crew
+
+BLOCK, WARPS = 256, 4
+
+# A kernel may only read globals that are constexpr.
+OFFSET, WIDTH, HEIGHT, FIRST_LAYER, END_LAYER, IMAGE_COLUMNS = map(
+    tl.constexpr, (t.OFFSET, t.WIDTH, t.HEIGHT, t.FIRST_LAYER, t.END_LAYER, t.IMAGE_COLUMNS)
+)
+ADDRESS, KIND, CHANNEL_STRIDE, ROW_STRIDE, COLUMN_STRIDE, SOURCE = map(
+    tl.constexpr, (t.ADDRESS, t.KIND, t.CHANNEL_STRIDE, t.ROW_STRIDE, t.COLUMN_STRIDE, t.SOURCE)
+)
+FILTER, FADED, TAPS, WINDOW, BOX, LAYER_COLUMNS = map(
+    tl.constexpr, (t.FILTER, t.FADED, t.TAPS, t.WINDOW, t.BOX, t.LAYER_COLUMNS)
+)
+SUPPORT, COLOUR, EDGES, NOTHING, BYTES, STEP = map(
+    tl.constexpr, (t.SUPPORT, t.COLOUR, t.EDGES, t.NOTHING, t.BYTES, STEP_WIDTH)
+)
+NEAREST, BICUBIC = tl.constexpr(Filter.NEAREST.value), tl.constexpr(Filter.BICUBIC.value)
+LINEAR, GAIN, HUE_SATURATION, VALUE, GREY_BLEND, CONTRAST, GAMMA = (
+    tl.constexpr(Colour[name].value)
+    for name in ("LINEAR", "GAIN", "HUE_SATURATION", "VALUE", "GREY_BLEND", "CONTRAST", "GAMMA")
+)
+RED_SHARE, GREEN_SHARE, BLUE_SHARE = map(tl.constexpr, GREY_WEIGHTS)
+
+Value = tl.tensor
+
+
+@triton.jit
+def _int(row: Value, column: tl.constexpr) -> Value:
+    return tl.load(row + column).to(tl.int32)
+
+
+@triton.jit
+def _unit(value: Value) -> Value:
+    return tl.minimum(tl.maximum(value, 0.0), 1.0)
+
+
+@triton.jit
+def _covered(layer: Value, real: Value, edge_count: Value, x: Value, y: Value) -> Value:
+    inside = (x >= _int(layer, BOX)) & (x < _int(layer, BOX + 2))
+    inside = inside & (y >= _int(layer, BOX + 1)) & (y < _int(layer, BOX + 3))
+    index = 0
+    while index < edge_count:
+        edge = real + EDGES + 3 * index
+        inside = inside & (tl.load(edge) * (x + 0.5) + tl.load(edge + 1) * (y + 0.5) + tl.load(edge + 2) >= 0)
+        index += 1
+    return inside
+
+
+@triton.jit
+def _find_taps(layer: Value, real: Value, axis: tl.constexpr, centre: Value) -> tuple[Value, Value, Value]:
+    """The first source pixel to read, its signed distance from `centre`, and the next one's, in filter units."""
+    low, high, kind = _int(layer, WINDOW + axis), _int(layer, WINDOW + 2 + axis), _int(layer, FILTER)
+    centre = tl.minimum(tl.maximum(centre, low.to(tl.float32)), high.to(tl.float32))
+    support = tl.load(real + SUPPORT + axis)
+    radius = tl.where(kind <= NEAREST, 0.5, tl.where(kind == BICUBIC, 2 * support, support))
+    first = tl.floor(centre - (radius - 0.5)).to(tl.int32)
+    first = tl.minimum(tl.maximum(first, low), high - _int(layer, TAPS + axis))
+    pitch = tl.where(kind <= NEAREST, 0.0, 1 / support)
+    return first, (first + 0.5 - centre) * pitch, pitch
+
+
+@triton.jit
+def _weight(offset: Value, cubic: Value) -> Value:
+    distance = tl.abs(offset)
+    weight = tl.maximum(1 - distance, 0.0)
+    if cubic:
+        near = (1.5 * distance - 2.5) * distance * distance + 1
+        far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
+        weight = tl.where(distance < 1, near, tl.where(distance < 2, far, 0.0))
+    return weight
+
+
+@triton.jit
+def _filter(source: Value, layer: Value, real: Value, u: Value, v: Value, wanted: Value) -> tuple[Value, ...]:
+    column, across, column_pitch = _find_taps(layer, real, 0, u)
+    row, down, row_pitch = _find_taps(layer, real, 1, v)
+    plane, row_stride = tl.load(layer + CHANNEL_STRIDE), tl.load(layer + ROW_STRIDE)
+    step, cubic = tl.load(layer + COLUMN_STRIDE), _int(layer, FILTER) == BICUBIC
+    columns, rows = _int(layer, TAPS), _int(layer, TAPS + 1)
+    corner = source + row * row_stride + column * step
+    r, g, b, total = tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(u)
+    j = 0
+    while j < rows:
+        row_weight = _weight(down + j * row_pitch, cubic)
+        i = 0
+        while i < columns:
+            weight = row_weight * _weight(across + i * column_pitch, cubic)
+            at = corner + (j * row_stride + i * step)
+            r += weight * tl.load(at, mask=wanted, other=0).to(tl.float32)
+            g += weight * tl.load(at + plane, mask=wanted, other=0).to(tl.float32)
+            b += weight * tl.load(at + 2 * plane, mask=wanted, other=0).to(tl.float32)
+            total += weight
+            i += 1
+        j += 1
+    scale = 1 / total
+    return r * scale, g * scale, b * scale
+
+
+@triton.jit
+def _share_inside(layer: Value, axis: tl.constexpr, centre: Value) -> Value:
+    low, high = _int(layer, WINDOW + axis), _int(layer, WINDOW + 2 + axis)
+    return _unit(centre - low + 0.5) + _unit(high - centre + 0.5) - 1
+
+
+@triton.jit
+def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tuple[Value, ...]:
+    px, py = x + 0.5, y + 0.5
+    fill_r, fill_g, fill_b = tl.load(real + COLOUR), tl.load(real + COLOUR + 1), tl.load(real + COLOUR + 2)
+    r, g, b = tl.zeros_like(px) + fill_r, tl.zeros_like(px) + fill_g, tl.zeros_like(px) + fill_b
+    kind = _int(layer, KIND)
+    if kind != NOTHING:
+        depth = tl.where(wanted, tl.load(real + 6) * px + tl.load(real + 7) * py + tl.load(real + 8), 1.0)
+        u = (tl.load(real) * px + tl.load(real + 1) * py + tl.load(real + 2)) / depth
+        v = (tl.load(real + 3) * px + tl.load(real + 4) * py + tl.load(real + 5)) / depth
+        address = tl.load(layer + ADDRESS)
+        if kind == BYTES:
+            r, g, b = _filter(address.to(tl.pointer_type(tl.uint8)), layer, real, u, v, wanted)
+            r, g, b = _unit(r * (1 / 255)), _unit(g * (1 / 255)), _unit(b * (1 / 255))
+        else:
+            r, g, b = _filter(address.to(tl.pointer_type(tl.float32)), layer, real, u, v, wanted)
+        if _int(layer, FADED) != 0:
+            share = _share_inside(layer, 0, u) * _share_inside(layer, 1, v)
+            r = (r * share - fill_r) * share + fill_r
+            g = (g * share - fill_g) * share + fill_g
+            b = (b * share - fill_b) * share + fill_b
+    return r, g, b
+
+
+@triton.jit
+def _hue_saturation(r: Value, g: Value, b: Value, turns: Value, factor: Value) -> tuple[Value, ...]:
+    value = tl.maximum(tl.maximum(r, g), b)
+    chroma = value - tl.minimum(tl.minimum(r, g), b)
+    rise = tl.where(r == value, g - b, tl.where(g == value, b - r, r - g))
+    hue = rise / (chroma + 1e-12) + tl.where(r == value, 0.0, tl.where(g == value, 2.0, 4.0)) + 6 * turns
+    hue -= 6 * tl.floor(hue * (1 / 6))
+    chroma = tl.minimum(chroma * factor, value)
+    r = value - chroma * _unit(2 - tl.abs(hue - 3))
+    g = value - chroma * _unit(tl.abs(hue - 2) - 1)
+    b = value - chroma * _unit(tl.abs(hue - 4) - 1)
+    return r, g, b
+
+
+@triton.jit
+def _power(value: Value, exponent: Value) -> Value:
+    return tl.where(value > 0, tl.exp2(exponent * tl.log2(tl.minimum(tl.maximum(value, 1e-30), 1.0))), 0.0)
+
+
+@triton.jit
+def _recolour(r: Value, g: Value, b: Value, step: Value, mean: Value) -> tuple[Value, ...]:
+    kind, amount = tl.load(step).to(tl.int32), tl.load(step + 1)
+    if kind == LINEAR:
+        r = r * amount + tl.load(step + 4)
+        g = g * tl.load(step + 2) + tl.load(step + 5)
+        b = b * tl.load(step + 3) + tl.load(step + 6)
+    elif kind == HUE_SATURATION:
+        r, g, b = _hue_saturation(r, g, b, amount, tl.load(step + 2))
+    elif kind == GAMMA:
+        r, g, b = _power(r, amount), _power(g, amount), _power(b, amount)
+    elif kind != 0:
+        # The rest are all clamp(pixel * gain + offset).
+        gain, offset = tl.zeros_like(r) + amount, tl.zeros_like(r)
+        if kind == VALUE:
+            gain = tl.minimum(gain, 1 / tl.maximum(tl.maximum(r, g), tl.maximum(b, 1e-12)))
+        elif kind == GREY_BLEND:
+            offset = (1 - amount) * (RED_SHARE * r + GREEN_SHARE * g + BLUE_SHARE * b)
+        elif kind == CONTRAST:
+            offset += (1 - amount) * tl.load(mean)
+        r, g, b = _unit(r * gain + offset), _unit(g * gain + offset), _unit(b * gain + offset)
+    return r, g, b
+
+
+@triton.jit
+def _store(at: Value, value: Value, wanted: Value) -> None:
+    if at.dtype.element_ty == tl.uint8:
+        value = _unit(value) * 255 + 0.5
+    tl.store(at, value.to(at.dtype.element_ty), mask=wanted)
+
+
+_RUNTIME_VALUES = ["image_count", "blocks", "real_columns", "edge_count", "step_count"]
+
+
+@triton.jit(
+    do_not_specialize=_RUNTIME_VALUES, do_not_specialize_on_alignment=["out", "whole", "reals", "means"]
+)
+def paint(
+    out: Value,
+    whole: Value,
+    reals: Value,
+    means: Value,
+    image_count: Value,
+    blocks: Value,
+    real_columns: Value,
+    edge_count: Value,
+    step_count: Value,
+    CHANNELS: tl.constexpr,
+    CHANNELS_LAST: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    image = whole + (tl.program_id(0) // blocks) * IMAGE_COLUMNS
+    width = _int(image, WIDTH)
+    area, start = width * _int(image, HEIGHT), (tl.program_id(0) % blocks) * BLOCK
+    position = start + tl.arange(0, BLOCK)
+    x, y = position % width, position // width
+    red, green, blue = (
+        tl.zeros([BLOCK], tl.float32),
+        tl.zeros([BLOCK], tl.float32),
+        tl.zeros([BLOCK], tl.float32),
+    )
+
+    index, end = _int(image, FIRST_LAYER), _int(image, END_LAYER)
+    while index < end:
+        layer = whole + image_count * IMAGE_COLUMNS + index * LAYER_COLUMNS
+        real = reals + index * real_columns
+        # Rows alone decide whether a block skips a layer: a test on every pixel would need a reduction.
+        if (start < _int(layer, BOX + 3) * width) & (start + BLOCK > _int(layer, BOX + 1) * width):
+            wanted = _covered(layer, real, edge_count, x, y)
+            r, g, b = _sample(layer, real, x, y, wanted)
+            step = 0
+            while step < step_count:
+                row = real + EDGES + 3 * edge_count + step * STEP
+                r, g, b = _recolour(r, g, b, row, means + _int(layer, SOURCE))
+                step += 1
+            red, green, blue = tl.where(wanted, r, red), tl.where(wanted, g, green), tl.where(wanted, b, blue)
+        index += 1
+
+    out += tl.load(image + OFFSET)
+    if CHANNELS_LAST:
+        channel = tl.arange(0, 4)[None, :]
+        pixels = tl.where(channel == 0, red[:, None], tl.where(channel == 1, green[:, None], blue[:, None]))
+        _store(
+            out + position[:, None].to(tl.int64) * 3 + channel,
+            pixels,
+            (position[:, None] < area) & (channel < 3),
+        )
+    else:
+        _store(out + position, red, position < area)
+        if CHANNELS == 3:
+            _store(out + area + position, green, position < area)
+            _store(out + area + area + position, blue, position < area)
+
+
+def draw(
+    job: Pass, images: Sequence[Tensor | None], means: Tensor | None, canvas: Canvas, crew: Crew
+) -> None:
+    packed, device = t.tabulate(job, images, canvas), canvas.flat.device
+    split = packed.whole.nbytes
+    staged = _cuda.staging(split + 4 * packed.real.size, device)
+    staged.numpy()[:split].view(np.int64)[:] = packed.whole
+    staged.numpy()[split:].view(np.float32)[:] = packed.real.ravel()
+    sent = _cuda.upload(staged, device)
+    whole, reals = sent[:split].view(torch.int64), sent[split:].view(torch.float32)
+
+    blocks = triton.cdiv(int(job.size.prod(axis=1).max()), BLOCK)
+    counts = (len(job), blocks, packed.real.shape[1], packed.edge_count, packed.step_count)
+    layout = (canvas.channels, canvas.channels_last and canvas.channels == 3, BLOCK)
+    with _cuda.current(device):
+        paint[(len(job) * blocks,)](
+            canvas.flat, whole, reals, reals if means is None else means, *counts, *layout, num_warps=WARPS
+        )
