@@ -16,7 +16,7 @@ from gpuaug.datasets._index import MAX_SIDE, Index, Objects
 from gpuaug.datasets._masks import pycocotools_mask
 from gpuaug.datasets._report import BadFile, Report, quoted
 from gpuaug.datasets._source import Request, Source
-from gpuaug.datasets._text import class_name
+from gpuaug.datasets._text import class_name, tidy
 
 _INTEGER = re.compile(r"\s*(-?(0|[1-9]\d{0,17}))(\.0*)?\s*")
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])|(?-i:^[LR](?=[A-Z]))", re.I)
@@ -134,7 +134,7 @@ def _by_name(categories: Sequence[Category]) -> dict[tuple[str, int], int | str]
     seen: Counter[str] = Counter()
     ids = {}
     for category in sorted(categories, key=lambda each: (isinstance(_id(each.id), str), _id(each.id))):
-        name = str(category.name).strip()
+        name = tidy(str(category.name))
         ids[name, seen[name]] = _id(category.id)
         seen[name] += 1
     return ids

@@ -45,6 +45,7 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         self._folder = shared[: shared.rfind(os.sep) + 1]
         start = len(self._folder)
         self._names = Packed([path[start:].encode("utf-8", "surrogatepass") for path in index.paths])
+        self._count = len(index.paths)
         self._sizes = index.sizes
         self._image_ids = index.image_ids
         self._image_labels = index.image_labels
@@ -71,13 +72,13 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
                 self._segmentations = Packed([objects.segmentations[row] for row in rows.tolist()])
 
     def __len__(self) -> int:
-        return len(self._names)
+        return self._count
 
     def __getitem__(self, index: int) -> tuple[EncodedImage, Any]:
-        position, count = operator.index(index), len(self._names)
-        if not -count <= position < count:
-            raise IndexError(f"index {position} is out of range for {count} images")
-        position %= count
+        position = operator.index(index)
+        if not -self._count <= position < self._count:
+            raise IndexError(f"index {position} is out of range for {self._count} images")
+        position %= self._count
         path, size = self._path(position), self._recorded_size(position)
         trusted = None if self._forced else size
         image = EncodedImage(path, exif=self._exif, labelled_size=trusted, **self._limits)
@@ -85,13 +86,17 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
             return image, {} if self._image_labels is None else self._image_labels.item(position)
 
         start, stop = self._starts.item(position), self._starts.item(position + 1)
-        arrays = {key: column[start:stop].copy() for key, column in self._columns.items()}
-        if trusted is None and (start < stop or size):
-            self._fit(arrays["boxes"], image.size, size, path)
+        target: dict[str, Any] = {}
+        for key, column in self._columns.items():
+            values = column[start:stop].copy()
+            if trusted is None and key == "boxes" and (start < stop or size):
+                self._fit(values, image.size, size, path)
+            target[key] = torch.from_numpy(values)
         if self._segmentations is not None:
             # The header is read first, so that a false recorded size cannot claim the memory.
-            arrays["masks"] = _draw(self._segmentations, range(start, stop), image.size, path)
-        target: dict[str, Any] = {key: torch.from_numpy(array) for key, array in arrays.items()}
+            target["masks"] = torch.from_numpy(
+                _draw(self._segmentations, range(start, stop), image.size, path)
+            )
         if self._image_ids is not None:
             target["image_id"] = self._image_ids.item(position)
         return image, target
@@ -110,7 +115,7 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
     def _recorded_size(self, position: int) -> tuple[int, int] | None:
         if self._sizes is None:
             return None
-        height, width = self._sizes[position].tolist()
+        height, width = self._sizes.item(2 * position), self._sizes.item(2 * position + 1)
         return (height, width) if height and width else None
 
     def _fit(

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -137,6 +138,9 @@ class Files:
     def relocate(self, written: str, bases: list[str], keep: int = 0) -> str | None:
         """A folder named on another machine: its longest tail, of `keep` steps or more, under a base."""
         steps = parts(written)
+        # Darknet calls the dataset's own folder `data`. A renamed copy must not read its neighbour's files.
+        if steps[1:] and steps[0] == "data" and not self.child(bases[0], "data"):
+            steps = steps[1:] if self.descend(bases[0], steps[1:]) else steps
         for start in range(max(len(steps) - keep, 0) + 1):
             for base in bases:
                 if found := self.descend(base, steps[start:]):
@@ -146,7 +150,8 @@ class Files:
     def find_images(self, written: list[str], bases: list[str]) -> list[str | None]:
         """The path of each image that a label file names, or `None` where there is none."""
         listings: dict[str, Listing | None] = {}
-        found = []
+        found: list[str | None] = []
+        inexact = []
         for entry in written:
             folder, _, name = entry.replace("\\", "/").rpartition("/")
             if folder not in listings:
@@ -157,7 +162,15 @@ class Files:
                 )
                 listings[folder] = None if place is None else self[place]
             listing = listings[folder]
+            if listing and name not in listing.names:
+                inexact.append(len(found))
             found.append(listing.image(name) if listing else None)
+        # A near match must not lend a missing image's labels to another listed image.
+        uses = Counter(found if inexact else ())
+        for position in inexact:
+            path = found[position]
+            if path and uses[path] > 1 and not fold(path).endswith(fold(parts(written[position])[-1])):
+                found[position] = None
         return found
 
     def walk(self, top: str) -> Iterator[Listing]:

@@ -1,6 +1,7 @@
 """A folder for each class, or a plain folder of images."""
 
 import os
+import re
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing,
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._report import BadFile, Report
 from gpuaug.datasets._source import OVERRIDE, WHOLE, Request, Source, is_split, sibling_splits, split_words
+from gpuaug.datasets._text import peek
 
+_LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions", re.I)
 _UNSUPPORTED = (".heic", ".heif", ".jxl", ".svg", ".dng", ".cr2", ".nef", ".arw", ".psd", ".dcm", ".exr")
 _MAX_WRAPPERS = 4
 _NOT_CLASSES = {*IMAGE_FOLDERS, "masks", "unknown", "unlabeled", "unlabelled"}
@@ -94,14 +97,17 @@ def _refuse_labels(listing: Listing) -> None:
     """A detection or segmentation set must not pass for classes named after its folders."""
     stems = {stem(name): name for name in listing.ending(".xml", ".txt", ".json")}
     found = [stems[image_stem(name)] for name in listing.images if image_stem(name) in stems] if stems else []
-    found += [
-        name
-        for name in listing.ending(".csv", ".json", ".xml")
-        if "annot" in name.lower() or "label" in name.lower()
-    ]
     folders = {name.lower(): name for name in listing.folders}
-    if folders.keys() & set(IMAGE_FOLDERS):
+    has_image_folder = not folders.keys().isdisjoint(IMAGE_FOLDERS)
+    if has_image_folder:
         found += [folders[name] for name in (*LABEL_FOLDERS, "masks", "labeltxt") if name in folders]
+    if not found and (listing.images or has_image_folder):
+        tables = listing.ending(".csv", ".json", ".jsonl", ".xml")[:20]
+        texts = {name: peek(os.path.join(listing.path, name)) for name in tables}
+        # An empty one is what a failed export leaves.
+        found += [
+            name for name, text in texts.items() if not text.strip() or _LABEL_WORDS.search(name + text)
+        ]
     if found:
         message = f"looks like labels, but not in a layout that can be read; {OVERRIDE}"
         raise BadFile(os.path.join(listing.path, found[0]), None, message)

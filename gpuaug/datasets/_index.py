@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpuaug.datasets._report import Report, some
+from gpuaug.datasets._text import tidy
 from gpuaug.errors import DatasetError
 
 MAX_SIDE = 1 << 24
@@ -53,15 +54,16 @@ def reorder_classes(index: Index, classes: list[str], where: str) -> None:
     labels = index.image_labels if index.objects is None else index.objects.columns["labels"]
     if labels is None:
         raise DatasetError(f"{where} has no labels, so classes= does not apply")
-    position = {name: label for label, name in enumerate(classes)}
+    position = {tidy(name): label for label, name in enumerate(classes)}
+    own = [tidy(name) for name in index.classes]
     used = np.bincount(labels, minlength=len(index.classes)) > 0
-    if absent := [name for label, name in enumerate(index.classes) if used[label] and name not in position]:
+    if absent := [name for label, name in enumerate(own) if used[label] and name not in position]:
         raise DatasetError(f"{where} has labels of classes that are not in classes=: {some(absent)}")
     if index.class_ids is not None:
         # Of two classes with one name, the one in use keeps its id.
-        ids = {index.classes[old]: index.class_ids[old] for old in np.argsort(used, kind="stable")}
-        index.class_ids = [ids.get(name) for name in classes]
-    labels[:] = np.array([position.get(name, -1) for name in index.classes], np.int64)[labels]
+        ids = {own[old]: index.class_ids[old] for old in np.argsort(used, kind="stable")}
+        index.class_ids = [ids.get(tidy(name)) for name in classes]
+    labels[:] = np.array([position.get(name, -1) for name in own], np.int64)[labels]
     index.classes = list(classes)
 
 

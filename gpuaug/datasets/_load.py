@@ -1,6 +1,8 @@
 """`load`, and the steps of it that the command line runs one by one."""
 
+import ctypes
 import os
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +13,8 @@ from gpuaug.datasets._index import reorder_classes
 from gpuaug.datasets._report import BadFile, Report, plain
 from gpuaug.datasets._source import Request, Source
 from gpuaug.errors import ArgumentError, DatasetError, DatasetNotFoundError, GpuaugWarning
+
+_LARGE = 10_000
 
 
 def load(
@@ -71,6 +75,8 @@ def load(
     dataset = read_split(source, source.choose(split), request, report)
     report.raise_errors()
     assert dataset is not None
+    if len(dataset) >= _LARGE:
+        _return_free_memory()
     if summary := report.summary():
         message = f"{plain(source.path)} was opened, with:\n{summary}\n`gpuaug check` lists every case."
         warnings.warn(message, GpuaugWarning, stacklevel=2)
@@ -134,6 +140,12 @@ def read_split(source: Source, split: str, request: Request, report: Report) -> 
     if request.classes is not None:
         reorder_classes(index, request.classes, where)
     return Dataset(index, source, split, request, report)
+
+
+def _return_free_memory() -> None:
+    """glibc keeps the parser's freed memory, several times the index, for the life of the process."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _existing(path: object, name: str) -> str:

@@ -11,8 +11,5 @@ class Packed:
         self.offsets = np.zeros(len(items) + 1, np.int64)
         np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=self.offsets[1:])
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
     def __getitem__(self, position: int) -> bytes:
         return self.data[self.offsets.item(position) : self.offsets.item(position + 1)]

@@ -16,6 +16,7 @@ WHOLE = ""
 OVERRIDE = "to read only the pictures, pass format='class_folders' or format='images'"
 
 _SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing|trainval|dev|eval)[_-]?\d*", re.I)
+_WORD_BREAK = re.compile(r"[_. -]")
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
 
@@ -65,7 +66,7 @@ def is_split(name: str) -> bool:
 
 def split_words(name: str) -> list[str]:
     """The parts of a name such as `seg_train` or `test.coco` that name a split."""
-    return [word for word in re.split(r"[_. -]", name) if is_split(word)]
+    return [word for word in _WORD_BREAK.split(name) if is_split(word)]
 
 
 def canonical(split: str) -> str:
@@ -92,9 +93,14 @@ def split_folders(folder: str, files: Files) -> dict[str, str]:
 def sibling_splits(folder: str, files: Files) -> dict[str, str]:
     """The other splits beside a folder that is itself one; they share its classes."""
     parent, name = os.path.split(folder)
-    if not is_split(name) or not os.access(parent, os.R_OK):
+    if not split_words(name) or not os.access(parent, os.R_OK):
         return {}
-    return {split: path for split, path in split_folders(parent, files).items() if split != name}
+
+    def pattern(each: str) -> list[str]:
+        return ["" if is_split(word) else word for word in _WORD_BREAK.split(each)]
+
+    others = [each for each in files[parent].folders if each != name and pattern(each) == pattern(name)]
+    return {each: os.path.join(parent, each) for each in others}
 
 
 def images_of_split(images: str, split: str, files: Files) -> str:

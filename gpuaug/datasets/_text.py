@@ -6,6 +6,7 @@ import math
 import os
 import re
 import stat
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -152,9 +153,16 @@ def number(text: str) -> float:
     return value
 
 
+def tidy(name: str) -> str:
+    """One spelling for names that look the same, which would otherwise become two classes."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", name.replace("\xa0", " ").replace("\u200b", ""))
+    return name.strip()
+
+
 def class_name(text: str) -> str:
-    """A class name without its padding. Raises `ValueError` with the reason."""
-    name = text.strip()
+    """A tidy class name. Raises `ValueError` with the reason."""
+    name = tidy(text)
     if not name:
         raise ValueError("a class name is empty")
     if "\ufffd" in name:

@@ -26,7 +26,7 @@ def read_rows(path: str, classes: int | None, keypoint_columns: int, report: Rep
 
 
 def _fields(row: str) -> list[str]:
-    row = row.partition("#")[0].replace(";", " ")
+    row = row.partition("#")[0].replace(";", " ").replace('"', "")
     if "," in row and ("." in row or _SEPARATING_COMMA.search(row)) and len(row.split()) != 5:
         return row.replace(",", " ").split()
     return [field.rstrip(",").replace(",", ".") for field in row.split()]

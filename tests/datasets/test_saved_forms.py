@@ -1,0 +1,116 @@
+"""Files as people and their tools save them give the same result as clean ones."""
+
+import re
+import unicodedata
+
+import pytest
+
+from gpuaug.datasets import load
+from gpuaug.errors import DatasetError
+from tests.datasets.writers import WRITERS, Sample, assert_holds, load_clean, load_warned, put
+
+CLASSES = ["café table", "猫", "行人"]
+SAMPLES = [
+    Sample("照片 1.rf.0", [("猫", (2.5, 4, 10, 12)), ("café table", (20, 0, 40, 20))]),
+    Sample("b", [("行人", (1, 2, 3.25, 4))]),
+]
+ALL = r".*"
+LINES = r".*\.(txt|data|names|yaml)"
+BOXES = r"(b|照片.*)\.txt"
+NUMBERS = r"(b|照片.*)\.(txt|xml)"
+DECIMAL = r"(?<![\w.])\d+\.\d+(?![\w.])"
+
+FORMS = {
+    "byte-order mark": (ALL, lambda text: text.encode("utf-8-sig")),
+    "utf-16": (ALL, lambda text: text.encode("utf-16")),
+    "utf-16 big-endian": (ALL, lambda text: ("\ufeff" + text).encode("utf-16-be")),
+    "utf-16 unmarked": (r".*\.(xml|json|yaml|data|names)", lambda text: text.encode("utf-16-le")),
+    "crlf": (ALL, lambda text: text.replace("\n", "\r\n")),
+    "crlf twice over": (ALL, lambda text: text.replace("\n", "\r\r\n")),
+    "cr": (ALL, lambda text: text.replace("\n", "\r")),
+    "no last newline": (ALL, str.rstrip),
+    "blank lines": (ALL, lambda text: "\n" + text.replace("\n", "\n \n")),
+    "trailing spaces": (ALL, lambda text: text.replace("\n", " \t\n")),
+    "decomposed accents": (
+        r"(?!b\.).*",
+        lambda text: unicodedata.normalize("NFD", text) if "é" in text else text,
+    ),
+    "no-break space": (ALL, lambda text: text.replace("café ", "café\xa0")),
+    "comments": (LINES, lambda text: f"# by hand\n{text}# the end\n"),
+    "latin-1 comment": (BOXES, lambda text: f"# vérifié\n{text}".encode("latin-1")),
+    "trailing comments": (BOXES + r"|train\.txt|.*\.data", lambda text: text.replace("\n", " # ok\n")),
+    "json comments": (r".*\.json", lambda text: "// by hand\n" + text.replace("[", "[ /* x */", 1)),
+    "json last comma": (r".*\.json", lambda text: text.replace("}\n ]", "},\n ]")),
+    "json nan elsewhere": (r".*\.json", lambda text: text.replace('"bbox"', '"area": NaN, "bbox"')),
+    "json quoted numbers": (r".*\.json", lambda text: re.sub(r'(?<!"id":) ([\d.]+)(,?\n)', r' "\1"\2', text)),
+    "json float ids": (r".*\.json", lambda text: re.sub(r'(id": \d+)', r"\1.0", text)),
+    "tabs": (BOXES, lambda text: text.replace(" ", "\t")),
+    "yaml tabs": (r".*\.yaml", lambda text: text.replace("- ", "\t- ")),
+    "commas": (BOXES, lambda text: text.replace(" ", ",")),
+    "commas and spaces": (BOXES, lambda text: text.replace(" ", ", ")),
+    "semicolons": (BOXES, lambda text: text.replace(" ", ";").replace(".", ",")),
+    "decimal commas": (NUMBERS, lambda text: re.sub(DECIMAL, lambda m: m[0].replace(".", ","), text)),
+    "scientific": (NUMBERS, lambda text: re.sub(DECIMAL, lambda m: f"{float(m[0]):.9E}", text)),
+    "class id 1.0": (BOXES, lambda text: re.sub(r"(?m)^(\d) ", r"\1.0 ", text)),
+    "backslashes": (LINES, lambda text: text.replace("/", "\\")),
+    "another machine": (LINES, lambda text: re.sub("(data|images)/", r"C:\\Users\\li\\\1\\", text)),
+    "xml declaration late": (r".*\.xml", lambda text: '\n<?xml version="1.0" encoding="GBK"?>' + text),
+    "xml gbk declared": (
+        r".*\.xml",
+        lambda text: f'<?xml version="1.0" encoding="GBK"?>{text}'.encode("gbk"),
+    ),
+    "xml namespace": (r".*\.xml", lambda text: text.replace("<annotation>", '<annotation xmlns="urn:voc">')),
+    "xml capitals": (r".*\.xml", lambda text: re.sub(r"</?\w+>", lambda m: m[0].title(), text)),
+}
+
+
+def label_files(root, pattern):
+    paths = (path for path in root.rglob("*.*") if path.suffix != ".jpg")
+    return [path for path in paths if re.fullmatch(pattern, path.name)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_saved_forms(tmp_path, form):
+    pattern, change = FORMS[form]
+    changed = 0
+    for kind, write in WRITERS.items():
+        root = write(tmp_path / kind, SAMPLES, CLASSES)
+        for path in label_files(root, pattern):
+            clean = path.read_bytes()
+            changed += put(path, change(clean.decode())).read_bytes() != clean
+        dataset = load_clean(root)
+        assert dataset.format == kind
+        assert_holds(dataset, SAMPLES)
+    assert changed
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_undeclared_gbk_is_read_and_reported(tmp_path, kind):
+    # The GBK bytes of the character for cat are also valid UTF-8.
+    samples = [Sample("a", [("猫", (1, 2, 3, 4))]), Sample("b", [("行人", (1, 2, 3, 4))])]
+    for path in label_files(WRITERS[kind](tmp_path, samples, ["猫", "行人"]), ALL):
+        put(path, path.read_bytes().decode().encode("gbk"))
+    dataset, warning = load_warned(tmp_path)
+    assert_holds(dataset, samples)
+    assert "read as GBK: 1" in warning
+
+
+@pytest.mark.parametrize("name", ["café", "Müller"])
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_name_in_an_unknown_encoding_is_refused(tmp_path, kind, name):
+    for path in label_files(WRITERS[kind](tmp_path, [Sample("a", [(name, (1, 2, 3, 4))])], [name]), ALL):
+        put(path, path.read_bytes().decode().encode("latin-1"))
+    with pytest.raises(DatasetError, match=r":\d+: .*save the file as UTF-8"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_upper_case_extensions_litter_and_odd_folders(tmp_path, kind):
+    root = WRITERS[kind](tmp_path / "数据 [v2]", SAMPLES, CLASSES)
+    for path in [path for path in root.rglob("*") if path.is_file()]:
+        path.rename(path.with_suffix(path.suffix.upper()))
+        for litter in (f"._{path.name}", "Thumbs.db", ".DS_Store", f".ipynb_checkpoints/{path.name}"):
+            put(path.parent / litter, b"\0\5\x16\7")
+    put(tmp_path / "__MACOSX/set/a.jpg", b"\0\5\x16\7")
+    assert_holds(load_clean(root), SAMPLES)
+    assert_holds(load_clean(tmp_path), SAMPLES)
