@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from gpuaug.cli import main
+from tests.datasets.writers import Sample, put, write_coco, write_voc
+
+COLOUR = (200, 90, 30)
+
+
+def preview(root, output, *options):
+    return main(["preview", str(root), "-o", str(output), "--draws", "1", *options])
+
+
+def halves(path):
+    """The originals' column and the augmented one."""
+    return np.array_split(np.asarray(Image.open(path)).astype(int), 2, axis=1)
+
+
+def bounds(found):
+    ys, xs = np.nonzero(found)
+    return [xs.min(), ys.min(), xs.max(), ys.max()]
+
+
+@pytest.mark.parametrize("preset", ["tiny_yolo", "letterbox_eval", "imagenet_eval"])
+def test_boxes_are_drawn_on_their_objects(tmp_path, preset):
+    root = write_voc(tmp_path / "set", [Sample("a", [("cat", (32, 32, 64, 56))], 96, 96)])
+    picture = Image.new("L", (96, 96))
+    picture.paste(255, (32, 32, 64, 56))
+    picture.save(root / "JPEGImages/a.jpg", "PNG")
+    assert preview(root, tmp_path / "sheet.png", "--preset", preset) == 0
+    for half in halves(tmp_path / "sheet.png"):
+        half = half[30:]
+        patch = bounds(half.min(axis=2) > 150)
+        outline = bounds((half[..., 1] == 255) & (half[..., 2] < 100))
+        # The name sits on top of the box, so the top edge is left out.
+        assert [outline[side] for side in (0, 2, 3)] == pytest.approx(
+            [patch[side] for side in (0, 2, 3)], abs=5
+        )
+        assert outline[1] < patch[1] - 10
+
+
+def test_class_folders_keep_their_colours(tmp_path):
+    put(tmp_path / "set/cat/a.jpg")
+    assert preview(tmp_path / "set", tmp_path / "sheet.png", "--preset", "imagenet_eval") == 0
+    for half in halves(tmp_path / "sheet.png"):
+        assert half[100, 100].tolist() == pytest.approx(COLOUR, abs=3)
+
+
+@pytest.mark.parametrize("preset", ["darknet", "yolo", "imagenet_train"])
+def test_the_seed_fixes_the_sheet(tmp_path, preset):
+    names = ["$\\frac{$ 猫\n\x1b[0m", "x" * 5000]
+    root = write_coco(tmp_path / "set", [Sample("照片", [(name, (1, 1, 30, 15)) for name in names])], names)
+    sheets = []
+    for seed in "001":
+        assert preview(root, tmp_path / "sheet.png", "--preset", preset, "--seed", seed) == 0
+        sheets.append((tmp_path / "sheet.png").read_bytes())
+    assert sheets[0] == sheets[1] != sheets[2]
+
+
+def test_bad_images_are_named_and_left_out(tmp_path, capsys):
+    root = write_voc(tmp_path / "set")
+    put(root / "JPEGImages/a.jpg", "")
+    assert preview(root, tmp_path / "sheet.png") == 0
+    assert "a.jpg" in capsys.readouterr().err
+    put(root / "JPEGImages/b.jpg", "")
+    assert preview(root, tmp_path / "sheet.png") == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--preset", "big_yolo"], "tiny_yolo"),
+        (["-o", "sheet.doc"], "must end in"),
+        (["-o", "nowhere/sheet.png"], "does not exist"),
+        (["-o", "JPEGImages/a.jpg"], "into the dataset"),
+        ([], "into the dataset"),
+        (["--samples", "1000"], "at most"),
+    ],
+)
+def test_mistakes_write_nothing(tmp_path, capsys, monkeypatch, options, message):
+    monkeypatch.chdir(write_voc(tmp_path))
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    assert main(["preview", ".", *options]) == 2
+    assert message in capsys.readouterr().err
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
