@@ -13,13 +13,11 @@ def resolve_device(requested: torch.device | str | int | None) -> torch.device:
     """The device with its index. `None` is the current CUDA device if there is one, else the CPU."""
     if requested is None:
         requested = "cuda" if torch.cuda.is_available() else "cpu"
-    device = parse_device(requested)
+    device = check_available(requested)
     if device.type == "cpu":
         return torch.device("cpu")
     if device.type != "cuda":
         return device
-    if not torch.cuda.is_available():
-        raise UnavailableError(f"device={requested!r} was asked for, but torch finds no CUDA device")
     if device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     if device.index >= torch.cuda.device_count():
@@ -29,11 +27,17 @@ def resolve_device(requested: torch.device | str | int | None) -> torch.device:
     return device
 
 
-def parse_device(requested: torch.device | str | int) -> torch.device:
+def check_available(requested: torch.device | str | int) -> torch.device:
+    """The device as it was written, if its kind exists here. Does not start CUDA."""
     try:
-        return torch.device("cuda", requested) if isinstance(requested, int) else torch.device(requested)
+        device = torch.device("cuda", requested) if isinstance(requested, int) else torch.device(requested)
     except (RuntimeError, TypeError) as error:
         raise ArgumentError(f"device={requested!r} is not a torch device: {error}") from error
+    if device.type in ("cuda", "mps", "xpu") and not getattr(torch, device.type).is_available():
+        raise UnavailableError(
+            f"device={requested!r} was asked for, but torch finds no {device.type.upper()} device"
+        )
+    return device
 
 
 def _can_pin_for(device: torch.device) -> bool:
@@ -50,8 +54,10 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Move `tensor` to `device`. A copy to a GPU joins the current stream, and the host does not wait."""
     if tensor.device == device:
         return tensor
-    if tensor.device.type == "cpu" and _can_pin_for(device):
-        tensor = tensor.contiguous().pin_memory()
+    # torchvision's subclasses would lose their type in `pin_memory`, and sparse tensors cannot always be
+    # pinned.
+    if tensor.is_cpu and _can_pin_for(device) and type(tensor) is Tensor and tensor.layout == torch.strided:
+        tensor = (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 

@@ -24,6 +24,13 @@ class Instances:
         region, origin = expand_ranges((np.cumsum(counts) - counts)[regions.source], counts[regions.source])
         return cls(regions.sample[region], region, origin)
 
+    @classmethod
+    def all(cls, regions: Regions, counts: np.ndarray) -> "Instances":
+        """Every object of unmixed samples; its region is -1 if nothing of its image is left."""
+        sample, region = np.repeat(np.arange(len(counts)), counts), np.full(len(counts), -1)
+        region[regions.sample] = np.arange(len(regions))
+        return cls(sample, region[sample], np.arange(len(sample)))
+
     def take(self, keep: np.ndarray) -> "Instances":
         return Instances(self.sample[keep], self.region[keep], self.origin[keep])
 
@@ -91,11 +98,15 @@ def move_keypoints(regions: Regions, region: np.ndarray, points: np.ndarray) -> 
 
     A point that left the picture gets visibility 0 and, as in COCO, the position (0, 0).
     """
+    if (region < 0).any():
+        moved, mirrored, shown = np.zeros_like(points), np.zeros(len(points), bool), region >= 0
+        moved[shown], mirrored[shown] = move_keypoints(regions, region[shown], points[shown])
+        return moved, mirrored
     forward = np.linalg.inv(regions.matrix)[region]
     moved = points.copy()
     moved[..., :2] = matrices.move(forward, points[..., :2])
     if points.shape[-1] == 3:
         edges = polygons.half_planes(regions.in_source())[region]
         distance = points[..., :2] @ edges[..., :2].transpose(0, 2, 1) + edges[:, None, :, 2]
-        moved[(points[..., 2] <= 0) | (distance < -1e-6).any(axis=2)] = 0
+        moved[(points[..., 2] <= 0) | ~(distance >= -1e-6).all(axis=2)] = 0
     return moved, np.linalg.det(forward) < 0

@@ -1,6 +1,7 @@
 """Random numbers as a pure function of (seed, epoch, rank, position, which draw).
 
-Saved loader states depend on these exact numbers: a change here needs a new `ALGORITHM`, and the old one kept.
+Saved loader states depend on these exact numbers: a change here needs a new `ALGORITHM`, and the old one
+kept.
 """
 
 import math

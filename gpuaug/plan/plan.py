@@ -12,7 +12,6 @@ from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.program import SOLID, STEP_WIDTH, Colour, Filter, Measure, Operation, Pass, Program
-from gpuaug.plan.regions import Regions
 from gpuaug.plan.trail import Move, Trail
 
 Fill = ArrayLike | Literal["edge"]
@@ -41,16 +40,19 @@ class Plan:
         reduction: np.ndarray | None = None,
         *,
         is_float: np.ndarray | None = None,
+        channels: int = 3,
         epoch: int = 0,
-        step: int | None = None,
+        step: int = 0,
     ) -> None:
         everyone = np.arange(len(stored_size))
-        self.epoch, self.step = epoch, step
+        self.channels, self.epoch, self.step = channels, epoch, step
         self.size = upright_size(stored_size, orientation)
         self.active = np.ones(len(everyone), bool)
         self.is_float = ~self.active if is_float is None else is_float
         """Whether torchvision would hold floats by now, which decides the unit of its `fill`."""
         self.normalised = ~self.active
+        self.route = np.zeros(len(everyone), np.int64)
+        """Which of several joined datasets each sample is from."""
         self.stepwise = False
         """Follow torchvision step by step: resample as often as it does, and keep its boxes."""
         self.trail = Trail(self.size)
@@ -91,8 +93,8 @@ class Plan:
     ) -> None:
         """Move each picture onto a new canvas. `fill=None` promises that the picture covers it.
 
-        `faded` and `lag` are torchvision's habits: rims blended into the fill, and a "nearest" that looks at a
-        pixel's corner. They change pixels only.
+        `faded` and `lag` are torchvision's habits: rims blended into the fill, and a "nearest" that looks at
+        a pixel's corner. They change pixels only.
         """
         active = self.active[:, None]
         size = self.size if size is None else np.where(active, size, self.size)
@@ -172,6 +174,8 @@ class Plan:
     def operate(self, function: Callable[..., Any], partner: np.ndarray | None = None) -> None:
         """Draw the pictures, then call `function(samples, images)`, or with the partners' images too."""
         samples = np.flatnonzero(self.active)
+        if not len(samples):
+            return
         columns = [samples] if partner is None else [samples, partner[samples]]
         self.settle(np.isin(np.arange(len(self)), columns))
         inputs = self._drawn[np.stack(columns, axis=1)]

@@ -55,8 +55,8 @@ class Pass:
     """N images to draw. Image `i` is its layers `first[i]:first[i + 1]`, painted in that order.
 
     A layer covers the pixels of `box` whose centres lie inside all its `edges`. It takes each centre through
-    `matrix` into its source, clamps it to `window`, filters the window's pixels around it with weights that sum
-    to 1, and runs its colour `steps`.
+    `matrix` into its source, clamps it to `window`, filters the window's pixels around it with weights that
+    sum to 1, and runs its colour `steps`.
     """
 
     size: np.ndarray  # (N, 2) width, height
@@ -92,8 +92,8 @@ class Pass:
 class Operation:
     """Pixel work with no fused form: `function(rows, *batches)` gives a batch like its first.
 
-    There is one batch for each column of `inputs`, and one call for each size of image. `rows` says which rows
-    of `inputs` a call holds.
+    There is one batch for each column of `inputs`, and one call for each size of image. `rows` says which
+    rows of `inputs` a call holds.
     """
 
     inputs: np.ndarray  # (N, K) numbers of images

@@ -33,13 +33,13 @@ class BoxFilter:
 
 @dataclass(frozen=True)
 class Distortion:
-    """Pixels were moved without a matrix, by `function(samples, images)`. Only masks can follow."""
+    """Pixels were moved without a matrix. Semantic masks can follow, if `function(samples, images)` repeats it."""
 
     name: str
     before: Regions
     size: np.ndarray
     samples: np.ndarray
-    function: Callable[..., Any]
+    function: Callable[..., Any] | None
 
 
 class Trail:
@@ -52,6 +52,9 @@ class Trail:
         self.class_count: int | None = None
         self.mixers: dict[str, frozenset[str]] = {}
         """The mixing transforms so far, each with the kinds of target that it cannot carry."""
+        self.keeps_torchvision_boxes = False
+        self.mirrored = False
+        """Whether padding shows a reflection, and so objects that no target describes."""
         self.mask_fill: float | None = None
         """What a translated torchvision chain pads masks with."""
         self._regions: Regions | None = None
@@ -59,8 +62,20 @@ class Trail:
 
     @property
     def moved(self) -> bool:
+        """Whether boxes need work: the chain has geometry or a filter."""
+        return bool(self.history) or self.reshaped
+
+    @property
+    def reshaped(self) -> bool:
         """Whether the chain has geometry, even if no sample drew it."""
-        return bool(self.history or self.mixers or self.distortions)
+        return bool(self.mixers or self.distortions) or any(isinstance(entry, Move) for entry in self.history)
+
+    def total_matrix(self) -> np.ndarray:
+        """From each source to its canvas, for a chain without mixers."""
+        total = np.eye(3)[None].repeat(len(self.source_size), axis=0)
+        for entry in self.history:
+            total = entry.matrix @ total if isinstance(entry, Move) else total
+        return total
 
     @property
     def regions(self) -> Regions:
@@ -89,7 +104,9 @@ class Trail:
         self.label_weights = own_share[:, None] * weights + (1 - own_share[:, None]) * weights[partner]
         self.class_count = class_count or self.class_count
 
-    def distort(self, name: str, size: np.ndarray, samples: np.ndarray, function: Callable[..., Any]) -> None:
+    def distort(
+        self, name: str, size: np.ndarray, samples: np.ndarray, function: Callable[..., Any] | None
+    ) -> None:
         self.distortions.append(Distortion(name, self.regions, size, samples, function))
         self._regions = whole_regions(size)
 

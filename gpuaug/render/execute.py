@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from gpuaug import _cuda
-from gpuaug.errors import InputError
 from gpuaug.plan.program import GREY_WEIGHTS, Measure, Operation, Pass, Program
 from gpuaug.render.backends import Draw
 from gpuaug.render.canvas import Allocator, Canvas, allocate, to_dtype
@@ -91,13 +90,6 @@ class _Execution:
         for rows in self._by_size(operation.inputs[:, 0]):
             batches = [self._batch(column) for column in operation.inputs[rows].T]
             result = operation.function(rows, *batches)
-            if not isinstance(result, Tensor) or (result.shape, result.device) != (
-                batches[0].shape,
-                batches[0].device,
-            ):
-                raise InputError(
-                    "a step on the batch must return a tensor of the same shape, on the same device"
-                )
             self._keep(numbers[rows], to_dtype(result, self._working_dtype))
 
     def _measure(self, numbers: np.ndarray) -> None:

@@ -65,6 +65,7 @@ def _pick(mask: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 def distort(masks: Sequence[Tensor], distortion: Distortion, fill: float) -> list[Tensor]:
     """Take masks up to and through a distortion, by distorting an image of each pixel's coordinates."""
+    assert distortion.function is not None
     moved = MaskMover(distortion.before, distortion.size).semantic(masks, fill)
     sizes = distortion.size[distortion.samples]
     for width, height in np.unique(sizes, axis=0).tolist():

@@ -1,7 +1,7 @@
 """A pass as the two flat tables that the fused kernels read: whole numbers, and floats.
 
-`whole` is one row for each output image, then one for each layer. `real` is one row for each layer, whose fixed
-columns are followed by its edges and then its colour steps.
+`whole` is one row for each output image, then one for each layer. `real` is one row for each layer, whose
+fixed columns are followed by its edges and then its colour steps.
 """
 
 from collections.abc import Sequence

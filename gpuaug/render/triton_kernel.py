@@ -1,10 +1,11 @@
 """The fused renderer for CUDA: ragged images in, the finished batch out, in one launch.
 
-A program instance paints BLOCK consecutive pixels of one image, so its stores coalesce. All that varies between
-batches is read from the tables, and only the output's dtype and layout choose a compiled variant.
+A program instance paints BLOCK consecutive pixels of one image, so its stores coalesce. All that varies
+between batches is read from the tables, and only the output's dtype and layout choose a compiled variant.
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ LINEAR, GAIN, HUE_SATURATION, VALUE, GREY_BLEND, CONTRAST, GAMMA = (
 )
 RED_SHARE, GREEN_SHARE, BLUE_SHARE = map(tl.constexpr, GREY_WEIGHTS)
 
-Value = tl.tensor
+Value: TypeAlias = tl.tensor
 
 
 @triton.jit

@@ -1,7 +1,7 @@
 """One run of output pixels from a layer's source, written as three planes.
 
-`layer` and `real` point at the layer's rows in the tables. An upright layer is filtered down the columns and then
-along the row; any other takes a 2-D neighbourhood for each pixel.
+`layer` and `real` point at the layer's rows in the tables. An upright layer is filtered down the columns and
+then along the row; any other takes a 2-D neighbourhood for each pixel.
 """
 
 from typing import Any

@@ -75,12 +75,14 @@ def as_ints(builder: Any, pointer: Any) -> Any:
     return builder.bitcast(pointer, _INT.as_pointer())
 
 
-@intrinsic
-def advance(_: Any, pointer: Any, count: Any) -> Any:
+def _advance(_: Any, pointer: Any, count: Any) -> Any:
     """`pointer + count`, in elements."""
     return pointer(pointer, types.int64), lambda context, builder, _, values: builder.gep(
         values[0], values[1:]
     )
+
+
+advance: Any = intrinsic(_advance)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:

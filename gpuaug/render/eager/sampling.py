@@ -1,7 +1,7 @@
 """Resampling of several layers at once, with the same filter taps as the fused kernels.
 
-Kornia's warps do not antialias, so a wide filter is summed from several of its bilinear `remap`s, two taps by two
-at a time. Upright layers need no 2-D warp: they are filtered down the columns, then along the rows.
+Kornia's warps do not antialias, so a wide filter is summed from several of its bilinear `remap`s, two taps by
+two at a time. Upright layers need no 2-D warp: they are filtered down the columns, then along the rows.
 """
 
 from collections.abc import Sequence

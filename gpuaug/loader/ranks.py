@@ -1,0 +1,83 @@
+"""This process's place among others: its rank, its device and its share of the cores."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from gpuaug import _cuda
+
+
+def samplers(outermost: Any) -> Iterator[Any]:
+    """A sampler and those that it wraps, outermost first."""
+    seen = set()
+    while outermost is not None and id(outermost) not in seen:
+        seen.add(id(outermost))
+        yield outermost
+        inner = getattr(outermost, "batch_sampler", None)
+        outermost = getattr(outermost, "sampler", None) if inner is None else inner
+
+
+def rank_and_world(index_sampler: Any) -> tuple[int, int]:
+    """A distributed sampler knows best: ranks that it gives the same samples should get the same draws."""
+    for sampler in samplers(index_sampler):
+        if isinstance(getattr(sampler, "rank", None), int) and isinstance(
+            getattr(sampler, "num_replicas", None), int
+        ):
+            return sampler.rank, sampler.num_replicas
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def own_device(requested: torch.device | str | int | None) -> torch.device:
+    device = _cuda.resolve_device(requested)
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    # A script that says `model.to(local_rank)` and never calls `set_device` leaves device 0 current, and
+    # empty.
+    unset = (
+        requested is None and device == torch.device("cuda", 0) and 0 < local_rank < torch.cuda.device_count()
+    )
+    return torch.device("cuda", local_rank) if unset and not torch.cuda.memory_allocated(0) else device
+
+
+def share_of_cores() -> int:
+    """Within the affinity mask and the cgroup's quota, split among this machine's ranks."""
+    machine = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    return cores_for(machine, allowed, cgroup_quota(), _local_ranks())
+
+
+def cores_for(machine: int, allowed: int, quota: float, ranks: int) -> int:
+    # A mask no wider than a fair share is this rank's own, as a launcher that pins its ranks leaves it.
+    pinned = allowed <= machine // ranks and allowed < machine and "SLURM_LOCALID" in os.environ
+    return max(1, math.floor(min(allowed if pinned else allowed / ranks, quota / ranks)))
+
+
+def _local_ranks() -> int:
+    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"):
+        if os.environ.get(name, "").isdigit():
+            return max(1, int(os.environ[name]))
+    world = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    return min(world, torch.cuda.device_count() or world)
+
+
+def cgroup_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+    """The tightest CPU limit, in cores, on this process's cgroup or any above it."""
+    folders = {root, root / "cpu"}
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            folders.update(root / ("cpu" if controllers else "") / part for part in (group, *group.parents))
+    limits = [math.inf]
+    for folder in folders:
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            if all(os.access(folder / name, os.R_OK) for name in names):
+                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                limits.append(math.inf if quota in ("max", "-1") else int(quota) / int(period))
+    return min(limits)

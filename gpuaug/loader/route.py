@@ -1,0 +1,105 @@
+"""Decides how much of a loader's work we take over."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gpuaug.decode import read
+from gpuaug.interop.torchvision import Member, UnknownDatasetError, see_through
+from gpuaug.transforms._base import Transform
+from gpuaug.transforms._compose import ByRoute, Compose, adopt
+from gpuaug.transforms._torchvision import (
+    Form,
+    UntranslatableError,
+    is_torchvision,
+    translate_chain,
+    translate_for_loader,
+)
+
+_ADVICE = "To accelerate it, let the dataset return gpuaug.read(path), and pass the augmentation as the loader's transform=."
+
+
+@dataclass(frozen=True)
+class Route:
+    dataset: Any
+    """What samples are taken from: the user's dataset, or an undecoded view of it."""
+    transform: Transform | None
+    """`None` leaves the batches to torch, unless the items turn out to hold undecoded images."""
+    known: bool = False
+    runs_user_code: bool = True
+    """If not, items can be fetched on our threads, and no worker process is needed."""
+    translated: Form | None = None
+    """Set when the dataset's own transform is all there is: batches then keep torch's structure."""
+    moves_targets: bool = True
+    obstacle: str | None = None
+    """Why images that could have been accelerated are not."""
+
+
+def choose_route(dataset: Any, given: Any) -> Route:
+    transform = None if given is None else as_transform(given)
+    try:
+        undecoded, members = see_through(dataset)
+    except UnknownDatasetError as error:
+        return Route(dataset, transform, obstacle=_unknown_obstacle(error, transform is None))
+    user_code = any(member.target_transform is not None for member in members)
+    if all(member.transform is None for member in members):
+        if transform is None and not all(member.is_ours for member in members):
+            return Route(dataset, None)  # it gives PIL images, which its collate_fn must be expecting
+        return Route(undecoded, transform or Compose([]), known=True, runs_user_code=user_code)
+
+    try:
+        chain, form = _translate(members, ends_chain=transform is None)
+    except UntranslatableError as error:
+        advice = "Remove or replace that step; Kornia's modules can stand in the loader's transform=."
+        return Route(dataset, transform, obstacle=f"In the dataset's transform, {error}. {advice}")
+    if transform is None:
+        return Route(undecoded, chain, True, user_code, form, members[0].moves_targets)
+    if all(member.has_class_labels for member in members):
+        return Route(undecoded, Compose([chain, transform]), True, user_code)
+    return Route(
+        dataset, transform, obstacle="The dataset has a transform too. Move it into the loader's transform=."
+    )
+
+
+def as_transform(given: Any) -> Transform:
+    if isinstance(given, list | tuple):
+        return Compose(given)
+    return translate_for_loader(given) if is_torchvision(given) else adopt(given)
+
+
+def _translate(members: list[Member], ends_chain: bool) -> tuple[Transform, Form]:
+    chains, forms = [], set()
+    for member in members:
+        if member.transform is None:
+            raise UntranslatableError(member.dataset, "has none, unlike the datasets that it is joined with")
+        chain: Transform
+        chain, form = translate_chain(member.transform, Form("PIL", torch.uint8))
+        if isinstance(member.transform, Transform):
+            chain = member.transform
+        if ends_chain and form.container == "PIL":
+            raise UntranslatableError(
+                member.transform, "ends in a PIL image, for want of ToTensor or ToImage"
+            )
+        chains.append(chain)
+        forms.add((form.container, form.dtype, member.moves_targets))
+    if len(forms) > 1:
+        raise UntranslatableError(
+            members[-1].transform, "gives another kind of sample than the joined datasets' do"
+        )
+    shared = all(member.transform is members[0].transform for member in members)
+    return chains[0] if shared else ByRoute(chains), form
+
+
+def _unknown_obstacle(error: UnknownDatasetError, nothing_asked: bool) -> str | None:
+    """A dataset that holds image transforms is doing per-image work that we could have done."""
+    held = [getattr(error.dataset, name, None) for name in ("transform", "transforms")]
+    if getattr(error.dataset, "loader", None) is read or not nothing_asked:
+        return None
+    if any(is_torchvision(step) or isinstance(step, Transform) or _is_albumentations(step) for step in held):
+        return f"{error}. {_ADVICE}"
+    return None
+
+
+def _is_albumentations(step: object) -> bool:
+    return type(step).__module__.startswith("albumentations.")

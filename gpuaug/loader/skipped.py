@@ -1,0 +1,40 @@
+"""The samples that `on_error="skip"` left out, and the budget for them."""
+
+from typing import Any, NamedTuple
+
+from gpuaug.errors import DatasetError, ImageError
+
+# A share means little before this many samples; a shorter epoch is judged at its end.
+_ENOUGH_SAMPLES = 1000
+
+
+class Skipped(NamedTuple):
+    """An entry of `loader.skipped`. A stream's samples have no `index`."""
+
+    source: str
+    reason: str
+    index: Any  # type: ignore[assignment]
+
+
+class SkipLog:
+    """One epoch's failures. `listed` is the loader's, in which each file stands once."""
+
+    def __init__(self, listed: dict[Any, Skipped], budget: float) -> None:
+        self._listed, self._budget = listed, budget
+        self._count, self._last = 0, ""
+
+    def note(self, failures: list[tuple[Any, ImageError]]) -> None:
+        for index, error in failures:
+            self._listed.setdefault((error.source, repr(index)), Skipped(error.source, error.reason, index))
+            self._count, self._last = self._count + 1, str(error)
+
+    def check(self, seen: int, final: bool) -> None:
+        if isinstance(self._budget, int):
+            over = self._count > self._budget
+        else:
+            over = self._count > self._budget * (seen if final else max(seen, _ENOUGH_SAMPLES))
+        if over:
+            raise DatasetError(
+                f"{self._count} of this epoch's {seen} samples so far were skipped, more than "
+                f"max_skipped={self._budget}; see loader.skipped. The last was {self._last}"
+            )

@@ -1,0 +1,61 @@
+"""Memory for batches. On a CPU, the page faults of a new batch cost as much as drawing it."""
+
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_SMALL = 1 << 20
+_ALIGNMENT = 64
+
+
+def fresh(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Like `torch.empty`, but through NumPy, which asks for huge pages."""
+    if device.type != "cpu" or count * dtype.itemsize < _SMALL:
+        return torch.empty(count, dtype=dtype, device=device)
+    return torch.frombuffer(_block(count * dtype.itemsize), dtype=dtype)
+
+
+def _block(nbytes: int) -> np.ndarray:
+    raw = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + nbytes]
+
+
+class BatchMemory:
+    """Lends out blocks, and takes one back only when the last tensor that views it has died.
+
+    Other devices have torch's caching allocator, which does the same.
+    """
+
+    def __init__(self, spares: int) -> None:
+        # A finaliser may run on any thread, even inside `take`, so a lock would deadlock; a deque needs none.
+        self._free: deque[np.ndarray] = deque(maxlen=spares)
+
+    def take(self, count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+        nbytes = count * dtype.itemsize
+        if device.type != "cpu" or nbytes < _SMALL:
+            return torch.empty(count, dtype=dtype, device=device)
+        block = self._find(nbytes)
+        loan = block[:nbytes]
+        weakref.finalize(loan, self._free.append, block).atexit = False
+        return torch.frombuffer(loan, dtype=dtype)
+
+    def clear(self) -> None:
+        """Free the spare blocks, and those on loan when they come back."""
+        spares, self._free = self._free, deque(maxlen=self._free.maxlen)
+        spares.clear()
+
+    def _find(self, nbytes: int) -> np.ndarray:
+        for _ in range(len(self._free)):
+            try:
+                block = self._free.pop()
+            except IndexError:  # another thread was quicker
+                break
+            if nbytes <= len(block) <= 2 * nbytes:
+                return block
+            if len(self._free) != self._free.maxlen:
+                self._free.appendleft(block)
+        return _block(nbytes)

@@ -1,0 +1,80 @@
+"""Batch-wise transforms, for the loader's `transform=` or to call on tensors.
+
+A name that torchvision has comes with torchvision's arguments, defaults and numbers, drawn for each sample.
+"""
+
+from gpuaug.plan.draws import Draws
+from gpuaug.plan.matrices import affine_matrix
+from gpuaug.transforms._base import Transform
+from gpuaug.transforms._colour import (
+    ColorJitter,
+    RandomExposure,
+    RandomGamma,
+    RandomGrayscale,
+    RandomHSV,
+    RandomHue,
+    RandomSaturation,
+)
+from gpuaug.transforms._compose import Compose, OneOf, RandomApply
+from gpuaug.transforms._crop import CenterCrop, Pad, RandomCrop, RandomZoomOut
+from gpuaug.transforms._filters import FilterBoxes, SanitizeBoundingBoxes
+from gpuaug.transforms._geometry import (
+    GeometricTransform,
+    RandomEdgeJitter,
+    RandomHorizontalFlip,
+    RandomRotate,
+    RandomScale,
+    RandomShear,
+    RandomTranslate,
+    RandomVerticalFlip,
+)
+from gpuaug.transforms._mixing import CutMix, DetectionMixUp, MixUp, Mosaic
+from gpuaug.transforms._resize import Letterbox, MultiScale, RandomResizedCrop, Resize
+from gpuaug.transforms._values import Normalize, RandomErasing, ToDtype, ToImage, ToTensor
+from gpuaug.transforms._warp import RandomAffine, RandomPerspective, RandomRotation
+
+__all__ = [
+    "CenterCrop",
+    "ColorJitter",
+    "Compose",
+    "CutMix",
+    "DetectionMixUp",
+    "Draws",
+    "FilterBoxes",
+    "GeometricTransform",
+    "Letterbox",
+    "MixUp",
+    "Mosaic",
+    "MultiScale",
+    "Normalize",
+    "OneOf",
+    "Pad",
+    "RandomAffine",
+    "RandomApply",
+    "RandomCrop",
+    "RandomEdgeJitter",
+    "RandomErasing",
+    "RandomExposure",
+    "RandomGamma",
+    "RandomGrayscale",
+    "RandomHSV",
+    "RandomHorizontalFlip",
+    "RandomHue",
+    "RandomPerspective",
+    "RandomResizedCrop",
+    "RandomRotate",
+    "RandomRotation",
+    "RandomSaturation",
+    "RandomScale",
+    "RandomShear",
+    "RandomTranslate",
+    "RandomVerticalFlip",
+    "RandomZoomOut",
+    "Resize",
+    "SanitizeBoundingBoxes",
+    "ToDtype",
+    "ToImage",
+    "ToTensor",
+    "Transform",
+    "affine_matrix",
+]

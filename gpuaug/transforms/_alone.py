@@ -1,0 +1,109 @@
+"""A transform called on tensors, outside the loader."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpuaug.errors import InputError
+from gpuaug.plan.draws import derive_seed, draws_for
+from gpuaug.plan.plan import Plan
+from gpuaug.render.backends import choose_renderer, needs_kornia, renderer
+from gpuaug.render.execute import Sources, Studio, render
+from gpuaug.render.memory import fresh
+from gpuaug.render.threads import Crew
+from gpuaug.transforms import _arguments as arguments
+from gpuaug.transforms._images import as_image, check_pixels, plain, torchvision_kind
+from gpuaug.transforms._options import Options
+from gpuaug.transforms._recipe import Recipe
+
+if TYPE_CHECKING:
+    from gpuaug.transforms._base import Transform
+
+# Below this, starting threads costs more than it saves.
+_PIXELS_A_THREAD = 200_000
+
+
+def call_alone(
+    transform: "Transform", images: Any, targets: Any, seed: int | None, epoch: int, step: int | None
+) -> Any:
+    is_batch = isinstance(images, Tensor) and images.ndim == 4
+    is_single = not is_batch and not isinstance(images, list | tuple)
+    sources = _sources(images, is_batch, is_single)
+    per_sample = (
+        None if targets is None else [targets] if is_single else _split_targets(targets, len(sources))
+    )
+    if seed is None:
+        seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    arguments.whole("seed", seed, -(2**63))
+
+    dtypes = {source.dtype for source in sources}
+    keeps_dtype = len(dtypes) == 1 and sources[0].is_floating_point()
+    recipe = Recipe.of(transform, Options(), sources[0].dtype if keeps_dtype else torch.float32)
+    channels, device = max(source.shape[0] for source in sources), sources[0].device
+    plan = Plan(
+        np.array([(source.shape[2], source.shape[1]) for source in sources]),
+        is_float=np.array([source.is_floating_point() for source in sources]),
+        channels=channels,
+        epoch=arguments.whole("epoch", epoch, 0),
+        step=derive_seed(seed) if step is None else arguments.whole("step", step, 0),
+    )
+    key = seed if step is None else derive_seed(seed, step)
+    program = recipe.plan(plan, draws_for(np.arange(len(sources)), key, epoch))
+    if per_sample is not None:
+        names = [f"sample {index}" for index in range(len(sources))]
+        per_sample = [
+            item[1] for item in recipe.carry(plan, [{1: target} for target in per_sample], names, None)
+        ]
+
+    layout = recipe.options.memory_format
+    channels_last = layout == torch.channels_last if layout else is_batch and _is_channels_last(images)
+    draw = renderer(choose_renderer(recipe.options.backend, device, needs_kornia(sources)))
+    crew = Crew(min(torch.get_num_threads(), int(plan.size.prod(axis=1).sum()) // _PIXELS_A_THREAD + 1))
+    try:
+        studio = Studio(draw, device, channels, recipe.dtype, channels_last, crew, fresh)
+        result = render(program, Sources(sources), studio)
+    finally:
+        crew.close()
+
+    output = _like(result[0] if is_single else result, images)
+    if per_sample is None:
+        return output
+    if is_single:
+        return output, per_sample[0]
+    return output, _like(torch.stack(per_sample), targets) if isinstance(targets, Tensor) else per_sample
+
+
+def _sources(images: Any, is_batch: bool, is_single: bool) -> Sequence[Tensor]:
+    if is_batch:
+        check_pixels(images)
+        return plain(images).unbind()
+    sources = [as_image(image) for image in ([images] if is_single else images)]
+    if not sources:
+        raise InputError("the list of images is empty")
+    if len(devices := {str(source.device) for source in sources}) > 1:
+        raise InputError(f"the images must be on one device, but are on {sorted(devices)}")
+    return sources
+
+
+def _split_targets(targets: Any, count: int) -> list[Any]:
+    if isinstance(targets, Mapping) or not isinstance(targets, list | tuple | Tensor | np.ndarray):
+        raise InputError(
+            f"a batch needs a list with one target for each image, not a {type(targets).__name__}"
+        )
+    if (found := len(targets) if getattr(targets, "ndim", 1) else 0) != count:
+        raise InputError(f"got {count} images and {found} targets")
+    if torchvision_kind(targets) == "Mask":
+        return [_like(mask, targets) for mask in plain(targets).unbind()]  # type: ignore[arg-type]
+    return list(targets)
+
+
+def _is_channels_last(images: Tensor) -> bool:
+    return images.is_contiguous(memory_format=torch.channels_last) and not images.is_contiguous()
+
+
+def _like(result: Any, given: Any) -> Any:
+    wraps = isinstance(result, Tensor) and torchvision_kind(given) in ("Image", "Mask")
+    return result.as_subclass(type(given)) if wraps else result

@@ -1,0 +1,165 @@
+"""Checks of transforms' arguments. Each error says what is allowed."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+
+from gpuaug.errors import ArgumentError, InputError
+from gpuaug.plan.plan import Plan
+from gpuaug.plan.program import Filter
+
+Range = tuple[float, float]
+Size = int | Sequence[int]
+Colour = float | Sequence[float]
+Fill = Colour | Literal["edge"]
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(_listed(value), Sequence) and not isinstance(value, str | bytes)
+
+
+def _interval(low: float, high: float, open_ends: bool) -> str:
+    left, right = "(" if open_ends or low == -math.inf else "[", ")" if open_ends or high == math.inf else "]"
+    return f"{left}{low:g}, {high:g}{right}"
+
+
+def _fits(value: Any, low: float, high: float, open_ends: bool) -> bool:
+    if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
+        return False
+    return low < float(value) < high if open_ends else low <= float(value) <= high
+
+
+def number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, open_ends: bool = False
+) -> float:
+    if not _fits(_listed(value), low, high, open_ends):
+        raise ArgumentError(f"{name} must be a number in {_interval(low, high, open_ends)}, not {value!r}")
+    return float(value)
+
+
+def numbers(
+    name: str, value: Any, lengths: tuple[int, ...], low: float = -math.inf, high: float = math.inf
+) -> tuple[float, ...]:
+    values = _listed(value) if is_sequence(value) else [_listed(value)]
+    if len(values) not in lengths or not all(_fits(_listed(item), low, high, False) for item in values):
+        count = " or ".join(map(str, lengths))
+        raise ArgumentError(f"{name} must be {count} numbers in {_interval(low, high, False)}, not {value!r}")
+    return tuple(float(item) for item in values)
+
+
+def whole(name: str, value: Any, low: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < low:
+        raise ArgumentError(f"{name} must be a whole number of at least {low}, not {value!r}")
+    return int(value)
+
+
+def probability(p: Any) -> float:
+    return number("p", p, 0, 1)
+
+
+def span(
+    name: str,
+    value: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    open_ends: bool = False,
+    around: float | None = None,
+) -> Range:
+    """A range `(a, b)` with `a <= b`. With `around`, a number `x` means `around - x` to `around + x`."""
+    pair = _listed(value)
+    if around is not None and _fits(pair, 0, math.inf, False):
+        pair = (around - pair, around + pair)
+    valid = (
+        is_sequence(pair)
+        and len(pair) == 2
+        and all(_fits(_listed(end), low, high, open_ends) for end in pair)
+    )
+    if not valid or pair[0] > pair[1]:
+        other = "" if around is None else f", or a number x for ({around:g} - x, {around:g} + x)"
+        raise ArgumentError(
+            f"{name} must be a range (low, high) within {_interval(low, high, open_ends)}{other}, not {value!r}"
+        )
+    return float(pair[0]), float(pair[1])
+
+
+def spans_by_axis(name: str, value: Any, limit: float, open_ends: bool = False) -> tuple[Range, Range]:
+    """One range for both axes, or one each for x and y."""
+    nested = is_sequence(value) and len(value) == 2 and all(is_sequence(item) for item in value)
+    x, y = (
+        span(name, axis, -limit, limit, open_ends=open_ends, around=0)
+        for axis in (value if nested else [value] * 2)
+    )
+    return x, y
+
+
+def size(value: Any, name: str = "size") -> tuple[int, int]:
+    """(height, width)."""
+    sides = list(_listed(value)) if is_sequence(value) else [value]
+    if len(sides) not in (1, 2):
+        raise ArgumentError(f"{name} must be a whole number or (height, width), not {value!r}")
+    return whole(name, sides[0]), whole(name, sides[-1])
+
+
+def fill(value: Any, edge: bool = True) -> Fill:
+    if edge and isinstance(value, str) and value == "edge":
+        return "edge"
+    if isinstance(value, str):
+        allowed = 'a level from 0 to 255, three of them, or "edge"' if edge else "1 or 3 levels from 0 to 255"
+        raise ArgumentError(f"fill must be {allowed}, not {value!r}")
+    levels = numbers("fill", value, (1, 3), 0, 255)
+    return levels[0] if len(levels) == 1 else levels
+
+
+def torchvision_fill(value: Any, name: str = "fill") -> Colour:
+    levels = numbers(name, 0 if value is None else value, (1, 3))
+    return levels[0] if len(levels) == 1 else levels
+
+
+def rgb(plan: Plan, values: Colour, name: str = "fill") -> np.ndarray:
+    triple = np.full(3, values, np.float64)
+    if plan.channels == 1 and np.ptp(triple):
+        raise InputError(f"{name}={values} has three different values, but the images are grey")
+    return triple
+
+
+def unit_fill(plan: Plan, value: Fill) -> Any:
+    """Our `fill`, which is 0-255, for the plan."""
+    return value if isinstance(value, str) else rgb(plan, value) / 255
+
+
+def native_fill(plan: Plan, value: Colour, name: str = "fill") -> np.ndarray:
+    """torchvision's `fill`, which is in the image's own unit at that step, for the plan."""
+    return rgb(plan, value, name) / np.where(plan.is_float, 1, 255)[:, None]
+
+
+_PILLOW_CODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+
+
+def interpolation(value: Any, allowed: tuple[str, ...]) -> str:
+    """The name of a torchvision `InterpolationMode`, a Pillow constant or a string."""
+    name = getattr(value, "value", value)
+    name = _PILLOW_CODES.get(name, name) if isinstance(name, int) else name
+    if name not in allowed:
+        raise ArgumentError(f"interpolation must be one of {allowed}, not {value!r}")
+    return name
+
+
+def resize_interpolation(value: Any, antialias: bool | None) -> str:
+    name = interpolation(value, ("nearest", "nearest-exact", "bilinear", "bicubic"))
+    if name == "bicubic" and not antialias:
+        raise ArgumentError("bicubic interpolation needs antialias=True")
+    return name
+
+
+def filter_for(name: str, antialias: bool | None) -> Filter:
+    if name.startswith("nearest"):
+        return Filter.NEAREST
+    return Filter.BICUBIC if name == "bicubic" else Filter.BILINEAR if antialias else Filter.ALIASED

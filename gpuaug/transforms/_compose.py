@@ -1,0 +1,174 @@
+"""Transforms made of transforms."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from gpuaug.errors import ArgumentError
+from gpuaug.plan.draws import Draws, branch
+from gpuaug.plan.plan import Plan
+from gpuaug.render.backends import Backend
+from gpuaug.transforms import _arguments as arguments
+from gpuaug.transforms._base import Transform, plan_in_turn
+from gpuaug.transforms._options import Options
+
+Step = Callable[..., Any]
+
+
+def adopt(step: Step) -> Transform:
+    """Any step that a user may put in a chain, as one of ours."""
+    # These modules build on the classes below.
+    from gpuaug.transforms import _foreign, _torchvision
+
+    if isinstance(step, Transform):
+        return step
+    if isinstance(step, type) or not callable(step):
+        hint = "; call it to make one" if isinstance(step, type) else ""
+        raise ArgumentError(f"a step must be a transform, a Kornia module or a callable, not {step!r}{hint}")
+    if _torchvision.is_torchvision(step):
+        return _torchvision.translate_step(step)
+    return _foreign.adopt(step)
+
+
+class _Container(Transform):
+    def __init__(self, transforms: Iterable[Step]) -> None:
+        super().__init__()
+        if not isinstance(transforms, Iterable):
+            raise ArgumentError(f"{type(self).__name__} takes a list of transforms, not {transforms!r}")
+        self.transforms = tuple(adopt(step) for step in transforms)
+        for index, transform in enumerate(self.transforms):
+            self.add_module(str(index), transform)
+
+    def _children(self) -> Sequence[Transform]:
+        return self.transforms
+
+    def _detail_needed(self, size: np.ndarray) -> np.ndarray | None:
+        undecided = all(child._detail_needed(size) is None for child in self.transforms)
+        return None if undecided else np.ones(len(size))
+
+    def extra_repr(self) -> str:
+        return ", ".join(
+            f"{name}={self.__dict__[name]}" for name in ("p", "weights") if name in self.__dict__
+        )
+
+
+class Compose(_Container):
+    """Steps in turn, fused into as few passes over the pixels as keep their meaning.
+
+    A step is one of our transforms, a torchvision transform that we have under the same name, a Kornia
+    module, or a callable that takes and returns a float NCHW batch without moving its pixels. The keywords
+    hold for the whole chain; where chains nest, the outer one wins.
+
+    Args:
+        transforms: The steps.
+        backend: "kornia" works on any device and with autograd; "fused" is one Triton or Numba kernel; "auto"
+            takes the fused kernel where it can serve.
+        dtype: float32, float16, bfloat16 or uint8. By default float input keeps its dtype and uint8 gives
+            float32.
+        memory_format: `torch.channels_last` or `torch.contiguous_format`. By default an input batch's own.
+        per_box: More target keys with an entry for each box, to be dropped and mixed with the boxes.
+        passthrough: Target keys (or positions in a tuple) that look like boxes or masks but must stay as they
+            are.
+        mask_fill: A semantic mask's value where no image shows. By default 255, or 0 for float and bool
+            masks.
+        keypoint_pairs: Pairs of keypoints that swap when an image is mirrored; `()` says that there are none.
+        record_geometry: Add "matrix" and "source_size" to each target dict, for
+            `gpuaug.targets.restore_boxes`.
+    """
+
+    def __init__(
+        self,
+        transforms: Iterable[Step],
+        *,
+        backend: Backend = "auto",
+        dtype: torch.dtype | None = None,
+        memory_format: torch.memory_format | None = None,
+        per_box: Iterable[Hashable] = (),
+        passthrough: Iterable[Hashable] = (),
+        mask_fill: float | None = None,
+        keypoint_pairs: Iterable[Sequence[int]] | None = None,
+        record_geometry: bool = False,
+    ) -> None:
+        super().__init__(transforms)
+        self._own_options = Options(
+            backend,
+            dtype,
+            memory_format,
+            _keys(per_box),
+            _keys(passthrough),
+            None if mask_fill is None else arguments.number("mask_fill", mask_fill),
+            None if keypoint_pairs is None else _pairs(keypoint_pairs),
+            record_geometry,
+        )
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        plan_in_turn(self.transforms, plan, draws)
+
+    def _options(self) -> Options:
+        return self._own_options.over(super()._options())
+
+    def _detail_needed(self, size: np.ndarray) -> np.ndarray | None:
+        needs = (child._detail_needed(size) for child in self.transforms)
+        return next((need for need in needs if need is not None), None)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._own_options.given().items())
+
+
+def _keys(keys: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    return (keys,) if isinstance(keys, str | int) else tuple(keys)
+
+
+def _pairs(pairs: Iterable[Sequence[int]]) -> tuple[tuple[int, int], ...]:
+    pairs = list(pairs)
+    if not all(arguments.is_sequence(pair) and len(pair) == 2 for pair in pairs):
+        raise ArgumentError(f"keypoint_pairs must be (left, right) pairs of indices, not {pairs!r}")
+    indices = [arguments.whole("a keypoint's index", index, 0) for pair in pairs for index in pair]
+    if len(set(indices)) < len(indices):
+        raise ArgumentError(f"keypoint_pairs names a keypoint twice: {pairs!r}")
+    return tuple(zip(indices[::2], indices[1::2], strict=True))
+
+
+class RandomApply(_Container):
+    """Give each sample all of `transforms` with probability `p`, or none of them."""
+
+    def __init__(self, transforms: Iterable[Step] | nn.ModuleList, p: float = 0.5) -> None:
+        super().__init__(transforms)
+        self.p = arguments.probability(p)
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        with plan.only(draws.chance(self.p)):
+            plan_in_turn(self.transforms, plan, draws)
+
+
+class OneOf(_Container):
+    """Give each sample one of `transforms`, chosen by `weights` (equal by default), with probability `p`."""
+
+    def __init__(
+        self, transforms: Iterable[Step], weights: Sequence[float] | None = None, p: float = 1.0
+    ) -> None:
+        super().__init__(transforms)
+        count = len(self.transforms)
+        self.weights = arguments.numbers("weights", [1] * count if weights is None else weights, (count,), 0)
+        if not sum(self.weights):
+            raise ArgumentError("OneOf needs at least one transform with a weight above 0")
+        self.p = arguments.probability(p)
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        applies, bounds = draws.chance(self.p), np.cumsum(self.weights)
+        choice = np.searchsorted(bounds, draws.uniform(0, bounds[-1]), side="right")
+        for index, transform in enumerate(self.transforms):
+            with plan.only(applies & (choice == index)):
+                transform._plan(plan, branch(draws))
+
+
+class ByRoute(_Container):
+    """Each sample gets the chain of the dataset that it came from."""
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        for index, transform in enumerate(self.transforms):
+            with plan.only(plan.route == index):
+                transform._plan(plan, branch(draws))

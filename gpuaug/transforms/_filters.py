@@ -1,0 +1,59 @@
+"""Which boxes to keep."""
+
+import math
+
+import numpy as np
+
+from gpuaug.errors import ArgumentError
+from gpuaug.plan.draws import Draws
+from gpuaug.plan.plan import Plan
+from gpuaug.plan.trail import BoxFilter
+from gpuaug.transforms import _arguments as arguments
+from gpuaug.transforms._base import Transform
+
+
+class FilterBoxes(Transform):
+    """Drop boxes, with their labels, masks and keypoints, that end the chain too small or too hidden.
+
+    Wherever it stands, it judges the final boxes. A chain without it drops a box only when clipping leaves
+    less than a pixel of it.
+
+    Args:
+        min_size: The shortest side, in output pixels.
+        min_area: The smallest area, in output pixels.
+        min_visibility: The least share of the original box that must still show.
+        max_aspect: The most that the longer side may be, in shorter sides.
+    """
+
+    def __init__(
+        self,
+        min_size: float = 1.0,
+        min_area: float = 0.0,
+        min_visibility: float = 0.0,
+        max_aspect: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.min_size = arguments.number("min_size", min_size, 0)
+        self.min_area = arguments.number("min_area", min_area, 0)
+        self.min_visibility = arguments.number("min_visibility", min_visibility, 0, 1)
+        self.max_aspect = None if max_aspect is None else arguments.number("max_aspect", max_aspect, 1)
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        limits = (self.min_size, self.min_area, self.min_visibility, self.max_aspect or math.inf)
+        plan.trail.history.append(BoxFilter(plan.active, *limits))
+
+    def _detail_needed(self, size: np.ndarray) -> None:
+        return None
+
+
+class SanitizeBoundingBoxes(FilterBoxes):
+    """`FilterBoxes` with torchvision's arguments. Declare other per-box keys with `Compose(per_box=)`."""
+
+    def __init__(
+        self, min_size: float = 1.0, min_area: float = 1.0, labels_getter: str | None = "default"
+    ) -> None:
+        super().__init__(arguments.number("min_size", min_size, 1), arguments.number("min_area", min_area, 1))
+        if labels_getter not in ("default", None):
+            raise ArgumentError(
+                'labels_getter must be "default" or None; name other keys in Compose(per_box=)'
+            )

@@ -1,0 +1,1 @@
+"""Moves a batch's targets along its plan."""

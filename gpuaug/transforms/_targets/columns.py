@@ -1,0 +1,122 @@
+"""A batch's targets as columns: one key's values in every sample, and what that key means."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from gpuaug.decode import EncodedImage
+from gpuaug.errors import InputError
+from gpuaug.transforms._images import plain, torchvision_kind
+from gpuaug.transforms._options import Options
+
+GEOMETRIC = ("boxes", "masks", "mask", "keypoints")
+PER_BOX = ("labels", "iscrowd", "difficult", "area")
+_KINDS = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints", "Mask": "mask"}
+
+
+@dataclass
+class Column:
+    key: Hashable
+    holders: list[dict[Any, Any]]
+    """Each sample's own copy of the dict with this key, which takes the result."""
+    values: list[Any]
+    """`None` where a sample lacks the key."""
+    names: list[str]
+    role: str = "plain"
+    """One of `GEOMETRIC`, "per_box", "passthrough" or "plain"."""
+
+    @property
+    def title(self) -> str:
+        return f"the element at position {self.key}" if isinstance(self.key, int) else repr(self.key)
+
+    @property
+    def example(self) -> Any:
+        return next((value for value in self.values if value is not None), None)
+
+    def error(self, sample: int, problem: str) -> InputError:
+        return InputError(f"{self.names[sample]}: {self.title} {problem}")
+
+    def lengths(self) -> list[int]:
+        """-1 where a value has no length."""
+        return [
+            value.shape[0] if type(value) is Tensor and value.ndim else _length(value)
+            for value in self.values
+        ]
+
+    def tensors(self) -> list[Tensor]:
+        return [
+            value if type(value) is Tensor else self._tensor(sample, value)
+            for sample, value in enumerate(self.values)
+        ]
+
+    def _tensor(self, sample: int, value: Any) -> Tensor:
+        if isinstance(value, Tensor):
+            return plain(value)
+        if isinstance(value, EncodedImage):
+            raise self.error(sample, "is undecoded; open a mask with Pillow, which keeps its values")
+        try:
+            if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+                return torch.stack([plain(item) for item in value])
+            array = np.array(() if value is None else value)
+            return torch.from_numpy(array.astype(np.int32) if array.dtype == np.uint16 else array)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise self.error(sample, f"is not an array of numbers: {error}") from error
+
+    def write(self, results: Any) -> None:
+        for holder, before, result in zip(self.holders, self.values, results, strict=True):
+            if before is not None or len(result):
+                holder[self.key] = result
+
+
+def _length(value: Any) -> int:
+    if value is None:
+        return 0
+    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else -1
+
+
+def groups(holders: list[dict[Any, Any]], names: list[str], options: Options) -> Iterator[list[Column]]:
+    """The columns of each level of nested dicts. Nested dicts are replaced by copies, to be written to."""
+    columns = []
+    for key in dict.fromkeys(key for holder in holders for key in holder):
+        column = Column(key, holders, [holder.get(key) for holder in holders], names)
+        if key in options.passthrough:
+            column.role = "passthrough"
+        elif isinstance(column.example, Mapping) and key not in GEOMETRIC:
+            if not all(value is None or isinstance(value, Mapping) for value in column.values):
+                raise InputError(f"{column.title} is a dict in some samples only")
+            copies = [dict(value or {}) for value in column.values]
+            column.write(copies)
+            yield from groups(copies, names, options)
+            continue
+        elif column.example is not None:
+            column.role = _role(column, options)
+        columns.append(column)
+    _tell_masks_apart(columns)
+    yield columns
+
+
+def _role(column: Column, options: Options) -> str:
+    if column.key in GEOMETRIC:
+        return str(column.key)
+    if role := _KINDS.get(torchvision_kind(column.example) or ""):
+        return role
+    return "per_box" if column.key in PER_BOX or column.key in options.per_box else "plain"
+
+
+def _tell_masks_apart(columns: list[Column]) -> None:
+    """A `tv_tensors.Mask` under another key is a stack of instances if it is 3-D, unless it is one lone plane."""
+    has_boxes = any(column.role == "boxes" for column in columns)
+    for column in columns:
+        if column.role == "mask" and column.key != "mask" and column.example.ndim == 3:
+            counts = [other.lengths() for other in columns if other.role == "boxes"]
+            if (has_boxes and counts[0] == column.lengths()) or set(column.lengths()) != {1}:
+                column.role = "masks"
+
+
+def is_picture(value: Any) -> bool:
+    return isinstance(value, Image.Image | EncodedImage) or torchvision_kind(value) in ("Image", "Video")

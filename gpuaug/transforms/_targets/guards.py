@@ -1,0 +1,101 @@
+"""Refusals that keep a target from being left behind, or out of step, in silence."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from gpuaug.errors import GpuaugWarning, InputError
+from gpuaug.plan.trail import Trail
+from gpuaug.transforms._targets.columns import GEOMETRIC, Column, is_picture
+
+_SPATIAL_NAME = re.compile(
+    r"box|segmentation|polygon|landmark|keypoint|points$|^xy|^[xy]_?(min|max)$", re.IGNORECASE
+)
+_NOT_SPATIAL_NAME = re.compile(
+    r"^(num|n|has|is)_|_(id|ids|count|mode|format|labels?|scores?)$", re.IGNORECASE
+)
+_SCALARS = (int, float, str, bytes, bool, type(None), np.generic)
+_NOUNS = {"mask": "a semantic mask", "masks": "instance masks", "label": "a class label"}
+
+
+def refuse_lookalikes(column: Column, trail: Trail, has_boxes: bool) -> None:
+    """Raise for a value that seems to describe places in the image, though no convention moves it."""
+    spatial_name = _is_spatial_name(column.key)
+    if not spatial_name and all(isinstance(value, _SCALARS) for value in column.values):
+        return
+    for sample, (value, (width, height)) in enumerate(
+        zip(column.values, trail.source_size.tolist(), strict=True)
+    ):
+        named = spatial_name and not isinstance(value, str | bytes | bool | type(None))
+        if likeness := "coordinates" if named else _likeness(value, height, width, has_boxes):
+            raise column.error(
+                sample,
+                f"looks like {likeness}, and would not move with the image. Put it in a dict under one of "
+                f"{GEOMETRIC}, or declare it with Compose(passthrough=[{column.key!r}]) or per_box=.",
+            )
+
+
+def _is_spatial_name(key: Any) -> bool:
+    return isinstance(key, str) and bool(_SPATIAL_NAME.search(key)) and not _NOT_SPATIAL_NAME.search(key)
+
+
+def _likeness(value: Any, height: int, width: int, has_boxes: bool) -> str | None:
+    if is_picture(value):
+        return "a mask or a second image"
+    if isinstance(value, Mapping):
+        if any(_is_spatial_name(key) or key in GEOMETRIC for key in value):
+            return "annotations"
+        value = list(value.values())
+    elif (shape := _shape(value)) is not None:
+        if (height, width) in (shape[-2:], shape[:2]) and len(shape) >= 2:
+            return "a mask"
+        if (len(shape) == 2 and shape[1] in (4, 5)) or (shape == (4,) and not has_boxes):
+            return "boxes"
+        return "keypoints" if len(shape) == 3 and shape[2] in (2, 3) else None
+    if isinstance(value, list | tuple):
+        return next(filter(None, (_likeness(item, height, width, has_boxes) for item in value)), None)
+    return None
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    """The shape of an array, or of nested lists of numbers judged by their first entries."""
+    if isinstance(value, Tensor | np.ndarray):
+        return tuple(value.shape)
+    if isinstance(value, list | tuple):
+        inner = _shape(value[0]) if value else ()
+        return None if inner is None else (len(value), *inner)
+    return () if isinstance(value, int | float | np.number) else None
+
+
+def refuse_unmovable(roles: set[str], trail: Trail) -> None:
+    for name, refused in trail.mixers.items():
+        if clash := sorted(roles & refused):
+            advice = "; use DetectionMixUp" if name == "MixUp" and clash[0] != "mask" else ""
+            raise InputError(f"{name} cannot mix samples that have {_NOUNS.get(clash[0], clash[0])}{advice}")
+    for distortion in trail.distortions:
+        movable = {"label"} if distortion.function is None else {"label", "mask"}
+        if clash := sorted(roles - movable):
+            noun = _NOUNS.get(clash[0], clash[0])
+            raise InputError(f"{distortion.name} moves pixels without a matrix, so {noun} cannot follow it")
+    if trail.mirrored and (clash := sorted(roles - {"label", "mask"})):
+        raise InputError(
+            f"padding by reflection would show objects that have no {clash[0]}; use a constant or edge fill"
+        )
+
+
+def check_left_behind(column: Column, counts: list[int], certain: bool) -> None:
+    """`column` is not dropped or mixed with the boxes. Complain if it has one entry for each."""
+    if column.lengths() != counts:
+        return
+    message = (
+        f"{column.title} has one entry for each box, but is not dropped or mixed with them. Put it beside the "
+        f"boxes, and declare it with Compose(per_box=[{column.key!r}]); or with passthrough= if it is not theirs."
+    )
+    if certain or len(set(counts)) > 1:
+        raise InputError(message)
+    # Equal lengths may be chance, as with an image's (height, width) beside two boxes.
+    warnings.warn(message, GpuaugWarning, stacklevel=2)
