@@ -1,0 +1,141 @@
+"""How contenders are made: gpuaug's loader, and torch's with any dataset."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+import gpuaug
+from gpuaug.bench import machine
+from gpuaug.bench.photos import LongEpoch, Photos
+from gpuaug.bench.timing import Batch, Batches, Contender
+
+BASELINE = "baseline"
+# Two prefetched, and one that the consumer holds.
+BATCHES_PER_WORKER = 3
+# With more threads than this, a window holds so many batches that whole rounds no longer matter.
+MAX_THREAD_ROUND = 8
+
+Sample = tuple[Tensor, Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The work that every contender does. `workers` are the worker counts to try."""
+
+    photos: Photos
+    device: torch.device
+    batch_size: int
+    size: int
+    workers: Sequence[int] | None = None
+
+    def epoch(self) -> LongEpoch:
+        return LongEpoch(len(self.photos.samples))
+
+    def worker_counts(self, bytes_per_value: int = 1) -> Sequence[int]:
+        if self.workers:
+            return self.workers
+        cores = machine.cores()
+        counts = {cores, cores + max(1, cores // 2)} | ({cores // 2} if cores >= 4 else set())
+        worker_bytes = BATCHES_PER_WORKER * self.batch_size * 3 * self.size**2 * bytes_per_value
+        return sorted({int(min(count, machine.free_shared_memory() / worker_bytes)) for count in counts})
+
+
+def ours(job: Job, key: str, label: str, dataset: Any, **options: Any) -> Contender:
+    details: dict[str, Any] = {}
+
+    def start() -> Batches:
+        loader = gpuaug.DataLoader(dataset, job.batch_size, sampler=job.epoch(), device=job.device, **options)
+        with closing(loader):
+            batches = iter(loader)
+            yield next(batches)
+            details["decoder"], details["renderer"] = loader._engines()
+            yield from batches
+
+    first_epoch = -(-len(job.photos.samples) // job.batch_size) if options.get("cache") else 0
+    return Contender(key, label, "ours", start, thread_round(), first_epoch, details)
+
+
+def our_backends(job: Job, dataset: Any, **options: Any) -> list[list[Contender]]:
+    return [
+        [ours(job, "kornia", "gpuaug, Kornia backend", dataset, backend="kornia", **options)],
+        [ours(job, "fused", "gpuaug, fused backend", dataset, backend="fused", **options)],
+    ]
+
+
+def thread_round() -> int:
+    return min(machine.cores(), MAX_THREAD_ROUND)
+
+
+def with_workers(
+    key: str, name: str, start: Callable[[int], Batches], counts: Iterable[int]
+) -> list[Contender]:
+    return [
+        Contender(
+            key,
+            f"{name}, {count} worker{'' if count == 1 else 's'}",
+            "peer",
+            partial(start, count),
+            round_size=max(1, count),
+            details={"workers": count},
+        )
+        for count in counts
+    ]
+
+
+def on_torch_loader(
+    job: Job, key: str, name: str, dataset: Any, counts: Iterable[int] | None = None
+) -> list[Contender]:
+    """`dataset`'s items are (uint8 CHW image, boxes, labels)."""
+
+    def start(workers: int) -> Batches:
+        options = {"sampler": job.epoch(), "num_workers": workers}
+        yield from DetectionLoader(dataset, job.batch_size, job.device, **options)
+
+    return with_workers(key, name, start, job.worker_counts() if counts is None else counts)
+
+
+class DetectionLoader:
+    """torch's loader at its best, giving the batches that gpuaug's gives.
+
+    Pixels cross from the workers as uint8, and a batch's boxes as one tensor: each tensor that crosses
+    costs a file in shared memory.
+    """
+
+    def __init__(self, dataset: Any, batch_size: int, device: torch.device, **options: Any) -> None:
+        pin = device.type == "cuda"
+        self._loader = DataLoader(dataset, batch_size, collate_fn=_collate, pin_memory=pin, **options)
+        self._device = device
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for images, boxes, labels, counts in self._loader:
+            images = images.to(self._device, non_blocking=True)
+            yield to_float(images), split_targets(boxes, labels, counts, self._device)
+
+
+def to_float(images: Tensor) -> Tensor:
+    if images.device.type != "cpu":
+        return images / 255
+    # Half the cost of torch's, because NumPy asks for huge pages.
+    return torch.from_numpy(np.multiply(images.numpy(), np.float32(1 / 255)))
+
+
+def split_targets(boxes: Tensor, labels: Tensor, counts: list[int], device: torch.device) -> list[dict]:
+    each_boxes = boxes.to(device, non_blocking=True).split(counts)
+    each_labels = labels.to(device, non_blocking=True).split(counts)
+    return [{"boxes": b, "labels": c} for b, c in zip(each_boxes, each_labels, strict=True)]
+
+
+def _collate(samples: list[Sample]) -> tuple[Tensor, Tensor, Tensor, list[int]]:
+    images, boxes, labels = zip(*samples, strict=True)
+    stacked = torch.utils.data.default_collate(list(images))
+    return stacked, torch.cat(boxes), torch.cat(labels), [len(each) for each in labels]

@@ -1,0 +1,142 @@
+"""One contender's turn: start it, warm it up, time it in the steady state, stop it.
+
+The warm-up takes batches as fast as they come, which empties the prefetch queue, so no timed batch was
+ready beforehand. A timed window holds whole rounds (one batch from each worker), so as much work is in
+flight at its end as at its start. A loader exists only during its turn.
+"""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+import torch
+
+from gpuaug.bench import machine
+
+Batch = tuple[Any, Any]
+Batches = Generator[Batch, None, None]
+Step = Callable[[Any, Any], object]
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A way to load. `start` makes a new loader; closing its generator stops all of its work."""
+
+    key: str
+    label: str
+    role: Literal["peer", "ours", "limit"]
+    start: Callable[[], Batches]
+    round_size: int = 1
+    extra_warm_up: int = 0
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Spread(TypedDict):
+    median: float
+    min: float
+    max: float
+    runs: list[float]
+
+
+def spread(runs: Sequence[float]) -> Spread:
+    return {"median": statistics.median(runs), "min": min(runs), "max": max(runs), "runs": list(runs)}
+
+
+def ratio(above: Spread, below: Spread) -> Spread:
+    """Taken repeat by repeat, so that a slow minute on the machine cancels out."""
+    return spread([a / b for a, b in zip(above["runs"], below["runs"], strict=True)])
+
+
+def synchronize(device: torch.device, *, spin: bool = True) -> None:
+    """Wait for the caller's stream, but not for prefetching on others. Spinning is exact, and costs CPU."""
+    if device.type == "cuda":
+        event = torch.cuda.Event(blocking=not spin)
+        event.record(torch.cuda.current_stream(device))
+        event.synchronize()
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """What is timed in a turn, each for about `seconds`: loading alone, then loading beside each step.
+
+    Args:
+        step_count: Time this many real steps, rather than as many as fit in `seconds`.
+    """
+
+    device: torch.device
+    batch_size: int
+    seconds: float
+    simulated_step_ms: float | None = None
+    step: Step | None = None
+    step_count: int | None = None
+
+    def take_turn(self, contender: Contender) -> dict[str, float]:
+        with closing(contender.start()) as batches:
+            for _ in range(contender.extra_warm_up):
+                next(batches)
+            figures = self._load_alone(batches, contender.round_size)
+            if self.simulated_step_ms:
+                count = self._window(contender.round_size)
+                figures["simulated_wait_share"] = self._beside(batches, self._sleep, count)["wait_share"]
+            if self.step is not None and self.step_count:
+                figures |= self._beside(batches, self.step, iter(range(self.step_count)))
+            elif self.step is not None:
+                if self.simulated_step_ms:
+                    self._empty_queue(batches, contender.round_size)
+                figures |= self._beside(batches, self.step, self._window(contender.round_size))
+        gc.collect()  # A pipeline that is part of a cycle would otherwise outlive its turn.
+        return figures
+
+    def _load_alone(self, batches: Batches, round_size: int) -> dict[str, float]:
+        self._empty_queue(batches, round_size)
+        cpu_before, start = machine.cpu_seconds(), time.perf_counter()
+        count = self._take(batches, self._window(round_size))
+        seconds, cpu_after = time.perf_counter() - start, machine.cpu_seconds()
+        images = count * self.batch_size
+        figures = {"images_per_second": images / seconds, "load_ms": 1000 * seconds / count}
+        if cpu_before is not None and cpu_after is not None:
+            figures["host_cpu_ms_per_image"] = 1000 * (cpu_after - cpu_before) / images
+        return figures
+
+    def _beside(self, batches: Batches, step: Step, count: Iterator[int]) -> dict[str, float]:
+        waiting = stepping = 0.0
+        steps = 0
+        batch = next(batches)
+        synchronize(self.device)
+        for _ in count:
+            start = time.perf_counter()
+            step(*batch)
+            synchronize(self.device)
+            stepped = time.perf_counter()
+            batch = next(batches)
+            synchronize(self.device)
+            waiting += time.perf_counter() - stepped
+            stepping += stepped - start
+            steps += 1
+        return {"step_ms": 1000 * stepping / steps, "wait_share": waiting / (waiting + stepping)}
+
+    def _empty_queue(self, batches: Batches, round_size: int) -> None:
+        # The first round holds the start-up. By the end of the second, what piled up behind it is gone.
+        self._take(batches, iter(range(round_size)))
+        self._take(batches, self._window(round_size, share=0.2))
+
+    def _take(self, batches: Batches, count: Iterator[int]) -> int:
+        taken = 0
+        for _ in count:
+            _held_as_in_a_training_loop = next(batches)
+            synchronize(self.device, spin=False)
+            taken += 1
+        return taken
+
+    def _window(self, round_size: int, share: float = 1.0) -> Iterator[int]:
+        end = time.perf_counter() + share * self.seconds
+        yield from range(round_size)
+        while time.perf_counter() < end:
+            yield from range(round_size)
+
+    def _sleep(self, images: Any, targets: Any) -> None:
+        time.sleep((self.simulated_step_ms or 0) / 1000)

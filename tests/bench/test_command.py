@@ -1,0 +1,79 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from gpuaug.bench.command import main
+
+SMALL = ["--batch-size", "2", "--size", "128", "--seconds", "0", "--repeats", "1", "--workers", "1"]
+
+
+def run(tmp_path, *flags):
+    main([*SMALL, "--json", str(tmp_path / "out.json"), *map(str, flags)])
+    return json.loads((tmp_path / "out.json").read_text())
+
+
+def test_the_default_workload_needs_no_data_and_reports_every_figure(device, tmp_path, capsys):
+    flags = ["--images", 3, "--repeats", 2, "--workers", 1, 2, "--step-ms", 1, "--device", device]
+    results = run(tmp_path, *flags, "--plot", tmp_path / "out.png")
+
+    found = results["contenders"]
+    assert list(found) == ["without_workers", "baseline", "kornia", "fused"]
+    for result in found.values():
+        assert len(result["images_per_second"]["runs"]) == 2
+        assert result["load_ms"]["min"] * result["images_per_second"]["max"] == pytest.approx(2000)
+        assert {"step_ms", "wait_share", "simulated_wait_share", "host_cpu_ms_per_image"} <= set(result)
+    tried = found["baseline"]["tuning_images_per_second"]
+    assert len(tried) == 2
+    assert found["baseline"]["label"] == max(tried, key=tried.get)
+    assert found["kornia"]["renderer"] == "kornia"
+    assert found["fused"]["renderer"] == {"cpu": "numba", "cuda": "triton"}[device.type]
+
+    printed = " ".join(capsys.readouterr().out.split())
+    for words in ("same long epoch", "simulated", "torch", f"decoder {found['fused']['decoder']}"):
+        assert words in printed
+    assert Image.open(tmp_path / "out.png").width > 1000
+
+
+@pytest.mark.parametrize("workload", ["classification", "mosaic"])
+def test_the_other_workloads_run_on_real_photos(workload, data, tmp_path):
+    if workload == "mosaic":
+        pytest.importorskip("cv2")
+    results = run(tmp_path, "--workload", workload, "--data", data / "voc100", "--images", 4, "--step-ms", 1)
+    assert (results["workload"], results["data"]["images"]) == (workload, 4)
+    assert results["contenders"]["fused"]["renderer"] in ("numba", "triton")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--data", "nowhere"], "nowhere"),
+        (["--data", "."], "error"),
+        (["--repeats", "0"], "1 or more"),
+        (["--seconds", "nan"], "or more"),
+        (["--size", "100"], "128, 192"),
+        (["--device", "abacus"], "abacus"),
+        (["--device", "cuda:99"], "cuda:99"),
+        (["--json", "nowhere/out.json"], "cannot write"),
+        (["--plot", "out.doc"], ".png"),
+    ],
+)
+def test_a_mistake_ends_with_a_message(flags, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit) as ending:
+        main(flags)
+    assert ending.value.code
+    assert message in capsys.readouterr().err
+
+
+def test_mosaic_without_opencv_says_what_to_install(shapes):
+    script = (
+        "import runpy, sys; sys.modules['cv2'] = None; runpy.run_module('gpuaug.bench', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", script, "--workload", "mosaic", "--data", shapes]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert "pip install opencv-python-headless" in ended.stderr
+    assert "Traceback" not in ended.stderr
