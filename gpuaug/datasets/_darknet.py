@@ -13,7 +13,7 @@ from gpuaug.datasets._yolo_labels import Labelling, Pairs, listed_pairs, names_n
 from gpuaug.datasets._yolo_rows import read_names, whole_number
 from gpuaug.errors import DatasetError
 
-_SETTING = re.compile(r"^\s*(train|valid)\s*=", re.I | re.M)
+_SETTING = re.compile(r"^[ \t]*(train|valid)\s*=", re.I | re.M)
 
 Settings = dict[str, tuple[int, str]]
 
@@ -41,8 +41,8 @@ def find(path: str, request: Request) -> Source | None:
         raise BadFile(described, None, "not a Darknet dataset: it has no `train =` or `valid =` line")
 
     def read(split: str, report: Report) -> Index:
-        names = _names(described, settings, files, report)
-        return read_labels(Labelling(described, names, dict(splits)), split, request, report)
+        names, count = _names(described, settings, files, report)
+        return read_labels(Labelling(described, names, dict(splits), count), split, request, report)
 
     same = len({settings[name][1] for name in splits}) == 1
     return Source("darknet", path, list(splits), read, default=next(iter(splits)) if same else None)
@@ -116,7 +116,9 @@ def _named_file(described: str, setting: tuple[int, str], files: Files) -> str:
     raise BadFile(described, line, f"{quoted(written)} does not exist")
 
 
-def _names(described: str, settings: Settings, files: Files, report: Report) -> list[str] | None:
+def _names(
+    described: str, settings: Settings, files: Files, report: Report
+) -> tuple[list[str] | None, int | None]:
     count = None
     if "classes" in settings:
         line, written = settings["classes"]
@@ -125,5 +127,5 @@ def _names(described: str, settings: Settings, files: Files, report: Report) -> 
         except ValueError as error:
             raise BadFile(described, line, f"classes: {error}") from None
     if "names" in settings:
-        return read_names(_named_file(described, settings["names"], files), count, report)
-    return names_near([os.path.dirname(described)], files, report, count)
+        return read_names(_named_file(described, settings["names"], files), count, report), count
+    return names_near([os.path.dirname(described)], files, report, count), count

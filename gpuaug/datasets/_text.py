@@ -106,7 +106,9 @@ def decode(data: bytes, path: str, report: Report) -> str:
 
 def _strictly(data: bytes, encoding: str) -> str | None:
     try:
-        return data.decode(encoding)
+        text = data.decode(encoding)
+        text.encode()  # A few codecs give lone surrogates, which the parsers cannot take.
+        return text
     except (UnicodeError, LookupError):
         return None
 

@@ -85,7 +85,10 @@ def _read(part: Part, label_folders: list[str], request: Request, report: Report
             report.add("empty_labels", xml, "is empty")
         samples.append((image, xml or "", annotation))
 
-    for image in _unlabelled(part, part.images, list(by_key), samples, files, report):
+    # One folder may hold every split's images, and the others' are not this one's backgrounds.
+    shared = request.images == part.images
+    keys = [key for folder in label_folders for key in xml_under(folder, files)] if shared else list(by_key)
+    for image in _unlabelled(part, part.images, keys, samples, files, report):
         report.add("missing_labels", image, f"no annotation file in {part.labels}")
         samples.append((image, "", Annotation()))
     guessed = any(problem.kind == "guessed_encoding" for problem in report.problems)

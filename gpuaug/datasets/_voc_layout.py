@@ -81,7 +81,9 @@ def _subdivide(root: str, whole: Part, request: Request) -> dict[str, Part]:
         folder = files.descend(root, steps)
         names = files[folder].ending(".txt") if folder else []
         lists = {
-            stem(name): os.path.join(folder or "", name) for name in names if steps or is_split(stem(name))
+            stem(name): os.path.join(folder or "", name)
+            for name in names
+            if steps or (is_split(stem(name)) and not files[root].file(stem(name) + ".xml"))
         }
         lists = {name: path for name, path in lists.items() if not _is_per_class(name, path)}
         if lists:

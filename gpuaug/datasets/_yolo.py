@@ -18,6 +18,7 @@ from gpuaug.datasets._text import peek
 from gpuaug.datasets._yolo_labels import (
     Labelling,
     Pairs,
+    Splits,
     folder_pairs,
     label_folders,
     labels_of_absent,
@@ -30,7 +31,7 @@ from gpuaug.datasets._yolo_yaml import Description, read_description
 from gpuaug.errors import DatasetError
 
 _YAML = (".yaml", ".yml")
-_KEY = r"""(?im)(^|[{,])\s*["']?(%s)["']?\s*:"""
+_KEY = r"""(?im)(^|[{,])[ \t]*["']?(%s)["']?[ \t]*:"""
 
 
 def find(path: str, request: Request) -> Source | None:
@@ -41,13 +42,12 @@ def find(path: str, request: Request) -> Source | None:
     splits = {name: partial(_described_pairs, description, name, request) for name in description.splits}
 
     def read(split: str, report: Report) -> Index:
-        names = described_names(described, request.files, report)
         return read_labels(
-            Labelling(described, names, dict(splits), description.keypoint_columns), split, request, report
+            described_labelling(described, dict(splits), request.files, report), split, request, report
         )
 
-    same = len({tuple(entry for _, entry in entries) for entries in description.splits.values()}) == 1
-    return Source("yolo", path, list(splits), read, default=next(iter(splits)) if same else None)
+    default = next(iter(splits)) if description.has_one_split else None
+    return Source("yolo", path, list(splits), read, default)
 
 
 def description_in(folder: str, files: Files) -> str | None:
@@ -65,16 +65,17 @@ def description_in(folder: str, files: Files) -> str | None:
     return found[0] if found else None
 
 
-def described_names(path: str, files: Files, report: Report) -> list[str] | None:
+def described_labelling(path: str, splits: Splits, files: Files, report: Report) -> Labelling:
     description, folder = read_description(path, report), os.path.dirname(path)
-    if description.names_file is not None:
+    if description.names_file is None:
+        names = description.names or names_near([folder], files, report, description.count)
+    else:
         *steps, name = parts(description.names_file) or [""]
         listed = files[files.relocate("/".join(steps), [folder]) or folder].file(name)
         if listed is None:
             raise BadFile(path, None, f"names is neither a list nor a file: {quoted(description.names_file)}")
-        return read_names(listed, description.count, report)
-    names = description.names or names_near([folder], files, report, description.count)
-    return names or ([str(label) for label in range(description.count)] if description.count else None)
+        names = read_names(listed, description.count, report)
+    return Labelling(path, names, splits, description.count, description.keypoint_columns)
 
 
 def _described_pairs(description: Description, split: str, request: Request, report: Report) -> Pairs:
@@ -116,8 +117,8 @@ def _folder(description: Description, line: int, entry: str, bases: list[str], f
     # Roboflow writes `../train/images` for a folder beside the YAML, and `valid` for one renamed `val`.
     inner = [step for step in steps if step != ".."]
     tails = [inner[start:] for start in range(len(inner))]
-    if len(inner) > 1 and inner[-1].lower() in IMAGE_FOLDERS and any(map(is_split, inner)):
-        tails.pop()  # A bare `images` is not this split's.
+    if len(inner) > 1 and inner[-1].lower() in IMAGE_FOLDERS and not description.has_one_split:
+        tails.pop()  # A bare `images` may be another split's.
     moved = next(filter(None, (_descend(base, tail, files) for tail in tails for base in bases)), None)
     if literal and moved and not os.path.samefile(literal, moved) and not description.from_roboflow:
         raise BadFile(

@@ -1,6 +1,7 @@
 """Pairs images with their text files, for YOLO and Darknet alike."""
 
 import os
+import re
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,14 +11,16 @@ import numpy as np
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, fold, image_stem, stem
 from gpuaug.datasets._index import Index, Objects
 from gpuaug.datasets._report import BadFile, Report, quoted, some
-from gpuaug.datasets._source import OVERRIDE, Request, is_split
+from gpuaug.datasets._source import OVERRIDE, Request
 from gpuaug.datasets._text import listed_names
 from gpuaug.datasets._yolo_rows import read_names, read_rows
 
 NAME_FILES = ("classes.txt", "labels.txt", "classes.names", "obj.names", "_darknet.labels")
+_NOT_LABELS = re.compile(r"(readme.*|licen[cs]e|notes|train|val|valid|test|trainval)\.txt", re.I)
 
 Pairs = list[tuple[str, str | None]]
 """Each image, with its label file if it has one."""
+Splits = dict[str, Callable[[Report], Pairs]]
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,9 @@ class Labelling:
 
     path: str
     names: list[str] | None
-    splits: dict[str, Callable[[Report], Pairs]]
+    splits: Splits
+    count: int | None = None
+    """The number of classes, where it is declared."""
     keypoint_columns: int = 0
 
 
@@ -47,9 +52,7 @@ def _twins(images: str, files: Files) -> list[str]:
 
 
 def is_label_file(name: str) -> bool:
-    return not (
-        name.lower() in NAME_FILES or is_split(stem(name)) or name.lower().startswith(("readme", "licen"))
-    )
+    return name.lower() not in NAME_FILES and not _NOT_LABELS.fullmatch(name)
 
 
 def names_near(
@@ -126,7 +129,12 @@ def read_labels(labelling: Labelling, split: str, request: Request, report: Repo
     pairs = labelling.splits[split](report)
     if pairs and not any(label for _, label in pairs):
         _require_some_labels(labelling, split, pairs[0][0], request.files)
+    if request.images and not all(label for _, label in pairs):
+        # One folder may hold every split's images, and the others' are not this one's backgrounds.
+        taken = {image for image, label in (*pairs, *_other_labelled(labelling, split, Report())) if label}
+        pairs = [(image, label) for image, label in pairs if label or image not in taken]
     names = labelling.names or request.classes
+    count = len(names) if names else labelling.count or None
     values, counts = array("d"), []
     owner_of: dict[str, str] = {}
     for image, label in report.track(pairs):
@@ -138,7 +146,7 @@ def read_labels(labelling: Labelling, split: str, request: Request, report: Repo
                 report.add("shared_labels", image, f"has the same label file as {owner_of[label]}")
             before = len(report.problems)
             try:
-                found = read_rows(label, len(names) if names else None, labelling.keypoint_columns, report)
+                found = read_rows(label, count, labelling.keypoint_columns, report)
             except BadFile as error:
                 report.problems.append(error.problem)
             if not found and len(report.problems) == before:
@@ -153,8 +161,8 @@ def read_labels(labelling: Labelling, split: str, request: Request, report: Repo
         report.add(
             "unnamed_classes", labelling.path, "found no classes.txt or .names file; classes= names them"
         )
-        highest = max(int(labels.max(initial=0)), _highest_id_elsewhere(labelling, split, report))
-        names = [str(label) for label in range(highest + 1)]
+        count = count or 1 + max(int(labels.max(initial=0)), _highest_id_elsewhere(labelling, split, report))
+        names = [str(label) for label in range(count)]
 
     def locate(row: int) -> tuple[str, int | None, str]:
         return str(pairs[owners[row]][1]), int(table[row, 0]), "the box"
@@ -163,11 +171,11 @@ def read_labels(labelling: Labelling, split: str, request: Request, report: Repo
     return Index([image for image, _ in pairs], list(names), list(range(len(names))), objects)
 
 
-def _other_label_files(labelling: Labelling, split: str, report: Report) -> list[str]:
-    found: list[str] = []
+def _other_labelled(labelling: Labelling, split: str, report: Report) -> list[tuple[str, str]]:
+    found: list[tuple[str, str]] = []
     for name, pairs in labelling.splits.items():
         try:
-            found += [label for _, label in pairs(Report()) if label] if name != split else []
+            found += [(image, label) for image, label in pairs(Report()) if label] if name != split else []
         except BadFile as error:
             report.add("unknown_classes", error.problem.path, error.problem.message, error.problem.line)
     return found
@@ -175,7 +183,7 @@ def _other_label_files(labelling: Labelling, split: str, report: Report) -> list
 
 def _highest_id_elsewhere(labelling: Labelling, split: str, report: Report) -> int:
     highest, scratch = 0, Report()
-    for path in report.track(_other_label_files(labelling, split, report)):
+    for _, path in report.track(_other_labelled(labelling, split, report)):
         try:
             highest = max([highest, *(row[1] for row in read_rows(path, None, 0, scratch))])
         except BadFile as error:
@@ -190,7 +198,7 @@ def _require_some_labels(labelling: Labelling, split: str, image: str, files: Fi
     folder = os.path.dirname(image)
     if rotated := files.child(os.path.dirname(folder), "labelTxt"):
         raise BadFile(rotated, None, "holds rotated boxes, which are not supported")
-    if not _other_label_files(labelling, split, Report()):
+    if not _other_labelled(labelling, split, Report()):
         expected = image_stem(os.path.basename(image)) + ".txt"
         message = f"no image has a label file; expected {quoted(expected)} here or in a `labels` folder"
         raise BadFile(folder, None, f"{message} beside `images`; {OVERRIDE}")

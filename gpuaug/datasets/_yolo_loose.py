@@ -1,7 +1,6 @@
 """YOLO without a YAML: only folders of images and of text files."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, image_stem, stem
@@ -16,16 +15,17 @@ from gpuaug.datasets._source import (
     sibling_splits,
     split_folders,
 )
-from gpuaug.datasets._yolo import described_names, description_in
+from gpuaug.datasets._yolo import described_labelling, description_in
 from gpuaug.datasets._yolo_labels import (
     Labelling,
-    Pairs,
+    Splits,
     folder_pairs,
     is_label_file,
     names_near,
     read_labels,
 )
-from gpuaug.datasets._yolo_yaml import read_description
+
+_INNER_FOLDERS = (*IMAGE_FOLDERS, *LABEL_FOLDERS, "obj", "obj_train_data")
 
 
 def find(path: str, request: Request) -> Source | None:
@@ -40,7 +40,7 @@ def find(path: str, request: Request) -> Source | None:
         for name, folder in sibling_splits(path, files).items()
         for inner, found in _folders(folder, request).items()
     }
-    splits: dict[str, Callable[[Report], Pairs]] = {
+    splits: Splits = {
         name: partial(folder_pairs, images, labels, files)
         for name, (images, labels) in (folders | beside).items()
     }
@@ -49,15 +49,10 @@ def find(path: str, request: Request) -> Source | None:
         images, labels = folders[split]
         # A part of a larger dataset takes its names from the folders above.
         above = [path]
-        while is_split(name := os.path.basename(above[-1])) or name.lower() in (
-            *IMAGE_FOLDERS,
-            *LABEL_FOLDERS,
-            "obj_train_data",
-        ):
+        while is_split(name := os.path.basename(above[-1])) or name.lower() in _INNER_FOLDERS:
             above.append(os.path.dirname(above[-1]))
         if len(above) > 1 and (described := description_in(above[-1], files)):
-            columns = read_description(described, Report()).keypoint_columns
-            labelling = Labelling(path, described_names(described, files, report), splits, columns)
+            labelling = described_labelling(described, splits, files, report)
         else:
             near = [labels, images, *above, os.path.dirname(labels) if labels != path else path]
             near += [each for _, each in (folders | beside).values()]
@@ -73,9 +68,8 @@ def _folders(path: str, request: Request) -> dict[str, tuple[str, str]]:
     if whole := _paired(path, WHOLE, request):
         images, labels = whole
         nested = {} if files[images].images and not request.images else split_folders(labels, files)
-        return {name: (images_of_split(images, name, files), each) for name, each in nested.items()} or {
-            WHOLE: whole
-        }
+        splits = {name: (images_of_split(images, name, files), each) for name, each in nested.items()}
+        return splits or {WHOLE: whole}
     splits = {
         name: found
         for name, each in split_folders(path, files).items()
@@ -93,7 +87,7 @@ def _paired(folder: str, split: str, request: Request) -> tuple[str, str] | None
     for labels in filter(None, (files.child(folder, name) for name in LABEL_FOLDERS)):
         if any(any(map(is_label_file, listing.ending(".txt"))) for listing in files.walk(labels)):
             return given or images, labels
-    texts = {stem(name) for name in files[images].ending(".txt") if is_label_file(name)}
+    texts = {stem(name) for name in files[images].ending(".txt")}
     if texts and any(image_stem(name) in texts for name in files[given or images].images):
         return given or images, images
     return None

@@ -24,6 +24,11 @@ class Description:
     keypoint_columns: int = 0
     from_roboflow: bool = False
 
+    @property
+    def has_one_split(self) -> bool:
+        """Whether all the splits, if there are several, name the same images."""
+        return len({tuple(entry for _, entry in entries) for entries in self.splits.values()}) == 1
+
     def fail(self, node: Any, message: str) -> NoReturn:
         raise BadFile(self.path, node.start_mark.line + 1, message)
 

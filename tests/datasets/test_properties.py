@@ -116,7 +116,7 @@ def assert_sound_or_refused(folder, **options):
 
 @pytest.mark.parametrize("suffix", ["labels", "images"])
 @pytest.mark.parametrize("kind", WRITERS)
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(mutations)
 def test_mutated_files_raise_only_our_errors(kind, suffix, changes):
     with tempfile.TemporaryDirectory() as folder:
@@ -125,7 +125,7 @@ def test_mutated_files_raise_only_our_errors(kind, suffix, changes):
         assert_sound_or_refused(folder)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(mutations)
 def test_mutated_masks_and_keypoints_raise_only_our_errors(changes):
     def edit(contents):

@@ -52,6 +52,12 @@ def test_a_split_folder_opened_directly_keeps_the_whole_sets_classes(tmp_path):
     assert load(tmp_path / "valid").classes == ["cat", "dog"]
 
 
+def test_one_image_folder_for_all_splits(tmp_path):
+    write(tmp_path / "set/train", tmp_path / "all", SAMPLES[:1])
+    write(tmp_path / "set/val", tmp_path / "all", SAMPLES[1:])
+    assert_holds(load_clean(tmp_path / "set", "val", images=tmp_path / "all"), SAMPLES[1:])
+
+
 def test_labelled_subfolders_do_not_pass_for_classes(tmp_path):
     for sample in SAMPLES:
         write(tmp_path / sample.name, tmp_path / sample.name, [sample])

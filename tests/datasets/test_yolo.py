@@ -97,6 +97,26 @@ def test_unnamed_classes_are_counted_over_all_splits(tmp_path):
     assert load_warned(tmp_path, "val")[0].classes == ["0", "1"]
 
 
+def test_one_image_folder_for_all_splits(tmp_path):
+    write_yolo(write_yolo(tmp_path / "set", SAMPLES[:1]), SAMPLES[1:], split="val")
+    put_images(tmp_path / "all", SAMPLES)
+    assert_holds(load_clean(tmp_path / "set", "val", images=tmp_path / "all"), SAMPLES[1:])
+
+
+def test_a_count_without_names(tmp_path):
+    put(write_yolo(tmp_path) / "set.yaml", "train: images/train\nnc: 3")
+    assert load_warned(tmp_path)[0].classes == ["0", "1", "2"]
+    assert_holds(load_clean(tmp_path, classes=["cat", "dog", "owl"]))
+
+
+@pytest.mark.parametrize("name", ["train_001", "license_plate"])
+@pytest.mark.parametrize("labels", ["labels", "images"])
+def test_samples_named_like_other_files(tmp_path, labels, name):
+    samples = [Sample(name, SAMPLES[0].objects)]
+    write(tmp_path / labels, tmp_path / "images", samples)
+    assert_holds(load_clean(tmp_path, classes=["cat", "dog"]), samples)
+
+
 def test_names_stay_as_written(tmp_path):
     put(write_yolo(tmp_path) / "set.yaml", "train: images/train\nnames: {2: null, 0: no, '1': 010}")
     assert load(tmp_path).classes == ["no", "010", "null"]
