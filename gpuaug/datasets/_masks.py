@@ -27,7 +27,10 @@ def pycocotools_mask() -> ModuleType:
 
 def draw_mask(segmentation: bytes, height: int, width: int) -> np.ndarray:
     """One object's (height, width) mask. Raises `ValueError` with the reason."""
-    shape = _DECODER.decode(segmentation) or []
+    try:
+        shape = _DECODER.decode(segmentation) or []
+    except msgspec.DecodeError as error:
+        raise ValueError(f"it is neither polygons nor run lengths: {error}") from error
     if isinstance(shape, _RunLengths):
         if shape.size != (height, width):
             raise ValueError(f"its run lengths are for {shape.size[1]}x{shape.size[0]}, not {width}x{height}")
