@@ -17,10 +17,14 @@ _MASK = 2**64 - 1
 
 
 def _scramble(value: Any) -> Any:
-    """SplitMix64's finaliser, for Python ints and uint64 arrays alike."""
-    value = ((value ^ (value >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
-    value = ((value ^ (value >> 27)) * 0x94D049BB133111EB) & _MASK
-    return value ^ (value >> 31)
+    """SplitMix64's finaliser, for a Python int or, in place, a uint64 array."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        value ^= value >> shift
+        value *= factor
+        if isinstance(value, int):
+            value &= _MASK
+    value ^= value >> 31
+    return value
 
 
 def derive_seed(*numbers: int) -> int:
@@ -34,16 +38,17 @@ def derive_seed(*numbers: int) -> int:
 class Draws:
     """A stream of random numbers for each sample of a batch. Every result's first axis is the batch."""
 
-    def __init__(self, keys: NDArray[np.uint64]) -> None:
-        self._keys = keys
-        self._count = 0
+    def __init__(self, keys: NDArray[np.uint64], stream: int = 0) -> None:
+        self._keys, self._stream, self._count = keys, stream, 0
 
-    def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, shape: tuple[int, ...] = ()) -> np.ndarray:
+    def uniform(
+        self, low: float | np.ndarray = 0.0, high: float | np.ndarray = 1.0, shape: tuple[int, ...] = ()
+    ) -> np.ndarray:
         """Floats in `[low, high)`, of shape `(N, *shape)`. Equal bounds give exactly that value."""
         unit = (self._bits(math.prod(shape)) >> 11) * 2.0**-53
-        return low + unit.reshape(len(self._keys), *shape) * np.subtract(high, low)
+        return low + unit.reshape(len(self._keys), *shape) * (high - low)
 
-    def integers(self, count: ArrayLike, shape: tuple[int, ...] = ()) -> np.ndarray:
+    def integers(self, count: int | np.ndarray, shape: tuple[int, ...] = ()) -> np.ndarray:
         """Integers from 0 to `count - 1`, of shape `(N, *shape)`."""
         return self.uniform(0, count, shape).astype(np.int64)
 
@@ -51,10 +56,12 @@ class Draws:
         """`(N,)` booleans, each true with probability `p`."""
         return self.uniform() < p
 
+    def _next(self) -> int:
+        self._count += 1
+        return _scramble((self._stream + self._count * _GOLDEN) & _MASK)
+
     def _bits(self, count: int) -> NDArray[np.uint64]:
-        counters = np.arange(self._count + 1, self._count + count + 1, dtype=np.uint64)
-        self._count += count
-        return _scramble(self._keys[:, None] + counters * np.uint64(_GOLDEN))
+        return _scramble(self._keys[:, None] + np.array([self._next() for _ in range(count)], np.uint64))
 
 
 def draws_for(positions: ArrayLike, seed: int, epoch: int = 0, rank: int = 0) -> Draws:
@@ -65,7 +72,7 @@ def draws_for(positions: ArrayLike, seed: int, epoch: int = 0, rank: int = 0) ->
 
 def branch(draws: Draws) -> Draws:
     """New streams for one step, so that how much it draws, or whether it runs, affects no other step."""
-    return Draws(draws._bits(1)[:, 0])
+    return Draws(draws._keys, draws._next())
 
 
 def sample_seeds(draws: Draws) -> list[int]:

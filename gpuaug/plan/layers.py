@@ -47,7 +47,7 @@ class Layers(Regions):
         return replace(blank, region=polygons.from_boxes(boxes), colour=colour)
 
     def is_coloured(self) -> np.ndarray:
-        return self.steps[:, :, 0].any(axis=1)
+        return np.any(self.steps[:, :, 0], axis=1)
 
     def any_by_sample(self, rows: np.ndarray, count: int) -> np.ndarray:
         return np.bincount(self.sample[rows], minlength=count) > 0
@@ -94,11 +94,12 @@ class Layers(Regions):
             )
         return self.stack([backdrop, self.take(keep)])
 
-    def resampled(self, rows: np.ndarray, filter: Filter) -> Self:
-        """Give `rows` a filter, which must not reach source pixels that earlier steps cut off."""
+    def resampled(self, rows: np.ndarray, filter: Filter, view: np.ndarray | None = None) -> Self:
+        """Give `rows` a filter, which must not reach source pixels outside their region, or the `view`."""
         if not rows.any():
             return self
-        seen = polygons.bounds(self.in_source())
+        region = self.region if view is None else polygons.clip(self.region, view[self.sample])
+        seen = polygons.bounds(matrices.move(self.matrix, region))
         low = np.floor(seen[:, :2] + 1e-6).clip(self.window[:, :2], self.window[:, 2:] - 1)
         high = np.ceil(seen[:, 2:] - 1e-6).clip(low + 1, self.window[:, 2:])
         narrowed = np.concatenate([low, high], axis=1).astype(np.int64)
@@ -136,7 +137,7 @@ class Layers(Regions):
         return Pass(size, first, self.source, matrix, self.window, box, edges, *pixels)
 
     def _shrinkage(self, matrix: np.ndarray) -> np.ndarray:
-        """Source pixels an output pixel, along each source axis; under perspective, in the region's middle."""
+        """Source pixels an output pixel along each source axis; under perspective, at the centroid."""
         jacobian = matrix[:, :2, :2]
         if matrices.is_projective(matrix):
             middle = polygons.centroid(self.region)[:, None]

@@ -3,14 +3,17 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+Value = float | np.ndarray
+_SLANTING = np.array([0, 1, 0, 1, 0, 0, 1, 1, 0.0])
+
 
 def affine_matrix(
     *,
-    translate: tuple[ArrayLike, ArrayLike] = (0, 0),
-    scale: tuple[ArrayLike, ArrayLike] = (1, 1),
-    shear: tuple[ArrayLike, ArrayLike] = (0, 0),
-    angle: ArrayLike = 0,
-    center: tuple[ArrayLike, ArrayLike] = (0, 0),
+    translate: tuple[Value, Value] = (0, 0),
+    scale: tuple[Value, Value] = (1, 1),
+    shear: tuple[Value, Value] = (0, 0),
+    angle: Value = 0,
+    center: tuple[Value, Value] = (0, 0),
 ) -> np.ndarray:
     """`(N, 3, 3)` matrices that scale, shear and rotate about `center`, in that order, then translate.
 
@@ -29,7 +32,7 @@ def affine_matrix(
         matrix[:, 0], matrix[:, 1] = cos * top + sin * bottom, cos * bottom - sin * top
     for axis in (0, 1):
         moved_center = matrix[:, axis, 0] * center[0] + matrix[:, axis, 1] * center[1]
-        matrix[:, axis, 2] = np.add(center[axis], translate[axis]) - moved_center
+        matrix[:, axis, 2] = center[axis] + translate[axis] - moved_center
     return matrix
 
 
@@ -80,7 +83,7 @@ def is_projective(matrix: np.ndarray) -> bool:
 
 def is_upright(matrix: np.ndarray) -> np.ndarray:
     """Which matrices only stretch, flip and shift each axis."""
-    return ~matrix.reshape(-1, 9)[:, [1, 3, 6, 7]].any(axis=1)
+    return np.abs(matrix.reshape(-1, 9)) @ _SLANTING == 0
 
 
 def is_lossless(matrix: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ Images are numbered: the batch's own come first, and each stage appends those it
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,7 @@ class Pass:
         per_layer = {field.name: getattr(self, field.name)[layers] for field in fields(self)[2:]}
         return Pass(self.size[start:stop], self.first[start : stop + 1] - layers.start, **per_layer)
 
+    @cached_property
     def reach(self) -> np.ndarray:
         """`(L, 2)`: the most source pixels that an output pixel reads along x and along y."""
         radius = np.where(self.filter == Filter.BICUBIC, 2, 1)[:, None] * self.support

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from gpuaug.plan import polygons
+from gpuaug.plan.motion import Motion
 from gpuaug.plan.regions import Regions
+from gpuaug.plan.scene import Piece
 
 
 @dataclass(frozen=True)
 class Move:
     matrix: np.ndarray
-    inverse: np.ndarray
     size: np.ndarray
     active: np.ndarray
     clamps_boxes: bool
@@ -33,7 +34,7 @@ class BoxFilter:
 
 @dataclass(frozen=True)
 class Distortion:
-    """Pixels were moved without a matrix. Semantic masks can follow, if `function(samples, images)` repeats it."""
+    """Pixels moved without a matrix. Semantic masks can follow if `function(samples, images)` repeats it."""
 
     name: str
     before: Regions
@@ -58,7 +59,7 @@ class Trail:
         self.mask_fill: float | None = None
         """What a translated torchvision chain pads masks with."""
         self._regions: Regions | None = None
-        self._pending: list[Move] = []
+        self._pending: list[Motion] = []
 
     @property
     def moved(self) -> bool:
@@ -82,18 +83,26 @@ class Trail:
         """The input samples' images on the canvases. Worked out on demand: many batches have no targets."""
         if self._regions is None:
             self._regions = whole_regions(self.source_size)
-        for move in self._pending:
-            self._regions = self._regions.warped(move.matrix, move.inverse, polygons.frame_boxes(move.size))
+        for motion in self._pending:
+            self._regions = self._regions.warped(motion.matrix, motion.inverse, motion.limits)
         self._pending = []
         return self._regions
 
-    def warp(self, move: Move) -> None:
-        self.history.append(move)
-        self._pending.append(move)
+    def follow(self, motion: Motion) -> None:
+        self._pending.append(motion)
 
-    def replace(self, samples: np.ndarray, parts: Sequence[Regions]) -> None:
-        """Give the samples marked in `samples` new contents."""
-        self._regions = Regions.stack([self.regions.take(~samples[self.regions.sample]), *parts])
+    def warp(self, matrix: np.ndarray, size: np.ndarray, active: np.ndarray) -> None:
+        """Move the targets alone, for a step that has made its pixels in its own way."""
+        self.history.append(Move(matrix, size, active, clamps_boxes=True))
+        self.follow(Motion.general(matrix, size, size, active))
+
+    def compose(self, pieces: Sequence[Piece], chosen: np.ndarray) -> None:
+        regions, samples = self.regions, np.flatnonzero(chosen)
+        parts = [regions.take(~chosen[regions.sample])]
+        for piece in pieces:
+            lent = regions.lent(samples, piece.partner[samples])
+            parts.append(lent.warped(piece.matrix, np.linalg.inv(piece.matrix), piece.box))
+        self._regions = Regions.stack(parts)
 
     def add_partners(self, samples: np.ndarray, partner: np.ndarray) -> None:
         borrowed = self.regions.lent(np.flatnonzero(samples), partner[samples])

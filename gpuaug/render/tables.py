@@ -62,7 +62,7 @@ def tabulate(job: Pass, images: Sequence[Tensor | None], canvas: Canvas) -> Tabl
 
     outputs = np.column_stack([canvas.offset, job.size, job.first[:-1], job.first[1:]])
     flags = (job.source, job.filter, job.faded, is_upright(job.matrix) & ~job.faded)
-    layers = np.column_stack([by_layer[:, :5], *flags, job.reach(), job.window, job.box])
+    layers = np.column_stack([by_layer[:, :5], *flags, job.reach, job.window, job.box])
     floats = (job.matrix, job.support, job.colour, job.edges, job.steps)
     real = np.concatenate([block.reshape(len(layers), block[0].size) for block in floats], axis=1)
     whole = np.concatenate([outputs.ravel(), layers.ravel()])

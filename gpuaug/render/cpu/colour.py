@@ -1,88 +1,128 @@
-"""Colour steps on a run of pixels held as three planes. Each loop is branch-free, so LLVM vectorises it."""
+"""Colour steps on a run of pixels held as three planes, in whole blocks."""
 
 from typing import Any
 
-import numpy as np
-
 from gpuaug.plan.program import GREY_WEIGHTS, STEP_WIDTH, Colour
-from gpuaug.render.cpu.simd import advance, clamp, compiled, inlined, larger, smaller
+from gpuaug.render.cpu import simd
+from gpuaug.render.cpu.simd import (
+    LANES,
+    advance,
+    block_of,
+    clamp,
+    compiled,
+    if_less,
+    inlined,
+    larger,
+    load,
+    magnitude,
+    smaller,
+    store,
+)
 
-ZERO, ONE, TWO, THREE, FOUR, SIX, TINY = (np.float32(value) for value in (0, 1, 2, 3, 4, 6, 1e-12))
-RED_SHARE, GREEN_SHARE, BLUE_SHARE = (np.float32(weight) for weight in GREY_WEIGHTS)
+RED_SHARE, GREEN_SHARE, BLUE_SHARE = GREY_WEIGHTS
+TINY = 1e-12
+_EXPONENT_UNIT = float(1 << 23)
 
 
 @compiled
-def recolour(red: Any, plane: int, count: int, steps: Any, step_count: int, mean: Any) -> None:
+def recolour(red: Any, plane: int, count: int, steps: Any, step_count: int, mean: float) -> None:
     green, blue = advance(red, plane), advance(red, 2 * plane)
+    done = -1
     for index in range(step_count):
         step = advance(steps, index * STEP_WIDTH)
-        kind, amount = int(step[0]), np.float32(step[1])
+        kind, amount = int(step[0]), step[1]
+        if index == done:
+            continue
         if kind == Colour.HUE_SATURATION:
-            _hue_saturation(red, green, blue, count, np.float32(step[1] % 1 * 6), np.float32(step[2]))
-        elif kind == Colour.VALUE:
-            _value(red, green, blue, count, amount)
-        elif kind == Colour.GREY_BLEND:
-            _grey_blend(red, green, blue, count, amount)
+            # Exposure or value comes next in every YOLO recipe, and is nearly free while the pixel is in HSV.
+            following = int(step[STEP_WIDTH]) if index + 1 < step_count else 0
+            done = index + 1 if following == Colour.GAIN or following == Colour.VALUE else -1
+            gain = step[STEP_WIDTH + 1] if done > 0 else 1.0
+            _to_hsv(red, green, blue, count, step[2], gain, following == Colour.VALUE)
+            _from_hsv(red, green, blue, count, amount)
+        elif kind == Colour.VALUE or kind == Colour.GREY_BLEND:
+            _mix(red, green, blue, count, amount, kind == Colour.VALUE)
         elif kind != Colour.NONE:
             for channel in range(3):
                 values = advance(red, channel * plane)
                 if kind == Colour.LINEAR:
-                    _linear(values, count, np.float32(step[1 + channel]), np.float32(step[4 + channel]))
+                    scale, offset = block_of(step[1 + channel]), block_of(step[4 + channel])
+                    for x in range(0, count, LANES):
+                        store(values, x, load(values, x) * scale + offset)
                 elif kind == Colour.GAMMA:
                     _gamma(values, count, amount)
                 else:
-                    _clamped(
-                        values, count, amount, (ONE - amount) * mean if kind == Colour.CONTRAST else ZERO
-                    )
+                    offset = block_of((1 - amount) * mean if kind == Colour.CONTRAST else 0.0)
+                    for x in range(0, count, LANES):
+                        store(values, x, clamp(load(values, x) * amount + offset, 0.0, 1.0))
 
 
-@inlined
-def _linear(values: Any, count: int, gain: Any, offset: Any) -> None:
-    for x in range(count):
-        values[x] = values[x] * gain + offset
-
-
-@inlined
-def _clamped(values: Any, count: int, gain: Any, offset: Any) -> None:
-    for x in range(count):
-        values[x] = clamp(values[x] * gain + offset, ZERO, ONE)
-
-
-@inlined
-def _gamma(values: Any, count: int, exponent: Any) -> None:
-    for x in range(count):
-        values[x] = clamp(values[x], ZERO, ONE) ** exponent
-
-
-@inlined
-def _hue_saturation(red: Any, green: Any, blue: Any, count: int, sixths: Any, factor: Any) -> None:
-    for x in range(count):
-        r, g, b = red[x], green[x], blue[x]
+# Two sweeps, because a CPU overlaps short chains of dependent instructions far better than one long chain.
+@compiled
+def _to_hsv(
+    red: Any, green: Any, blue: Any, count: int, saturation: float, gain: float, caps_value: bool
+) -> None:
+    """Leave hue (in sixths of a turn, from -1 to 5), chroma and value in the three planes."""
+    for x in range(0, count, LANES):
+        r, g, b = load(red, x), load(green, x), load(blue, x)
         value = larger(larger(r, g), b)
         chroma = value - smaller(smaller(r, g), b)
-        rise = g - b if r == value else (b - r if g == value else r - g)
-        sector = ZERO if r == value else (TWO if g == value else FOUR)
-        hue = rise / (chroma + TINY) + sector + sixths
-        hue -= SIX * np.floor(hue / SIX)
-        chroma = smaller(chroma * factor, value)
-        red[x] = value - chroma * clamp(TWO - abs(hue - THREE), ZERO, ONE)
-        green[x] = value - chroma * clamp(abs(hue - TWO) - ONE, ZERO, ONE)
-        blue[x] = value - chroma * clamp(abs(hue - FOUR) - ONE, ZERO, ONE)
+        rise = if_less(r, value, if_less(g, value, r - g + 4.0 * chroma, b - r + 2.0 * chroma), g - b)
+        store(red, x, rise / (chroma + TINY))
+        scale = smaller(1.0 / (value + TINY), gain) if caps_value else block_of(gain)
+        store(green, x, smaller(chroma * saturation, value) * scale)
+        store(blue, x, value * scale)
+
+
+@compiled
+def _from_hsv(red: Any, green: Any, blue: Any, count: int, turns: float) -> None:
+    shift = block_of((6 * turns - 1) % 6 - 2)
+    for x in range(0, count, LANES):
+        hue, chroma, value = load(red, x) + shift, load(green, x), load(blue, x)
+        from_cyan = if_less(hue, 3.0, hue, hue - 6.0)
+        low, high, peak = value - chroma, smaller(value, 1.0), value + chroma
+        store(red, x, clamp(low - chroma + chroma * magnitude(from_cyan), low, high))
+        store(green, x, clamp(peak - chroma * magnitude(from_cyan + 1.0), low, high))
+        store(blue, x, clamp(peak - chroma * magnitude(from_cyan - 1.0), low, high))
+
+
+@compiled
+def _mix(red: Any, green: Any, blue: Any, count: int, factor: float, scales_value: bool) -> None:
+    for x in range(0, count, LANES):
+        r, g, b = load(red, x), load(green, x), load(blue, x)
+        if scales_value:
+            gain = smaller(1.0 / larger(larger(r, g), larger(b, TINY)), factor)
+            r, g, b = r * gain, g * gain, b * gain
+        else:
+            grey = (1 - factor) * (RED_SHARE * r + GREEN_SHARE * g + BLUE_SHARE * b)
+            r, g, b = (
+                larger(r * factor + grey, 0.0),
+                larger(g * factor + grey, 0.0),
+                larger(b * factor + grey, 0.0),
+            )
+        store(red, x, smaller(r, 1.0))
+        store(green, x, smaller(g, 1.0))
+        store(blue, x, smaller(b, 1.0))
 
 
 @inlined
-def _value(red: Any, green: Any, blue: Any, count: int, factor: Any) -> None:
-    for x in range(count):
-        r, g, b = red[x], green[x], blue[x]
-        gain = smaller(factor, ONE / larger(larger(r, g), larger(b, TINY)))
-        red[x], green[x], blue[x] = smaller(r * gain, ONE), smaller(g * gain, ONE), smaller(b * gain, ONE)
+def _two_to_the(whole: Any) -> Any:
+    return simd.from_bit_pattern((whole + 127.0) * _EXPONENT_UNIT)
 
 
-@inlined
-def _grey_blend(red: Any, green: Any, blue: Any, count: int, factor: Any) -> None:
-    for x in range(count):
-        r, g, b = red[x], green[x], blue[x]
-        grey = (ONE - factor) * (RED_SHARE * r + GREEN_SHARE * g + BLUE_SHARE * b)
-        red[x] = clamp(r * factor + grey, ZERO, ONE)
-        green[x] = clamp(g * factor + grey, ZERO, ONE)
-        blue[x] = clamp(b * factor + grey, ZERO, ONE)
+@compiled
+def _gamma(values: Any, count: int, exponent: float) -> None:
+    """`2 ** (exponent * log2(x))` by short series, good to 1e-4. The C library's `pow` takes a value at a time."""
+    for x in range(0, count, LANES):
+        given = load(values, x)
+        value = clamp(given, 1e-30, 1.0)
+        octave = simd.floor(simd.bit_pattern(value) / _EXPONENT_UNIT) - 127.0
+        mantissa = value * _two_to_the(0.0 - octave)
+        z = (mantissa - 1.0) / (mantissa + 1.0)
+        square = z * z
+        logarithm = octave + 2.885390082 * z * (1.0 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7))))
+        power = larger(logarithm * exponent, -100.0)
+        whole = simd.floor(power + 0.5)
+        rest = (power - whole) * 0.693147181
+        fraction = 1.0 + rest * (1.0 + rest * (1 / 2 + rest * (1 / 6 + rest * (1 / 24 + rest * (1 / 120)))))
+        store(values, x, if_less(0.0, given, smaller(fraction * _two_to_the(whole), 1.0), 0.0))

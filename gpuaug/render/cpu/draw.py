@@ -18,14 +18,12 @@ from gpuaug.plan import program
 from gpuaug.plan.program import Pass
 from gpuaug.render import tables
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.cpu import colour, kernel, sampling, simd
+from gpuaug.render.cpu import colour, kernel, simd, taps, upright, warped
 from gpuaug.render.cpu.kernel import paint_image
 from gpuaug.render.cpu.simd import advance
 from gpuaug.render.threads import Crew
 
-_SIGNATURE = (
-    "int64(int64, int64, int64, int64, int64, int64, UniTuple(int64, 3), Tuple((int64, int64, int64, b1)))"
-)
+_SIGNATURE = "i8(i8, i8, UniTuple(i8, 4), UniTuple(i8, 3), UniTuple(i8, 4), UniTuple(i8, 4))"
 
 
 @functools.cache
@@ -33,18 +31,17 @@ def entry_point() -> Callable[..., int]:
     # Numba notices changes to this file only. It does key its cache on a closure's values, so the other
     # files' digest goes into one.
     source = "".join(
-        inspect.getsource(module) for module in (colour, kernel, sampling, simd, tables, program)
+        inspect.getsource(module) for module in (colour, kernel, simd, taps, upright, warped, tables, program)
     )
     digest = int(hashlib.sha256(source.encode()).hexdigest()[:15], 16)
 
-    def paint(
-        start: int, stop: int, total: int, whole: int, real: int, means: int, counts: Any, canvas: Any
-    ) -> int:
-        images = simd.longs_at(whole)
-        layers = advance(images, total * tables.IMAGE_COLUMNS)
+    def paint(start: int, stop: int, addresses: Any, counts: Any, canvas: Any, space: Any) -> int:
+        images, layers = simd.longs_at(addresses[0]), simd.longs_at(addresses[1])
+        reals, means = simd.doubles_at(addresses[2]), simd.floats_at(addresses[3])
         for index in range(start, stop):
-            image = advance(images, index * tables.IMAGE_COLUMNS)
-            paint_image(image, layers, simd.doubles_at(real), simd.floats_at(means), counts, canvas)
+            paint_image(
+                advance(images, index * tables.IMAGE_COLUMNS), layers, reals, means, counts, canvas, space
+            )
         return digest
 
     try:
@@ -66,11 +63,24 @@ def draw(
         return
     packed, paint = tables.tabulate(job, images, canvas), entry_point()
     greys = np.zeros(len(images), np.float32) if means is None else means.numpy()
-    addresses = (packed.whole.ctypes.data, packed.real.ctypes.data, greys.ctypes.data)
+    whole = packed.whole.ctypes.data
+    addresses = (
+        whole,
+        whole + 8 * len(job) * tables.IMAGE_COLUMNS,
+        packed.real.ctypes.data,
+        greys.ctypes.data,
+    )
     counts = (packed.real.shape[1], packed.edge_count, packed.step_count)
-    interleaved = canvas.channels_last and canvas.channels == 3
+    interleaved = int(canvas.channels_last and canvas.channels == 3)
     target = (canvas.flat.data_ptr(), canvas.flat.element_size(), canvas.channels, interleaved)
-    crew.share(len(job), lambda start, stop: paint(start, stop, len(job), *addresses, counts, target))
+    *layout, floats = kernel.workspace(job)
+
+    def paint_share(start: int, stop: int) -> None:
+        memory = np.zeros(floats + simd.LANES, np.float32)
+        aligned = -(-memory.ctypes.data // 64) * 64
+        paint(start, stop, addresses, counts, target, (aligned, *layout))
+
+    crew.share(len(job), paint_share)
 
 
 def _draw_halves(

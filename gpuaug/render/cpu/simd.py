@@ -1,166 +1,243 @@
-"""Raw pointers and four-float vectors, which Numba lacks. LLVM lowers them for whatever CPU it runs on.
+"""Raw pointers and float vectors, which Numba lacks. LLVM lowers them for whatever CPU it runs on.
 
-One vector holds one pixel (R, G, B and a spare), so a filter tap is one load and one multiply-add.
+A block is LANES floats, wider than a register so that independent instructions hide each other's latency. A pixel
+is R, G, B and a spare, so that a filter tap is one load and one multiply-add. Both take `+ - * /` with their like
+and with numbers.
 """
 
+import inspect
+import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic, models, register_model
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-# No "nnan" or "ninf": users' float images may hold either, and must not turn into undefined behaviour.
-OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "fastmath": {"contract", "arcp", "nsz", "reassoc"},
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
-compiled = njit(no_cpython_wrapper=True, **OPTIONS)
-inlined = njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)
+LANES = 16
+
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = {**OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+compiled = numba.njit(**_INNER)
+inlined = numba.njit(**_INNER, forceinline=True)
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_QUAD, _OCTET = ir.VectorType(_FLOAT, 4), ir.VectorType(_FLOAT, 8)
 
 
-class _QuadType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("float32x4")
+class Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"float32x{lanes}")
 
 
-@register_model(_QuadType)
-class _QuadModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _QUAD)
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
 
 
-quad = _QuadType()
-Floats = types.CPointer(types.float32)
+BLOCK, PIXEL = Vector(LANES), Vector(4)
 
 
-def _primitive(signature: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make `emit(builder, *arguments)` callable from compiled code."""
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes)))
 
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(_FLOAT, lanes), ir.Undefined), value, _INT(0))
+    return _shuffle(builder, single, single, [0] * lanes)
+
+
+def _define(
+    name: Any, emit: Callable[..., Any], result: Callable[..., Any], accepts: Any, spreads: bool
+) -> None:
+    """Make `name(...)` in compiled code stand for `emit(builder, ...)`. `result` gives its type from theirs."""
+
+    def typer(*given: Any) -> Any:
+        return result(*given)
+
+    parameters = list(inspect.signature(emit).parameters.values())[1:]
+    typer.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if spreads:
+            lanes = signature.return_type.lanes
+            values = [
+                value
+                if isinstance(kind, Vector)
+                else _splat(builder, context.cast(builder, value, kind, types.float32), lanes)
+                for value, kind in zip(values, signature.args, strict=True)
+            ]
+        emitted = emit(builder, *values)
+        return context.get_dummy_value() if emitted is None else emitted
+
+    type_callable(name)(lambda context: typer)
+    for kinds in accepts:
+        lower_builtin(name, *kinds)(lower)
+
+
+def _primitive(result: Any, spreads: bool = False) -> Callable[[Callable[..., Any]], Any]:
     def define(emit: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            result = emit(builder, *values)
-            return context.get_dummy_value() if result is None else result
-
-        typers: list[Callable[..., Any]] = [
-            lambda context: (signature, generate),
-            lambda context, a: (signature, generate),
-            lambda context, a, b: (signature, generate),
-            lambda context, a, b, c: (signature, generate),
-            lambda context, a, b, c, d: (signature, generate),
-        ]
-        return intrinsic(typers[len(signature.args)])
+        typed = result if inspect.isfunction(result) else lambda *_: result
+        _define(emit, emit, typed, [[types.VarArg(types.Any)]], spreads)
+        return emit
 
     return define
 
 
+def _vector_among(*given: Any) -> Any:
+    return next((kind for kind in given if isinstance(kind, Vector)), None)
+
+
+_lanewise = _primitive(_vector_among, spreads=True)
+
+
+def _define_operator(name: str, instruction: str) -> None:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, instruction)(a, b, flags=("contract", "nsz"))
+
+    pairs = [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]
+    for function in (getattr(operator, name), getattr(operator, f"i{name}")):
+        _define(function, emit, _vector_among, pairs, spreads=True)
+
+
+for _operator in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(*_operator)
+
+
+def _llvm(builder: Any, name: str, vector: Any) -> Any:
+    kind = ir.FunctionType(vector.type, [vector.type])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{vector.type.count}f32")
+    return builder.call(function, [vector])
+
+
+@_lanewise
+def magnitude(builder: Any, a: Any) -> Any:
+    return _llvm(builder, "fabs", a)
+
+
+@_lanewise
+def floor(builder: Any, a: Any) -> Any:
+    return _llvm(builder, "floor", a)
+
+
+@_lanewise
+def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+
+@_lanewise
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    """`b` where `a` is NaN, which keeps addresses sane."""
+    return if_less(builder, b, a, a, b)
+
+
+@_lanewise
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    return if_less(builder, a, b, a, b)
+
+
+@_lanewise
+def clamp(builder: Any, a: Any, low: Any, high: Any) -> Any:
+    return smaller(builder, larger(builder, a, low), high)
+
+
+@_lanewise
+def bit_pattern(builder: Any, a: Any) -> Any:
+    """Each float's bits, read as an integer."""
+    return builder.sitofp(builder.bitcast(a, ir.VectorType(_INT, a.type.count)), a.type)
+
+
+@_lanewise
+def from_bit_pattern(builder: Any, a: Any) -> Any:
+    return builder.bitcast(builder.fptosi(a, ir.VectorType(_INT, a.type.count)), a.type)
+
+
+@_primitive(BLOCK, spreads=True)
+def block_of(builder: Any, value: Any) -> Any:
+    return value
+
+
+@_primitive(BLOCK)
+def lane_numbers(builder: Any) -> Any:
+    return ir.Constant(ir.VectorType(_FLOAT, LANES), [float(lane) for lane in range(LANES)])
+
+
+@_primitive(PIXEL, spreads=True)
+def pixel_of(builder: Any, red: Any, green: Any, blue: Any) -> Any:
+    return _shuffle(builder, _shuffle(builder, red, green, [0, 4, 0, 0]), blue, [0, 1, 4, 4])
+
+
 def _pointer_to(element: Any, llvm_element: Any) -> Any:
-    cast = _primitive(types.CPointer(element)(types.int64))
-    return cast(lambda builder, address: builder.inttoptr(address, llvm_element.as_pointer()))
+    def emit(builder: Any, address: Any) -> Any:
+        cast = builder.inttoptr if isinstance(address.type, ir.IntType) else builder.bitcast
+        return cast(address, llvm_element.as_pointer())
+
+    return _primitive(types.CPointer(element))(emit)
 
 
 bytes_at = _pointer_to(types.uint8, ir.IntType(8))
-floats_at = _pointer_to(types.float32, _FLOAT)
+ints_at = _pointer_to(types.int32, _INT)
 longs_at = _pointer_to(types.int64, ir.IntType(64))
+floats_at = _pointer_to(types.float32, _FLOAT)
 doubles_at = _pointer_to(types.float64, ir.DoubleType())
 
 
-@_primitive(types.CPointer(types.int32)(Floats))
-def as_ints(builder: Any, pointer: Any) -> Any:
-    return builder.bitcast(pointer, _INT.as_pointer())
+@_primitive(lambda pointer, count: pointer)
+def advance(builder: Any, pointer: Any, count: Any) -> Any:
+    return builder.gep(pointer, [count])
 
 
-def _advance(_: Any, pointer: Any, count: Any) -> Any:
-    """`pointer + count`, in elements."""
-    return pointer(pointer, types.int64), lambda context, builder, _, values: builder.gep(
-        values[0], values[1:]
+def _vector_at(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
+    return builder.bitcast(
+        builder.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, lanes).as_pointer()
     )
 
 
-advance: Any = intrinsic(_advance)
+def _load(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
+    values = builder.load(_vector_at(builder, pointer, index, lanes), align=1)
+    return values if pointer.type.pointee == _FLOAT else builder.uitofp(values, ir.VectorType(_FLOAT, lanes))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+@_primitive(BLOCK)
+def load(builder: Any, pointer: Any, index: Any) -> Any:
+    """From floats or bytes."""
+    return _load(builder, pointer, index, LANES)
 
 
-def _as_vector(builder: Any, pointer: Any, vector: Any) -> Any:
-    return builder.bitcast(pointer, vector.as_pointer())
+@_primitive(PIXEL)
+def load_pixel(builder: Any, pointer: Any, index: Any) -> Any:
+    return _load(builder, pointer, index, 4)
 
 
-@_primitive(quad(types.float32, types.float32, types.float32))
-def pixel(builder: Any, *channels: Any) -> Any:
-    vector = ir.Constant(_QUAD, [0.0] * 4)
-    for position, value in enumerate(channels):
-        vector = builder.insert_element(vector, value, _INT(position))
-    return vector
+@_primitive(types.void)
+def store(builder: Any, pointer: Any, index: Any, values: Any) -> None:
+    """To floats, or truncated to int32."""
+    if pointer.type.pointee != _FLOAT:
+        values = builder.fptosi(values, ir.VectorType(_INT, values.type.count))
+    builder.store(values, _vector_at(builder, pointer, index, values.type.count), align=1)
 
 
-@_primitive(types.float32(quad, types.int64))
-def lane(builder: Any, vector: Any, position: Any) -> Any:
-    return builder.extract_element(vector, position)
-
-
-@_primitive(quad(Floats))
-def load(builder: Any, pointer: Any) -> Any:
-    return builder.load(_as_vector(builder, pointer, _QUAD), align=4)
-
-
-@_primitive(quad(types.CPointer(types.uint8)))
-def load_bytes(builder: Any, pointer: Any) -> Any:
-    """Four bytes as floats."""
-    packed = builder.load(_as_vector(builder, pointer, ir.VectorType(ir.IntType(8), 4)), align=1)
-    return builder.uitofp(packed, _QUAD)
-
-
-@_primitive(quad(quad, quad, types.float32))
-def add_scaled(builder: Any, total: Any, vector: Any, weight: Any) -> Any:
-    """`total + vector * weight`."""
-    single = builder.insert_element(ir.Constant(_QUAD, ir.Undefined), weight, _INT(0))
-    product = builder.fmul(vector, _shuffle(builder, single, single, [0] * 4), flags=("contract", "nsz"))
-    return builder.fadd(total, product, flags=("contract", "nsz"))
-
-
-@_primitive(types.void(Floats, types.int64, types.UniTuple(quad, 4)))
+@_primitive(types.void)
 def store_planar(builder: Any, planes: Any, plane_stride: Any, pixels: Any) -> None:
-    """Write four pixels as four neighbours in each of three planes."""
+    """Write a tuple of four pixels as four neighbours in each of three planes."""
     a, b, c, d = (builder.extract_value(pixels, index) for index in range(4))
-    front, back = _shuffle(builder, a, b, list(range(8))), _shuffle(builder, c, d, list(range(8)))
     for channel in range(3):
-        values = _shuffle(builder, front, back, list(range(channel, 16, 4)))
-        builder.store(values, _as_vector(builder, planes, _QUAD), align=4)
-        planes = builder.gep(planes, [plane_stride])
+        lanes = [0, 4, 1, 5] if channel < 2 else [2, 6, 3, 7]
+        halves = _shuffle(builder, a, b, lanes), _shuffle(builder, c, d, lanes)
+        values = _shuffle(builder, *halves, [2, 3, 6, 7] if channel == 1 else [0, 1, 4, 5])
+        store(builder, planes, builder.mul(plane_stride, plane_stride.type(channel)), values)
 
 
-@_primitive(types.void(Floats, Floats))
-def stream_eight(builder: Any, target: Any, source: Any) -> None:
-    """Copy eight floats to a 32-byte boundary, past the cache and without first reading what was there."""
-    values = builder.load(_as_vector(builder, source, _OCTET), align=4)
-    store = builder.store(values, _as_vector(builder, target, _OCTET), align=32)
-    store.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+@_primitive(types.void)
+def stream(builder: Any, pointer: Any, index: Any, block: Any) -> None:
+    """Store a block on a 64-byte boundary, past the cache and without first reading what was there."""
+    instruction = builder.store(block, _vector_at(builder, pointer, index, LANES), align=64)
+    instruction.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
 
 
-@_primitive(types.void())
+@_primitive(types.void)
 def finish_streaming(builder: Any) -> None:
     builder.fence("seq_cst")
-
-
-@inlined
-def larger(a: Any, b: Any) -> Any:
-    """One instruction, unlike `max`, and `b` if `a` is NaN."""
-    return a if a > b else b
-
-
-@inlined
-def smaller(a: Any, b: Any) -> Any:
-    return a if a < b else b
-
-
-@inlined
-def clamp(value: Any, low: Any, high: Any) -> Any:
-    return smaller(larger(value, low), high)

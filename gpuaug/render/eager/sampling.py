@@ -73,7 +73,7 @@ def sample(
         np.column_stack([matrix.reshape(-1, 9), window[:, 2:] - window[:, :2], job.support[rows]]), like
     )
     m = numbers[:, :, None, None].unbind(1)
-    taps, filter = job.reach()[rows].max(axis=0).tolist(), int(job.filter[rows[0]])
+    taps, filter = job.reach[rows].max(axis=0).tolist(), int(job.filter[rows[0]])
     across, down = (_Axis(m[9 + axis], m[11 + axis], taps[axis], filter) for axis in (0, 1))
     x, y = centres(area[0], area[2], like), centres(area[1], area[3], like)[:, None]
 

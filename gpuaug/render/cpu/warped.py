@@ -1,0 +1,96 @@
+"""A run of output pixels from a layer under any matrix, each from its own neighbourhood."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuaug.render import tables as t
+from gpuaug.render.cpu import simd
+from gpuaug.render.cpu.simd import LANES, advance, clamp, compiled, inlined, load, load_pixel, pixel_of, store
+from gpuaug.render.cpu.taps import find_taps
+
+
+@inlined
+def _any_layout(source: Any, layer: Any, across: Any, down: Any) -> Any:
+    plane, stride, step = layer[t.CHANNEL_STRIDE], layer[t.ROW_STRIDE], layer[t.COLUMN_STRIDE]
+    corner = advance(source, simd.ints_at(down)[0] * stride + simd.ints_at(across)[0] * step)
+    total = pixel_of(0.0, 0.0, 0.0)
+    for j in range(layer[t.TAPS + 1]):
+        for i in range(layer[t.TAPS]):
+            at = advance(corner, j * stride + i * step)
+            total += pixel_of(at[0], at[plane], at[2 * plane]) * (
+                across[(i + 1) * LANES] * down[(j + 1) * LANES]
+            )
+    return total
+
+
+@inlined
+def _packed_bytes(corner: Any, stride: int, across: Any, down: Any, columns: int, rows: int) -> Any:
+    """RGB bytes, a pixel a load. Each load takes one byte of the next pixel too."""
+    total = pixel_of(0.0, 0.0, 0.0)
+    for j in range(rows):
+        partial = load_pixel(corner, j * stride) * across[LANES]
+        for i in range(1, columns):
+            partial += load_pixel(corner, j * stride + 3 * i) * across[(i + 1) * LANES]
+        total += partial * down[(j + 1) * LANES]
+    return total
+
+
+@inlined
+def _share_inside(layer: Any, axis: int, centre: Any) -> Any:
+    """How much of a pixel-wide tent at `centre` falls on the window."""
+    low, high = layer[t.WINDOW + axis], layer[t.WINDOW + 2 + axis]
+    return clamp(centre - (low - 0.5), 0.0, 1.0) + clamp(high + 0.5 - centre, 0.0, 1.0) - 1.0
+
+
+@compiled
+def _filter_block(layer: Any, across: Any, down: Any, pixels: Any) -> None:
+    columns, rows, stride = layer[t.TAPS], layer[t.TAPS + 1], layer[t.ROW_STRIDE]
+    address, is_bytes = layer[t.ADDRESS], layer[t.KIND] == t.BYTES
+    is_packed = is_bytes and layer[t.CHANNEL_STRIDE] == 1 and layer[t.COLUMN_STRIDE] == 3
+    packed_until = layer[t.WINDOW + 2] - columns if is_packed else -1
+    for lane in range(LANES):
+        x_taps, y_taps = advance(across, lane), advance(down, lane)
+        column = simd.ints_at(x_taps)[0]
+        if column < packed_until:
+            corner = simd.bytes_at(address + simd.ints_at(y_taps)[0] * stride + 3 * column)
+            if columns == 2:  # a constant count lets LLVM unroll the taps
+                value = _packed_bytes(corner, stride, x_taps, y_taps, np.int64(2), rows)
+            elif columns == 3:
+                value = _packed_bytes(corner, stride, x_taps, y_taps, np.int64(3), rows)
+            else:
+                value = _packed_bytes(corner, stride, x_taps, y_taps, columns, rows)
+        elif is_bytes:
+            value = _any_layout(simd.bytes_at(address), layer, x_taps, y_taps)
+        else:
+            value = _any_layout(simd.floats_at(address), layer, x_taps, y_taps)
+        store(pixels, 4 * lane, value)
+
+
+@compiled
+def sample_warped(
+    layer: Any, real: Any, y: int, left: int, scratch: Any, out: Any, plane: int, count: int
+) -> None:
+    pixels, across = scratch, advance(scratch, 4 * LANES)
+    down = advance(across, (layer[t.TAPS] + 1) * LANES)
+    lanes, py = simd.lane_numbers(), y + 0.5
+    for x in range(0, count, LANES):
+        px = left + x + 0.5
+        depth = lanes * real[6] + (real[6] * px + real[7] * py + real[8])
+        u = (lanes * real[0] + (real[0] * px + real[1] * py + real[2])) / depth
+        v = (lanes * real[3] + (real[3] * px + real[4] * py + real[5])) / depth
+        store(across, 0, u)
+        store(down, 0, v)
+        for axis in range(2):
+            table = down if axis else across
+            find_taps(layer, real, axis, table, np.int64(LANES))
+        _filter_block(layer, across, down, pixels)
+        for lane in range(0, LANES, 4):
+            at = advance(pixels, 4 * lane)
+            four = (load_pixel(at, 0), load_pixel(at, 4), load_pixel(at, 8), load_pixel(at, 12))
+            simd.store_planar(advance(out, x + lane), plane, four)
+        if layer[t.FADED]:
+            share = _share_inside(layer, np.int64(0), u) * _share_inside(layer, np.int64(1), v)
+            for channel in range(3):
+                fill, place = real[t.COLOUR + channel], channel * plane + x
+                store(out, place, (load(out, place) * share - fill) * share + fill)
