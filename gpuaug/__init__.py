@@ -15,7 +15,9 @@ from gpuaug.errors import (
     StateError,
     UnavailableError,
 )
+from gpuaug.interop.accelerate import prepare
 from gpuaug.loader import DataLoader
+from gpuaug.loader.profile import profile
 
 __version__ = "0.1.0"
 
@@ -31,7 +33,9 @@ __all__ = [
     "StateError",
     "UnavailableError",
     "datasets",
+    "prepare",
     "presets",
+    "profile",
     "read",
     "targets",
     "transforms",

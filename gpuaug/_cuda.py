@@ -95,9 +95,26 @@ def keep_for_current_stream(tensors: Iterable[Tensor]) -> None:
     """Tell the allocator that the current stream uses tensors that another stream made."""
     seen = set()
     for tensor in tensors:
-        if tensor.is_cuda and (storage := tensor.untyped_storage().data_ptr()) not in seen:
+        if not tensor.is_cuda or tensor.layout != torch.strided:
+            continue
+        if (storage := tensor.untyped_storage().data_ptr()) not in seen:
             seen.add(storage)
             tensor.record_stream(torch.cuda.current_stream(tensor.device))
+
+
+def device_in_use() -> torch.device | None:
+    """The CUDA device on which this process has tensors, the current one first. Does not start CUDA."""
+    if not torch.cuda.is_initialized():
+        return None
+    indices = (torch.cuda.current_device(), *range(torch.cuda.device_count()))
+    return next(
+        (torch.device("cuda", index) for index in indices if torch.cuda.memory_allocated(index)), None
+    )
+
+
+def timestamp(device: torch.device) -> torch.cuda.Event:
+    """An event that notes when the device has finished the work that it has been given so far."""
+    return torch.cuda.current_stream(device).record_event(torch.cuda.Event(enable_timing=True))
 
 
 def current(device: torch.device) -> AbstractContextManager[object]:

@@ -1,4 +1,4 @@
-"""Datasets that we can see through: ours, and torchvision's `ImageFolder`, `VOCDetection` and `CocoDetection`.
+"""Datasets that we see through: ours, and torchvision's `ImageFolder`, `VOCDetection` and `CocoDetection`.
 
 They are recognised by the identity of their methods, because a subclass that overrides one may do anything.
 The user's objects are only read.
@@ -65,7 +65,7 @@ class Member(Dataset[Routed]):
 
 
 def see_through(dataset: Any) -> tuple[Dataset[Routed], list[Member]]:
-    """The same samples in the same order, undecoded, and the datasets inside. Raises `UnknownDatasetError`."""
+    """The same samples, undecoded, and the datasets inside. Raises `UnknownDatasetError`."""
     members: list[Member] = []
 
     def visit(node: Any) -> Dataset[Routed]:

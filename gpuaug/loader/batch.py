@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from gpuaug import _cuda
 from gpuaug.errors import ImageError, InputError
 from gpuaug.loader import items, sources
 from gpuaug.loader.engine import Engine, Lane
@@ -36,7 +37,6 @@ class Context:
     epoch: int
     rank: int
     skips: bool
-    reduces: bool
     collate_fn: Callable[[Any], Any] | None
     """The user's, or torch's `default_convert`; `None` for the default collation."""
     batched: bool
@@ -55,9 +55,6 @@ class Batch:
         self._drawn: Any = None
         self._ready: torch.cuda.Event | None = None
         self.stages = Stages()
-
-    def __len__(self) -> int:
-        return len(self._all)
 
     @property
     def failures(self) -> list[tuple[Any, ImageError]]:
@@ -95,15 +92,21 @@ class Batch:
 
     def _read(self) -> None:
         context = self._context
+        if not self._samples:
+            raise InputError("the sampler gave a batch with no samples")
+        if context.engine.setup.device.type == "cuda":  # the dataset may give tensors that are there already
+            _cuda.keep_for_current_stream(items.tensors_in(self._fetched))
         for number, sample in enumerate(self._samples):
             try:
                 fetched = context.dataset[sample.index] if self._fetched is None else self._fetched[number]
                 sample.open(fetched, context.engine.cache)
             except ImageError as error:
-                sample.error = error
+                if not context.skips:
+                    raise
+                sample.error = ImageError(error.source, error.reason)  # its traceback would hold this batch
         self._fetched = None
         self._drop_failures()
-        if context.reduces and self._samples:
+        if context.engine.setup.reduces and self._samples:
             sizes = np.array([sample.header.size[::-1] for sample in self._samples])
             needs = context.recipe.transform._detail_needed(sizes)
             for sample, need in zip(
@@ -114,7 +117,7 @@ class Batch:
     def _drop_failures(self) -> None:
         for sample in self._samples:
             if sample.error and not self._context.skips:
-                raise sample.error
+                raise ImageError(sample.error.source, sample.error.reason)
         self._samples = [sample for sample in self._samples if not sample.error]
 
     @property
@@ -216,4 +219,5 @@ class Batch:
         columns = (
             items.collate(rests, context.recipe.options.per_box) if form is None else default_collate(rests)
         )
-        return items.rebuild(samples[0].item, images, columns, batched=True)
+        # Detached, or autograd would refuse changes in place to this view, which was made under `no_grad`.
+        return items.rebuild(samples[0].item, images.detach(), columns, batched=True)

@@ -1,30 +1,31 @@
 """The public face of the loader."""
 
+import copy
 import functools
 import os
 import warnings
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import torch
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from gpuaug import _cuda
-from gpuaug.decode import choose_decoder
 from gpuaug.decode.cache import parse_budget
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
-from gpuaug.loader import ranks
+from gpuaug.loader import items, ranks
 from gpuaug.loader.batch import Context
 from gpuaug.loader.describe import describe
 from gpuaug.loader.engine import Engine, Setup
-from gpuaug.loader.epochs import Epochs, tell_sampler
+from gpuaug.loader.epochs import Epochs, sampler_epoch, tell_sampler
 from gpuaug.loader.fetch import Fetcher
+from gpuaug.loader.iterator import LoaderIterator
 from gpuaug.loader.order import Order
-from gpuaug.loader.prefetch import LoaderIterator, Meters, Prefetcher
+from gpuaug.loader.prefetch import Prefetcher
 from gpuaug.loader.route import Route, as_transform, choose_route
 from gpuaug.loader.skipped import SkipLog, Skipped
+from gpuaug.loader.stages import Meters
 from gpuaug.plan.draws import derive_seed
 from gpuaug.render.backends import Backend, choose_renderer, renderer
 from gpuaug.transforms import Compose
@@ -127,21 +128,18 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self.on_error, self.max_skipped = on_error, max_skipped
         self.cache, self.reduced_decode = cache, reduced_decode
         self.dtype, self.memory_format = dtype, memory_format
-        self._epochs, self._process = Epochs(), _Live()
-        self._meters = Meters(Counter(), Counter())
-        self._skipped: dict[Any, Skipped] = {}
-        self._warned: str | None = None
+        self._start_afresh()
         self._check_arguments()
 
     @property
     def skipped(self) -> list[Skipped]:
-        """The `source`, `reason` and `index` of each sample that `on_error="skip"` has left out, once each."""
+        """The `source`, `reason` and `index` of each sample that `on_error="skip"` has left out."""
         return list(self._skipped.values())
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next `iter()` this epoch, and tell the sampler. Otherwise each one is the epoch after the last."""
+        """Make the next `iter()` this epoch, and tell the sampler. Otherwise each is the next epoch."""
         self._epochs.set(arguments.whole("epoch", epoch, 0))
-        tell_sampler(self._index_sampler, int(epoch))
+        tell_sampler(self, int(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands. Small, and loadable with `torch.load(weights_only=True)`."""
@@ -156,7 +154,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """End all iterators, threads and workers, and free the cache. Iterating again starts them anew."""
         live = self._live
         for iterator in list(live.iterators):
-            iterator.prefetcher.close()
+            iterator.close()
         if live.fetcher is not None:
             live.fetcher.close()
         if live.engine is not None:
@@ -166,51 +164,27 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def __iter__(self) -> Any:
         self._check_arguments()
         route, live = choose_route(self.dataset, self.transform), self._live
-        self._report(route.obstacle)
-        persistent = self.persistent_workers and self.num_workers > 0
+        if route.obstacle is not None:
+            self._complain(f"The dataset's images cannot be accelerated. {route.obstacle}")
         # As in torch, persistent workers serve one iterator, which each `iter()` restarts.
-        reused = next(iter(live.iterators), None) if persistent else None
+        reused = next(iter(live.iterators), None) if self.persistent_workers else None
         if reused is not None:
-            reused.prefetcher.close()
-        fetcher = self._fetcher_for(route, persistent)
-
-        cursor, (rank, world) = self._epochs.begin(self), ranks.rank_and_world(self._index_sampler)
-        seed, generator, shuffle_seed = self._epochs.seed or 0, self.generator, None
-        if self._epochs.seed_shuffles:
-            shuffle_seed = derive_seed(seed, cursor.epoch)
-            generator = generator or torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
-        order = Order(
-            self._index_sampler, cursor, self.num_workers * (self.prefetch_factor or 2), shuffle_seed
-        )
-        prefetcher = Prefetcher(
-            fetcher.start(order, generator),
-            fetcher,
-            order,
-            cursor,
-            functools.partial(self._context, route, fetcher.dataset, seed, cursor.epoch, rank),
-            None if self.device is None else _cuda.resolve_device(self.device),
-            SkipLog(self._skipped, self.max_skipped),
-            self._meters,
-            world,
-            owns_workers=not persistent,
-        )
-        iterator = reused or LoaderIterator(prefetcher, self._index_sampler)
-        iterator.prefetcher = prefetcher
+            reused.close()
+        prefetcher = self._start_epoch(route)
+        iterator = LoaderIterator(prefetcher, self._index_sampler) if reused is None else reused
+        iterator.serve(prefetcher, functools.partial(self._confirm_epoch, route, sampler_epoch(self)))
         live.iterators.add(iterator)
-        if fetcher.on_threads:
-            order.handing_out(cursor.batches)
         return iterator
 
     def __str__(self) -> str:
         return describe(self, choose_route(self.dataset, self.transform))
 
     def __getattr__(self, name: str) -> Any:
-        # Accelerate asks this just before it swaps a loader for a stock one, which would drop our work in
-        # silence.
+        # Accelerate asks this just before it swaps a loader for a stock one.
         if name == "_is_accelerate_prepared":
             raise UnavailableError(
-                "accelerator.prepare() would replace this gpuaug.DataLoader by a stock one, without its decoding "
-                "and augmentation. Use loader = gpuaug.prepare(accelerator, loader) instead."
+                "accelerator.prepare() would replace this gpuaug.DataLoader by a stock one, without its "
+                "decoding and augmentation. Use loader = gpuaug.prepare(accelerator, loader) instead."
             )
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -222,8 +196,21 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return self._process
 
     @property
-    def _stage_seconds(self) -> Counter[str]:
+    def _stage_seconds(self) -> dict[str, float]:
         return self._meters.cpu
+
+    def _start_afresh(self) -> None:
+        self._epochs, self._process, self._meters = Epochs(), _Live(), Meters()
+        self._skipped: dict[Any, Skipped] = {}
+        self._warned: str | None = None
+
+    def _variant(self, attributes: Mapping[str, Any], spare_seed: int) -> "DataLoader":
+        """A new loader with other attributes, even read-only ones. Without a `seed` it draws by the spare."""
+        variant = copy.copy(self)
+        vars(variant).update(attributes)
+        variant._start_afresh()
+        variant._epochs.seed = spare_seed if variant.seed is None else None
+        return variant
 
     def _check_arguments(self) -> None:
         for name, allowed in (("decoder", ("auto", "dali", "pillow")), ("on_error", ("raise", "skip"))):
@@ -245,40 +232,75 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             _cuda.check_available(self.device)
         self._options()
 
-    def _report(self, obstacle: str | None) -> None:
-        if obstacle is not None and self.strict:
-            raise UnavailableError(f"the dataset's images cannot be accelerated. {obstacle}")
-        if obstacle not in (None, self._warned):
-            self._warned = obstacle
-            warnings.warn(
-                f"The dataset's images load at torch's speed. {obstacle}", GpuaugWarning, stacklevel=3
-            )
+    def _complain(self, message: str) -> None:
+        if self.strict:
+            raise UnavailableError(message)
+        if message != self._warned:
+            self._warned = message
+            warnings.warn(message, GpuaugWarning, stacklevel=3)
 
-    def _fetcher_for(self, route: Route, persistent: bool) -> Fetcher:
+    def _start_epoch(self, route: Route) -> Prefetcher:
+        device = None if self.device is None else _cuda.resolve_device(self.device)
+        fetcher, cursor = self._fetcher_for(route), self._epochs.begin(self)
+        rank, world = ranks.rank_and_world(self._index_sampler)
+        seed, generator, shuffle_seed = self._epochs.seed or 0, self.generator, None
+        if self._epochs.seed_shuffles:
+            shuffle_seed = derive_seed(seed, cursor.epoch)
+            generator = generator or torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
+        is_stream = isinstance(self.dataset, IterableDataset)
+        lead = 0 if is_stream else self.num_workers * (self.prefetch_factor or 2)
+        order = Order(self._index_sampler, cursor, lead, shuffle_seed)
+        return Prefetcher(
+            fetcher.start(order, generator),
+            fetcher,
+            order,
+            cursor,
+            functools.partial(self._context, route, fetcher.dataset, seed, cursor.epoch, rank),
+            functools.partial(self._pass_on, route, device),
+            SkipLog(self._skipped, self.max_skipped),
+            self._meters,
+            world,
+            owns_workers=not self.persistent_workers,
+        )
+
+    def _confirm_epoch(self, route: Route, expected: int | None, prefetcher: Prefetcher) -> Prefetcher:
+        """A resumed Lightning run sets the sampler's epoch only after it has called `iter()`."""
+        if sampler_epoch(self) == expected or prefetcher.cursor is not self._epochs.cursor:
+            return prefetcher
+        prefetcher.close()
+        return self._start_epoch(route)
+
+    def _pass_on(self, route: Route, device: torch.device | None, batch: Any) -> Any:
+        """A batch that torch made."""
+        idle = [name for name in ("dtype", "memory_format", "cache", "reduced_decode") if getattr(self, name)]
+        if idle and route.obstacle is None:
+            self._complain(f"{idle[0]}= has no effect: without a transform=, these batches are torch's own")
+        return batch if device is None else items.move(batch, device)
+
+    def _fetcher_for(self, route: Route) -> Fetcher:
         live = self._live
-        if live.fetcher is not None and persistent:
+        if live.fetcher is not None:
             if live.fetcher.signature == Fetcher.signature_of(self, route):
                 return live.fetcher
             live.fetcher.close()
         fetcher = Fetcher(self, route)
-        live.fetcher = fetcher if persistent else None
+        live.fetcher = fetcher if self.persistent_workers else None
         return fetcher
 
     def _options(self) -> Options:
         return Options(self.backend, self.dtype, self.memory_format)
 
     def _setup(self) -> Setup:
-        return Setup(
-            ranks.own_device(self.device), self.decoder, self.threads or ranks.share_of_cores(), self.cache
-        )
+        threads = self.threads or ranks.share_of_cores()
+        return Setup(ranks.own_device(self.device), self.decoder, threads, self.cache, self.reduced_decode)
 
     def _recipe(self, route: Route) -> Recipe:
         return Recipe.of(route.transform or Compose([]), self._options())
 
     def _engines(self) -> tuple[str, str]:
         """The decoder and the renderer that are really used."""
-        device, recipe = self._setup().device, self._recipe(choose_route(self.dataset, self.transform))
-        return choose_decoder(self.decoder, device), choose_renderer(recipe.options.backend, device)
+        setup, recipe = self._setup(), self._recipe(choose_route(self.dataset, self.transform))
+        return setup.choose_decoder(), choose_renderer(recipe.options.backend, setup.device)
 
     def _context(self, route: Route, dataset: Any, seed: int, epoch: int, rank: int) -> Context:
         setup, recipe, batched = self._setup(), self._recipe(route), self.batch_sampler is not None
@@ -292,7 +314,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             epoch,
             rank,
             skips=self.on_error == "skip",
-            reduces=self.reduced_decode,
             collate_fn=None if self.collate_fn is default_collate and batched else self.collate_fn,
             batched=batched,
         )

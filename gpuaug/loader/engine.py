@@ -1,6 +1,5 @@
 """What a loader keeps from one epoch to the next: decoders, the cache, batch memory and the side stream."""
 
-import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from functools import cached_property
 import torch
 
 from gpuaug import _cuda
-from gpuaug.decode import DecodedCache, Decoder, choose_decoder
+from gpuaug.decode import DecodedCache, Decoder, DecoderKind, choose_decoder
 from gpuaug.render.memory import BatchMemory
 from gpuaug.render.threads import Crew
 
@@ -21,11 +20,16 @@ class Setup:
     decoder: str
     threads: int
     cache: int | str | None
+    reduces: bool
 
     @property
     def lanes(self) -> int:
-        """Batches in the making at once. Two overlap each other's serial parts; more cost memory and fight for the GIL."""
+        """Batches made at once. Two overlap each other's serial parts; more fight for the GIL."""
         return min(self.threads, 2 if self.device.type != "cpu" else max(2, min(4, self.threads // 2)))
+
+    def choose_decoder(self) -> DecoderKind:
+        is_beyond_dali = self.decoder == "auto" and self.device.type not in ("cpu", "cuda")
+        return choose_decoder("pillow" if is_beyond_dali else self.decoder, self.device)
 
 
 class Lane:
@@ -37,17 +41,10 @@ class Lane:
 
     @cached_property
     def decoder(self) -> Decoder:
-        device = self._setup.device
-        # DALI decodes on CPUs and CUDA devices only.
-        asked = (
-            "pillow"
-            if self._setup.decoder == "auto" and device.type not in ("cpu", "cuda")
-            else self._setup.decoder
-        )
-        return Decoder(choose_decoder(asked, device), device, self.crew.size)
+        return Decoder(self._setup.choose_decoder(), self._setup.device, self.crew.size)
 
     def rest(self, for_good: bool) -> None:
-        """End the Python threads. A DALI pipeline is costly to build on a GPU, so it waits for the next epoch."""
+        """End the Python threads. A DALI pipeline is costly to build, so it waits for the next epoch."""
         self.crew.close()
         self.crew = Crew(self.crew.size)
         if "decoder" in vars(self) and (for_good or self.decoder.kind == "pillow"):
@@ -56,7 +53,7 @@ class Lane:
 
 class Engine:
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.pid = setup, os.getpid()
+        self.setup = setup
         self.cache = None if setup.cache is None else DecodedCache(setup.cache, setup.device)
         self.memory = BatchMemory(spares=2 * setup.lanes + 2)
         self.stream = _cuda.SideStream(setup.device)

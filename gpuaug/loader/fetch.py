@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -23,6 +23,13 @@ class Raw:
     items: list[Any] | None
 
 
+class Thinned(NamedTuple):
+    """A batch that is not ours, collated without the samples that were skipped."""
+
+    batch: Any
+    errors: list[ImageError | None]
+
+
 @dataclass
 class Triage:
     """Stands in for `collate_fn`: items that we render pass uncollated, and others get the user's."""
@@ -33,32 +40,41 @@ class Triage:
 
     def __call__(self, fetched: Any) -> Any:
         items = fetched if self.batched else [fetched]
-        if not self.ours and not (isinstance(items, list) and any(map(_is_undecoded, items))):
+        if not self.ours and not isinstance(items, list):  # a `__getitems__` that collates
             return self.collate_fn(fetched)
-        for item in items:
-            # Lazy PIL images are not safe to load on two of our threads at once.
-            if isinstance(image := image_of(item), Image.Image):
-                image.load()
-        return Raw(list(items) if get_worker_info() is None else map_tensors(list(items), ByValue.if_small))
+        if self.ours or any(isinstance(image_of(item), EncodedImage) for item in items):
+            items = [_loaded(item) for item in items]
+            return Raw(items if get_worker_info() is None else map_tensors(items, ByValue.if_small))
+        sound = [item for item in items if not isinstance(item, ImageError)]
+        if len(sound) == len(items):
+            return self.collate_fn(fetched)
+        errors = [item if isinstance(item, ImageError) else None for item in items]
+        return Thinned(self.collate_fn(sound) if sound else None, errors)
 
 
-def _is_undecoded(item: Any) -> bool:
-    return isinstance(item, ImageError) or isinstance(image_of(item), EncodedImage)
+def _loaded(item: Any) -> Any:
+    """A lazy PIL image is not safe to load on two of our threads at once."""
+    if isinstance(image := image_of(item), Image.Image):
+        try:
+            image.load()
+        except OSError as error:
+            return ImageError(str(getattr(image, "filename", "") or "a PIL image"), str(error))
+    return item
 
 
 class Tolerant(Dataset[Any]):
     """Gives a bad image's error as its item, so that the rest of the batch survives."""
 
     def __init__(self, dataset: Any) -> None:
-        self._dataset = dataset
+        vars(self)["_dataset"] = dataset
 
     def __getattr__(self, name: str) -> Any:  # for a `worker_init_fn` that looks at the worker's dataset
-        if name.startswith("_"):
+        if name.startswith("__") or name == "_dataset":
             raise AttributeError(name)
         return getattr(self._dataset, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value) if name == "_dataset" else setattr(self._dataset, name, value)
+        setattr(self._dataset, name, value)
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -105,9 +121,10 @@ class Fetcher:
     def __init__(self, loader: Any, route: Route) -> None:
         self.signature = self.signature_of(loader, route)
         self._feed, self._started = _Feed(), False
-        self._persistent = loader.persistent_workers
+        self._persistent, self._has_workers = loader.persistent_workers, loader.num_workers > 0
         self.on_threads = fetches_on_threads(loader, route)
-        batched, dataset = loader.batch_sampler is not None, route.dataset
+        self.batched = batched = loader.batch_sampler is not None
+        dataset = route.dataset
         if isinstance(dataset, IterableDataset):
             sampling = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
         else:
@@ -117,7 +134,8 @@ class Fetcher:
             dataset = Tolerant(dataset) if loader.on_error == "skip" else dataset
         self.dataset = dataset
         if self.on_threads:
-            self._loader = DataLoader(_Nothing(), collate_fn=_unfetched, **sampling)
+            timeout = 0 if self._has_workers else loader.timeout  # which torch refuses
+            self._loader = DataLoader(_Nothing(), collate_fn=_unfetched, timeout=timeout, **sampling)
             return
         ours = route.transform is not None
         self._loader = DataLoader(
@@ -139,7 +157,8 @@ class Fetcher:
     @staticmethod
     def signature_of(loader: Any, route: Route) -> tuple[Any, ...]:
         """Persistent workers hold a copy of the dataset, which serves as long as this stays the same."""
-        return route.known, route.transform is None, loader.on_error, fetches_on_threads(loader, route)
+        settings = (loader.on_error, loader.num_workers, fetches_on_threads(loader, route))
+        return route.known, route.transform is None, *settings
 
     @property
     def in_order(self) -> bool:
@@ -153,8 +172,13 @@ class Fetcher:
     def start(self, order: Order, generator: torch.Generator | None) -> Iterator[Any]:
         self._feed.order = order
         self._loader.generator = generator if self.draws_base_seed else torch.Generator()
+        fetched = iter(self._loader)
+        if self.on_threads and self._has_workers:  # use the sampler as torch does when it starts workers
+            if self.draws_base_seed:
+                iter(order)
+            order.fill()
         self._started = True
-        return iter(self._loader)
+        return fetched
 
     def close(self) -> None:
         stop_workers(self._loader._iterator)

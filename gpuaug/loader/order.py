@@ -86,6 +86,9 @@ class Order:
         self._horizon = count + self._lead
         while self._generator is not None and self._held_back and self._held_back[0][0] < self._horizon:
             self._generator.set_state(self._held_back.popleft()[1])
+        self.fill()
+
+    def fill(self) -> None:
         while self._lead and self._pulled < self._horizon and not self._ended:
             self._read_ahead()
 
@@ -110,7 +113,7 @@ class Order:
             checksum = checksum_after(checksum, self._pull())
         if self._ended or cursor.checksum not in (None, checksum):
             raise StateError(
-                "the sampler does not repeat the order in which the state was saved; it must be made with the "
+                "the sampler does not repeat the order in which the state was saved; it must have the "
                 "same arguments, and depend only on its epoch and on torch's generators"
             )
         cursor.checksum = checksum

@@ -25,10 +25,10 @@ def samplers(outermost: Any) -> Iterator[Any]:
 def rank_and_world(index_sampler: Any) -> tuple[int, int]:
     """A distributed sampler knows best: ranks that it gives the same samples should get the same draws."""
     for sampler in samplers(index_sampler):
-        if isinstance(getattr(sampler, "rank", None), int) and isinstance(
-            getattr(sampler, "num_replicas", None), int
-        ):
-            return sampler.rank, sampler.num_replicas
+        for names in (("rank", "num_replicas"), ("process_index", "num_processes")):  # torch, Accelerate
+            rank, world = (getattr(sampler, name, None) for name in names)
+            if isinstance(rank, int) and isinstance(world, int):
+                return rank, world
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -37,8 +37,7 @@ def rank_and_world(index_sampler: Any) -> tuple[int, int]:
 def own_device(requested: torch.device | str | int | None) -> torch.device:
     device = _cuda.resolve_device(requested)
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
-    # A script that says `model.to(local_rank)` and never calls `set_device` leaves device 0 current, and
-    # empty.
+    # A script that says `model.to(local_rank)` without `set_device` leaves device 0 current, and empty.
     unset = (
         requested is None and device == torch.device("cuda", 0) and 0 < local_rank < torch.cuda.device_count()
     )

@@ -17,7 +17,10 @@ from gpuaug.transforms._torchvision import (
     translate_for_loader,
 )
 
-_ADVICE = "To accelerate it, let the dataset return gpuaug.read(path), and pass the augmentation as the loader's transform=."
+_ADVICE = (
+    "To accelerate it, let the dataset return its image untransformed, best as gpuaug.read(path), "
+    "and pass the augmentation as the loader's transform=."
+)
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ class UndecodableError(Exception):
 
 
 class DecodedInParts(Sources):
-    """For a batch too large to hold decoded: each pass is drawn a few images at a time, decoded as they are needed."""
+    """For a batch too large to hold decoded: each pass decodes and draws a few images at a time."""
 
     def __init__(
         self, samples: Sequence[Sample], lane: Lane, cache: DecodedCache | None, budget: int

@@ -1,0 +1,145 @@
+"""Where a training loop's time goes: to waiting for batches, or to computing on them."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+
+from gpuaug import _cuda
+from gpuaug.loader.stages import STAGES
+
+Item = TypeVar("Item")
+
+_BOTTLENECK_SHARE = 0.1
+
+
+def profile(loader: Iterable[Item], *, quiet: bool = False) -> "Profile[Item]":
+    """Wrap any loader, torch's too, to learn whether your loop waits for it.
+
+    Iterate over the result in the loader's place; its length and attributes are the loader's. It prints a
+    report when the first loop over it ends, and `print()` gives the report for all loops so far. On CUDA the
+    times are the GPU's own, so a wait during which it is still busy does not count.
+
+    Args:
+        loader: Any iterable of batches.
+        quiet: Do not print the first report.
+    """
+    return Profile(loader, quiet)
+
+
+class _Moment(NamedTuple):
+    host: float
+    event: torch.cuda.Event | None
+
+    def since(self, earlier: "_Moment") -> float:
+        if self.event is None or earlier.event is None:
+            return self.host - earlier.host
+        self.event.synchronize()
+        earlier.event.synchronize()
+        return max(earlier.event.elapsed_time(self.event) / 1000, 0)
+
+
+class Profile(Generic[Item]):
+    """A loader with a stopwatch. Made by `profile`."""
+
+    def __init__(self, loader: Iterable[Item], quiet: bool) -> None:
+        self._loader, self._owes_report = loader, not quiet
+        self._device: torch.device | None = None
+        self._unsettled: deque[tuple[_Moment, _Moment, _Moment]] = deque()
+        self._start_ups: list[float] = []
+        self._batches, self._waiting, self._computing = 0, 0.0, 0.0
+        self._by_stage = dict.fromkeys(STAGES, 0.0)
+
+    def __iter__(self) -> Iterator[Item]:
+        start = time.perf_counter()
+        return self._timed(iter(self._loader), time.perf_counter() - start)
+
+    def __len__(self) -> int:
+        return len(self._loader)  # type: ignore[arg-type]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._loader, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._loader, name, value)
+
+    def __str__(self) -> str:
+        self._settle(everything=True)
+        if not self._batches:
+            return "gpuaug.profile: nothing is timed yet. It takes a loop of two whole batches or more."
+        total = max(self._waiting + self._computing, 1e-9)
+        rows = [("waiting", self._waiting)]
+        if any(self._by_stage[name] for name in STAGES[1:]):  # else torch made the batches, unseen by us
+            measured = sum(self._by_stage.values())
+            rows += [(f"  {name}", self._waiting * part / measured) for name, part in self._by_stage.items()]
+        rows.append(("computing", self._computing))
+        clock = "the host" if self._device is None else self._device
+        start_up = 1000 * sum(self._start_ups) / len(self._start_ups)
+        lines = [
+            f"gpuaug.profile: {self._batches} batches, timed on {clock}",
+            f"  {'start-up':<10} {start_up:9.1f} ms to a loop's first batch, which is left out below",
+            *(
+                f"  {name:<10} {1000 * s / self._batches:9.1f} ms a batch {s / total:5.0%}"
+                for name, s in rows
+            ),
+        ]
+        return "\n".join([*lines, _verdict(self._waiting / total)])
+
+    def _timed(self, batches: Iterator[Item], opening: float) -> Iterator[Item]:
+        try:
+            start = time.perf_counter()
+            for batch in batches:  # The first step warms up too, so it is not timed.
+                self._start_ups.append(opening + time.perf_counter() - start)
+                yield batch
+                break
+            else:
+                return
+            asked, before = self._now(), self._stage_waits()
+            for batch in batches:
+                given, after = self._now(), self._stage_waits()
+                yield batch
+                self._unsettled.append((asked, given, asked := self._now()))
+                for name, seconds in after.items():
+                    self._by_stage[name] += seconds - before[name]
+                self._settle(everything=False)
+                before = self._stage_waits()
+        finally:
+            if self._owes_report:
+                self._owes_report = False
+                print(self)
+
+    def _now(self) -> _Moment:
+        self._device = self._device or _cuda.device_in_use()
+        return _Moment(time.perf_counter(), None if self._device is None else _cuda.timestamp(self._device))
+
+    def _stage_waits(self) -> dict[str, float]:
+        meters = getattr(self._loader, "_meters", None)
+        return {} if meters is None else dict(meters.waited)
+
+    def _settle(self, everything: bool) -> None:
+        """Add up the batches that the device has finished. Within a loop, the host never waits for it."""
+        while self._unsettled:
+            asked, given, done = self._unsettled[0]
+            if not (everything or done.event is None or done.event.query()):
+                break
+            self._unsettled.popleft()
+            self._batches += 1
+            self._waiting += given.since(asked)
+            self._computing += done.since(given)
+
+
+def _verdict(share: float) -> str:
+    finding = "Loading is the bottleneck" if share >= _BOTTLENECK_SHARE else "Loading is not the bottleneck"
+    if share > 0.99:
+        return f"{finding}: the loop only waits, so it would gain all that a faster loader does."
+    return (
+        f"{finding}: the loop waits {share:.0%} of the time, so a loader that never kept it waiting "
+        f"would make it at most {1 / (1 - share):.2f} times as fast."
+    )
