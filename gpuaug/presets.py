@@ -14,7 +14,7 @@ _YOLO_GREY = 114
 
 
 def tiny_yolo(size: int = 448, **options: Any) -> T.Compose:
-    """The YOLO v1 paper's: translation and scale up to 20%, saturation and exposure up to 1.5 times; flip and hue."""
+    """YOLO v1's translation and scale (up to 20%), saturation and exposure (1.5 times); flip and hue."""
     steps = [
         T.Resize((size, size)),
         T.RandomTranslate(0.2),
@@ -53,7 +53,10 @@ def darknet(size: int = 448, **options: Any) -> T.Compose:
 
 
 def yolo(size: int = 640, mosaic_until_epoch: int | None = None, **options: Any) -> T.Compose:
-    """Today's YOLO defaults: mosaic, scale, translation, HSV gain and flip. They stop mosaic ten epochs early."""
+    """Today's YOLO defaults: mosaic, scale, translation, HSV gain and flip.
+
+    To stop mosaic ten epochs before the end, as YOLO does, pass `mosaic_until_epoch=epochs - 10`.
+    """
     steps = [
         T.Mosaic(
             size,
@@ -71,7 +74,7 @@ def yolo(size: int = 640, mosaic_until_epoch: int | None = None, **options: Any)
 
 
 def letterbox_eval(size: int = 640, **options: Any) -> T.Compose:
-    """A grey letterbox. It records the geometry, so `gpuaug.targets.restore_boxes` can map detections back."""
+    """A grey letterbox. It records the geometry, for `gpuaug.targets.restore_boxes`."""
     return T.Compose([T.Letterbox(size, fill=_YOLO_GREY)], **{"record_geometry": True, **options})
 
 

@@ -26,8 +26,8 @@ def pack(targets: Sequence[Mapping[str, Any]], per_box: Sequence[str] = ()) -> d
     """
     if not targets or any("boxes" not in target for target in targets):
         raise InputError('every target needs "boxes"')
-    keys = [key for key in (*_PER_OBJECT, *per_box) if key in targets[0] or key in per_box]
-    packed = {key: torch.cat([_per_object(target, key) for target in targets]) for key in keys}
+    keys = [*(key for key in _PER_OBJECT if any(key in target for target in targets)), *per_box]
+    packed = {key: _joined(targets, key) for key in keys}
     return {**packed, "batch_index": _send(_slots(targets)[0], packed["boxes"])}
 
 
@@ -44,6 +44,8 @@ def pad(
         raise InputError(f"an image has {most} boxes, more than max_boxes={max_boxes}")
     length = most if max_boxes is None else max_boxes
     packed["valid"] = torch.ones_like(packed.pop("batch_index"), dtype=torch.bool)
+    if "labels" in packed and not packed["labels"].is_signed():
+        packed["labels"] = packed["labels"].long()
     padded = {}
     for key, values in packed.items():
         blank = values.new_full((len(targets) * length, *values.shape[1:]), -1 if key == "labels" else 0)
@@ -59,9 +61,10 @@ def restore_boxes(boxes: Tensor, target: Mapping[str, Any]) -> Tensor:
     """
     if "matrix" not in target or "source_size" not in target:
         raise InputError("the target has no geometry; make the chain with Compose(record_geometry=True)")
+    if boxes.shape[-1:] != (4,):
+        raise InputError(f"boxes must have the shape (K, 4), not {tuple(boxes.shape)}")
     rows = _cuda.upload(target["matrix"], boxes.device)
-    # The adjugate is the inverse up to a factor, which cancels, and unlike `inv` it needs no check on the
-    # host.
+    # The adjugate is the inverse up to a factor, which cancels; unlike `inv`, it does not wait for a GPU.
     back = torch.linalg.cross(rows.roll(-1, 0), rows.roll(-2, 0)).T
     left, top, right, bottom = plain(boxes).float().unbind(-1)
     x, y = torch.stack([left, right, right, left], -1), torch.stack([top, top, bottom, bottom], -1)
@@ -70,6 +73,14 @@ def restore_boxes(boxes: Tensor, target: Mapping[str, Any]) -> Tensor:
     limit = _cuda.upload(target["source_size"], boxes.device).flip(0)
     corners = torch.minimum(corners.clamp_min(0), limit)
     return torch.cat([corners.amin(-2), corners.amax(-2)], -1)
+
+
+def _joined(targets: Sequence[Mapping[str, Any]], key: str) -> Tensor:
+    values = [_per_object(target, key) for target in targets]
+    present = [value for value in values if len(value)] or values[:1]  # an empty one's dtype means little
+    if len(shapes := {tuple(value.shape[1:]) for value in present}) > 1:
+        raise InputError(f"the entries of {key!r} must have one shape, but have {sorted(shapes)}")
+    return torch.cat(present)
 
 
 def _per_object(target: Mapping[str, Any], key: str) -> Tensor:

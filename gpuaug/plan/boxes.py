@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.regions import Regions, expand_ranges
-from gpuaug.plan.trail import BoxFilter, Move, Trail
+from gpuaug.plan.trail import BoxFilter, Trail
 
 
 @dataclass(frozen=True)
@@ -65,48 +65,54 @@ def _is_large_enough(rule: BoxFilter, boxes: np.ndarray) -> np.ndarray:
 
 
 def move_boxes_stepwise(
-    trail: Trail, sample: np.ndarray, boxes: np.ndarray, *, whole: bool, clamped: bool
+    trail: Trail, sample: np.ndarray, boxes: np.ndarray, to_xyxy: np.ndarray, whole: bool, clamped: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """torchvision's results: boxed and clamped after each step, and dropped only by a filter.
 
-    `whole` boxes have an integer dtype, which torchvision truncates to each time.
+    `boxes @ to_xyxy` is xyxy. `whole` boxes have an integer dtype, to which each step truncates them.
     """
-    keep, size = np.ones(len(boxes), bool), trail.source_size
+    keep, size, from_xyxy = np.ones(len(boxes), bool), trail.source_size, np.linalg.inv(to_xyxy)
     for entry in trail.history:
-        applies = entry.active[sample]
-        if isinstance(entry, Move):
-            matrix, size = entry.matrix[sample], entry.size
-            if whole and not entry.clamps_boxes:
-                # Its float32 product decides on which side of a whole number a corner falls.
-                factors = matrix[:, [0, 1, 0, 1], [0, 1, 0, 1]].astype(np.float32)
-                scaled = boxes.astype(np.float32) * factors + matrix[:, [0, 1, 0, 1], 2]
-                boxes = polygons.bounds(polygons.from_boxes(scaled))
-            else:
-                boxes = polygons.bounds(matrices.move(matrix, polygons.from_boxes(boxes)))
-            if clamped and entry.clamps_boxes:
-                boxes = np.where(applies[:, None], boxes.clip(0, np.tile(size[sample], 2)), boxes)
-            if whole:
-                boxes = np.trunc(boxes + 1e-9)
-        else:
-            inside = ((boxes >= -1e-6) & (boxes <= np.tile(size[sample], 2) + 1e-6)).all(axis=1)
-            keep &= ~applies | (inside & _is_large_enough(entry, boxes))
+        applies, corners = entry.active[sample], boxes @ to_xyxy
+        if isinstance(entry, BoxFilter):
+            corners = np.trunc(corners) if whole else corners
+            inside = ((corners >= -1e-6) & (corners <= np.tile(size[sample], 2) + 1e-6)).all(axis=1)
+            keep &= ~applies | (inside & _is_large_enough(entry, corners))
+            continue
+        matrix, size = entry.matrix[sample], entry.size
+        if whole and not entry.clamps_boxes and not matrix[:, :2, 2].any():
+            # In a resize, its float32 product decides on which side of a whole number a value falls.
+            factors = matrix[:, [0, 1, 0, 1], [0, 1, 0, 1]]
+            boxes = np.trunc(boxes.astype(np.float32) * factors.astype(np.float32)).astype(np.float64)
+            continue
+        corners = _enclose(matrix, corners)
+        if clamped and entry.clamps_boxes:
+            corners = np.where(applies[:, None], corners.clip(0, np.tile(size[sample], 2)), corners)
+        boxes = np.trunc((corners @ from_xyxy).round(9)) if whole else corners @ from_xyxy
     return boxes, keep
 
 
-def move_keypoints(regions: Regions, region: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Move `(K, J, 2 or 3)` points with their rows of `regions`. Also says which instances were mirrored.
+def _enclose(matrix: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The boxes around moved ones. An inverted box stays so under upright moves, for a filter to find."""
+    moved = polygons.bounds(matrices.move(matrix, polygons.from_boxes(boxes)))
+    inverted = (boxes[:, 2:] < boxes[:, :2]) & matrices.is_upright(matrix)[:, None]
+    return np.where(np.tile(inverted, 2), moved[:, [2, 3, 0, 1]], moved)
 
-    A point that left the picture gets visibility 0 and, as in COCO, the position (0, 0).
+
+def move_keypoints(trail: Trail, instances: Instances, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move the instances' `(K, J, 2 or 3)` points. Also says which instances were mirrored.
+
+    Where there is a visibility, a point that left the picture becomes (0, 0, 0), as in COCO.
     """
-    if (region < 0).any():
-        moved, mirrored, shown = np.zeros_like(points), np.zeros(len(points), bool), region >= 0
-        moved[shown], mirrored[shown] = move_keypoints(regions, region[shown], points[shown])
-        return moved, mirrored
-    forward = np.linalg.inv(regions.matrix)[region]
+    regions, shown = trail.regions, instances.region >= 0
+    rows = instances.region[shown]
+    forward = np.linalg.inv(regions.matrix)[rows] if trail.mixers else trail.total_matrix()[instances.sample]
     moved = points.copy()
     moved[..., :2] = matrices.move(forward, points[..., :2])
     if points.shape[-1] == 3:
-        edges = polygons.half_planes(regions.in_source())[region]
-        distance = points[..., :2] @ edges[..., :2].transpose(0, 2, 1) + edges[:, None, :, 2]
-        moved[(points[..., 2] <= 0) | ~(distance >= -1e-6).all(axis=2)] = 0
+        edges = polygons.half_planes(regions.in_source())[rows]
+        distance = points[shown, :, :2] @ edges[..., :2].transpose(0, 2, 1) + edges[:, None, :, 2]
+        inside = np.zeros(points.shape[:2], bool)
+        inside[shown] = (distance >= -1e-6).all(axis=2)
+        moved[(points[..., 2] <= 0) | ~inside] = 0
     return moved, np.linalg.det(forward) < 0

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gpuaug.plan.boxes import Instances
 from gpuaug.plan.layers import break_ties, coverage
 from gpuaug.plan.matrices import is_upright
 from gpuaug.plan.regions import Regions
@@ -14,17 +15,19 @@ from gpuaug.render.eager.coverage import centres, covered, send
 
 
 class MaskMover:
+    """Draws masks onto canvases of the `(N, 2)` `size`, as `regions` place their images."""
+
     def __init__(self, regions: Regions, size: np.ndarray) -> None:
         self._regions, self._size = regions, size.tolist()
         self._box, self._edges = coverage(regions.region)
         self._matrix = break_ties(regions.matrix)
         self._upright = is_upright(self._matrix)
 
-    def blank(self, sample: int, like: Tensor, leading: Sequence[int], fill: float) -> Tensor:
+    def _blank(self, sample: int, like: Tensor, leading: Sequence[int], fill: float) -> Tensor:
         width, height = self._size[sample]
         return like.new_full((*leading, height, width), fill)
 
-    def paste(self, row: int, mask: Tensor, target: Tensor) -> None:
+    def _paste(self, row: int, mask: Tensor, target: Tensor) -> None:
         """Copy what region `row` shows of a `(..., H, W)` mask into `target`."""
         area = left, top, right, bottom = self._box[row].tolist()
         if left >= right or top >= bottom or not mask.numel():
@@ -50,9 +53,27 @@ class MaskMover:
 
     def semantic(self, masks: Sequence[Tensor], fill: float) -> list[Tensor]:
         """One mask a sample, with `fill` wherever no image shows."""
-        moved = [self.blank(sample, mask, mask.shape[:-2], fill) for sample, mask in enumerate(masks)]
+        moved = [self._blank(sample, mask, mask.shape[:-2], fill) for sample, mask in enumerate(masks)]
         for row, (sample, source) in enumerate(zip(self._regions.sample, self._regions.source, strict=True)):
-            self.paste(row, masks[source], moved[sample])
+            self._paste(row, masks[source], moved[sample])
+        return moved
+
+    def instances(self, masks: Sequence[Tensor], instances: Instances) -> list[Tensor]:
+        """From a `(K, H, W)` stack for each input sample, the stack of each output sample's instances."""
+        like, lengths = max(masks, key=len), np.array([len(stack) for stack in masks])
+        counts = np.bincount(instances.sample, minlength=len(masks))
+        moved = [self._blank(sample, like, [count], 0) for sample, count in enumerate(counts.tolist())]
+        source_start, sample_start = np.cumsum(lengths) - lengths, np.cumsum(counts) - counts
+        runs = np.unique(instances.region, return_index=True, return_counts=True)
+        for row, first, count in zip(*(column.tolist() for column in runs), strict=True):
+            if row < 0:
+                continue
+            sample, source = instances.sample[first], self._regions.source[row]
+            stack, start = masks[source], first - sample_start[sample]
+            if count < len(stack):
+                kept = instances.origin[first : first + count] - source_start[source]
+                stack = stack.index_select(0, send(kept, stack))
+            self._paste(row, stack, moved[sample][start : start + count])
         return moved
 
 
@@ -73,7 +94,8 @@ def distort(masks: Sequence[Tensor], distortion: Distortion, fill: float) -> lis
         like = moved[0].new_empty(0, dtype=torch.float32)
         x, y = centres(0, width, like) / width, centres(0, height, like)[:, None] / height
         ruler = torch.stack(torch.broadcast_tensors(x, y, like.new_ones(1)))
-        bent = distortion.function(samples, ruler.repeat(len(samples), 1, 1, 1))
+        with torch.autocast(like.device.type, enabled=False):
+            bent = distortion.function(samples, ruler.repeat(len(samples), 1, 1, 1))
         for sample, (x, y, present) in zip(samples.tolist(), bent, strict=True):
             picked = _pick(moved[sample], x / present * width, y / present * height)
             moved[sample] = picked.masked_fill(present < 0.5, fill)

@@ -32,7 +32,7 @@ def call_alone(
     is_batch = isinstance(images, Tensor) and images.ndim == 4
     is_single = not is_batch and not isinstance(images, list | tuple)
     sources = _sources(images, is_batch, is_single)
-    per_sample = (
+    per_sample: list[Any] | None = (
         None if targets is None else [targets] if is_single else _split_targets(targets, len(sources))
     )
     if seed is None:
@@ -73,7 +73,9 @@ def call_alone(
         return output
     if is_single:
         return output, per_sample[0]
-    return output, _like(torch.stack(per_sample), targets) if isinstance(targets, Tensor) else per_sample
+    if isinstance(targets, Tensor) and len({target.shape for target in per_sample}) == 1:
+        return output, _like(torch.stack(per_sample), targets)
+    return output, per_sample
 
 
 def _sources(images: Any, is_batch: bool, is_single: bool) -> Sequence[Tensor]:

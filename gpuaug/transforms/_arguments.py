@@ -1,7 +1,7 @@
 """Checks of transforms' arguments. Each error says what is allowed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -15,6 +15,8 @@ Range = tuple[float, float]
 Size = int | Sequence[int]
 Colour = float | Sequence[float]
 Fill = Colour | Literal["edge"]
+
+IMAGE_CONTAINERS = ("Image", "Tensor", "PIL")
 
 
 def _listed(value: Any) -> Any:
@@ -84,9 +86,8 @@ def span(
     )
     if not valid or pair[0] > pair[1]:
         other = "" if around is None else f", or a number x for ({around:g} - x, {around:g} + x)"
-        raise ArgumentError(
-            f"{name} must be a range (low, high) within {_interval(low, high, open_ends)}{other}, not {value!r}"
-        )
+        limits = _interval(low, high, open_ends)
+        raise ArgumentError(f"{name} must be a range (low, high) within {limits}{other}, not {value!r}")
     return float(pair[0]), float(pair[1])
 
 
@@ -118,7 +119,32 @@ def fill(value: Any, edge: bool = True) -> Fill:
     return levels[0] if len(levels) == 1 else levels
 
 
+def by_type_name(by_type: Mapping[Any, Any]) -> dict[str, Any]:
+    """One of torchvision's dicts by type. Pillow's `Image` is "PIL", as `tv_tensors` has that name too."""
+    return {
+        "PIL"
+        if getattr(kind, "__module__", "").startswith("PIL.")
+        else getattr(kind, "__name__", kind): value
+        for kind, value in by_type.items()
+    }
+
+
+def for_images(by_type: Mapping[Any, Any], containers: Sequence[str] = IMAGE_CONTAINERS) -> Any:
+    """The entry of such a dict for the first of `containers` that it names."""
+    entries = by_type_name(by_type)
+    return next((entries[name] for name in (*containers, "others") if name in entries), None)
+
+
+def labels_getter(value: Any, advice: str) -> None:
+    if value not in ("default", None):
+        raise ArgumentError(f'labels_getter must be "default" or None; {advice}')
+
+
 def torchvision_fill(value: Any, name: str = "fill") -> Colour:
+    if isinstance(value, Mapping):
+        if "Mask" in by_type_name(value):
+            raise ArgumentError(f"{name} is for images; set the masks' with Compose(mask_fill=)")
+        value = for_images(value)
     levels = numbers(name, 0 if value is None else value, (1, 3))
     return levels[0] if len(levels) == 1 else levels
 

@@ -1,8 +1,7 @@
 """What every transform is."""
 
-import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from gpuaug.plan.plan import Plan
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._alone import call_alone
 from gpuaug.transforms._options import Options
+from gpuaug.transforms._repr import shown_arguments
 
 
 class Transform(nn.Module):
@@ -23,6 +23,12 @@ class Transform(nn.Module):
 
     _mixes = False
     """Whether it takes partners from the batch."""
+    _shown: str
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        transform = super().__new__(cls)
+        transform._shown = shown_arguments(cls, args, kwargs)
+        return transform
 
     def forward(
         self,
@@ -78,24 +84,19 @@ class Transform(nn.Module):
         return dtype
 
     def _detail_needed(self, size: np.ndarray) -> np.ndarray | None:
-        """The share of each image's resolution that this step keeps, whatever it draws; `None` if the next step decides."""
+        """The most of each image's resolution that this step keeps; `None` if the next step decides."""
         return np.ones(len(size))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__ and name != "training" and not name.startswith("_"):
             raise AttributeError(
-                f"{type(self).__name__}.{name} cannot be changed: batches are planned ahead, so transforms are "
-                "immutable. Make a new one, and assign it to loader.transform between epochs."
+                f"{type(self).__name__}.{name} cannot be changed: batches are planned ahead, so "
+                "transforms are immutable. Make a new one, and assign it to loader.transform between epochs."
             )
         super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
-        shown = []
-        for name, parameter in inspect.signature(type(self).__init__).parameters.items():
-            if name in self.__dict__ and repr(value := self.__dict__[name]) != repr(parameter.default):
-                is_default = isinstance(value, int | float) and value == parameter.default
-                shown += [] if is_default else [f"{name}={value!r}"]
-        return ", ".join(shown)
+        return self._shown
 
 
 class RandomTransform(Transform):

@@ -29,7 +29,7 @@ class RandomHue(ColourTransform):
 
 
 class RandomSaturation(ColourTransform):
-    """Multiply the S of HSV by a factor in the range `factor`, as Kornia does. torchvision blends with grey."""
+    """Multiply the S of HSV by a factor in the range `factor`, as Kornia does."""
 
     def __init__(self, factor: Range, p: float = 1.0) -> None:
         super().__init__(p)

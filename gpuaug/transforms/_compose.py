@@ -12,7 +12,9 @@ from gpuaug.plan.draws import Draws, branch
 from gpuaug.plan.plan import Plan
 from gpuaug.render.backends import Backend
 from gpuaug.transforms import _arguments as arguments
+from gpuaug.transforms import _kornia
 from gpuaug.transforms._base import Transform, plan_in_turn
+from gpuaug.transforms._foreign import OnBatch
 from gpuaug.transforms._options import Options
 
 Step = Callable[..., Any]
@@ -20,8 +22,7 @@ Step = Callable[..., Any]
 
 def adopt(step: Step) -> Transform:
     """Any step that a user may put in a chain, as one of ours."""
-    # These modules build on the classes below.
-    from gpuaug.transforms import _foreign, _torchvision
+    from gpuaug.transforms import _torchvision  # it builds on the classes below
 
     if isinstance(step, Transform):
         return step
@@ -30,7 +31,9 @@ def adopt(step: Step) -> Transform:
         raise ArgumentError(f"a step must be a transform, a Kornia module or a callable, not {step!r}{hint}")
     if _torchvision.is_torchvision(step):
         return _torchvision.translate_step(step)
-    return _foreign.adopt(step)
+    if isinstance(step, nn.Module) and (type(step) is nn.Sequential or _kornia.is_sequential(step)):
+        return Compose(child for child in step._modules.values() if child is not None)
+    return _kornia.KorniaGeometry(step) if _kornia.has_matrix(step) else OnBatch(step)
 
 
 class _Container(Transform):
@@ -48,11 +51,6 @@ class _Container(Transform):
     def _detail_needed(self, size: np.ndarray) -> np.ndarray | None:
         undecided = all(child._detail_needed(size) is None for child in self.transforms)
         return None if undecided else np.ones(len(size))
-
-    def extra_repr(self) -> str:
-        return ", ".join(
-            f"{name}={self.__dict__[name]}" for name in ("p", "weights") if name in self.__dict__
-        )
 
 
 class Compose(_Container):
@@ -113,9 +111,6 @@ class Compose(_Container):
     def _detail_needed(self, size: np.ndarray) -> np.ndarray | None:
         needs = (child._detail_needed(size) for child in self.transforms)
         return next((need for need in needs if need is not None), None)
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self._own_options.given().items())
 
 
 def _keys(keys: Iterable[Hashable]) -> tuple[Hashable, ...]:

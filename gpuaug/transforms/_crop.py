@@ -10,7 +10,6 @@ from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan import matrices
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.plan import Piece, Plan
-from gpuaug.plan.trail import Move
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._arguments import Colour, Range, Size
 from gpuaug.transforms._base import RandomTransform, Transform
@@ -36,8 +35,7 @@ def pad(plan: Plan, before: np.ndarray, after: np.ndarray, fill: Colour, mode: s
     if (np.maximum(before, after) > plan.size - overlap)[plan.active].any():
         raise InputError(f'padding_mode="{mode}" cannot pad by more than the size of the image')
     end, everyone = before + plan.size, np.arange(len(plan))
-    # For the strips before, on and after the image: the direction, the offset, and where the strip starts and
-    # ends.
+    # For the strips before, on and after the image: the direction, the offset, the start and the end.
     strips = np.array(
         [
             (-np.ones_like(size), before + overlap, 0 * size, before),
@@ -52,12 +50,12 @@ def pad(plan: Plan, before: np.ndarray, after: np.ndarray, fill: Colour, mode: s
         pieces.append(Piece(everyone, matrices.stretch(direction, offset), box))
     plan.compose(pieces, size, None, with_targets=False)
     shift = matrices.shift(before * plan.active[:, None])
-    plan.trail.warp(Move(shift, np.linalg.inv(shift), plan.size, plan.active, clamps_boxes=True))
+    plan.trail.warp(shift, plan.size, plan.active)
     plan.trail.mirrored = True
 
 
 def propose_rectangles(size: np.ndarray, scale: Range, ratio: Range, draws: Draws) -> np.ndarray:
-    """torchvision's ten tries at a rectangle, `(N, 10, 2)`. The first side over the second is within `ratio`."""
+    """torchvision's ten tries at a rectangle, `(N, 10, 2)`; `ratio` is the first side over the second."""
     area = size.prod(axis=1, keepdims=True) * draws.uniform(*scale, shape=(10,))
     aspect = np.exp(draws.uniform(np.log(ratio[0]), np.log(ratio[1]), (10,)))
     return np.rint(np.sqrt(np.stack([area * aspect, area / aspect], axis=2))).astype(np.int64)

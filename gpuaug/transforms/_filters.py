@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from gpuaug.errors import ArgumentError
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.trail import BoxFilter
@@ -53,7 +52,4 @@ class SanitizeBoundingBoxes(FilterBoxes):
         self, min_size: float = 1.0, min_area: float = 1.0, labels_getter: str | None = "default"
     ) -> None:
         super().__init__(arguments.number("min_size", min_size, 1), arguments.number("min_area", min_area, 1))
-        if labels_getter not in ("default", None):
-            raise ArgumentError(
-                'labels_getter must be "default" or None; name other keys in Compose(per_box=)'
-            )
+        arguments.labels_getter(labels_getter, "name other keys in Compose(per_box=)")

@@ -62,7 +62,7 @@ def checked_matrices(given: np.ndarray, plan: Plan, name: str) -> np.ndarray:
 
 
 class RandomTranslate(GeometricTransform):
-    """Shift by a share of each side: up to `fraction` either way, or within `((x_lo, x_hi), (y_lo, y_hi))`."""
+    """Shift by a share of each side: up to `fraction` either way, or `((x_lo, x_hi), (y_lo, y_hi))`."""
 
     def __init__(self, fraction: float | Range | tuple[Range, Range], fill: Fill = 0, p: float = 1.0) -> None:
         super().__init__(fill, p)

@@ -12,7 +12,7 @@ from gpuaug.errors import InputError
 
 
 def as_image(image: Any) -> Tensor:
-    """A `(1 or 3, H, W)` tensor, uint8 or float, sharing memory where it can. Tensors are CHW; arrays are HWC."""
+    """A uint8 or float `(1 or 3, H, W)` tensor, sharing memory where it can. Arrays come as HWC."""
     if isinstance(image, EncodedImage):
         return image.decode()
     if isinstance(image, Image.Image):
@@ -26,8 +26,9 @@ def as_image(image: Any) -> Tensor:
             image = image.astype(np.uint8 if image.dtype == np.uint8 else np.float32)
         image = torch.from_numpy(np.atleast_3d(image)).permute(2, 0, 1)
     if not isinstance(image, Tensor):
+        found = type(image).__name__
         raise InputError(
-            f"expected an image (a tensor, an array, a PIL image or gpuaug.read(...)), got {type(image).__name__}"
+            f"expected an image (a tensor, an array, a PIL image or gpuaug.read(...)), got {found}"
         )
     if image.ndim != 3:
         raise InputError(f"an image tensor must be (C, H, W), not {tuple(image.shape)}")
@@ -49,7 +50,7 @@ def check_pixels(images: Tensor) -> None:
 
 
 def torchvision_kind(value: object) -> str | None:
-    """ "Image", "BoundingBoxes", "Mask" and so on for torchvision's `tv_tensors`, without importing them."""
+    """The name of a value's `tv_tensors` class, such as "Mask", found without importing torchvision."""
     if type(value) is not Tensor and isinstance(value, Tensor):
         for base in reversed(type(value).__mro__):
             if base.__module__.startswith("torchvision.tv_tensors") and base.__name__ != "TVTensor":

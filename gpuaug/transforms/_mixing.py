@@ -18,7 +18,7 @@ _OBJECTS = frozenset({"boxes", "masks", "keypoints"})
 
 
 def _partners(draws: Draws, count: int) -> list[np.ndarray]:
-    """Each sample's next neighbours on a shuffled ring: they differ, and every image is used equally often."""
+    """Each sample's next neighbours on a shuffled ring: they differ, and all are used equally often."""
     ring = draws.uniform().argsort()
     place = ring.argsort()
     return [ring[(place + step) % len(ring)] for step in range(1, count + 1)]
@@ -106,8 +106,16 @@ def _blend(plan: Plan, partner: np.ndarray, own_share: np.ndarray) -> None:
 class _ClassMixer(RandomTransform):
     _mixes = True
 
-    def __init__(self, *, alpha: float = 1.0, num_classes: int | None = None, p: float = 1.0) -> None:
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        num_classes: int | None = None,
+        labels_getter: str = "default",
+        p: float = 1.0,
+    ) -> None:
         super().__init__(p)
+        arguments.labels_getter(labels_getter, 'the label is the second element, or "label" or "labels"')
         self.alpha = arguments.number("alpha", alpha, 0, open_ends=True)
         self.num_classes = None if num_classes is None else arguments.whole("num_classes", num_classes)
 

@@ -30,9 +30,8 @@ class Options:
         if self.dtype not in (None, *DTYPES):
             raise ArgumentError(f"dtype must be one of {DTYPES}, not {self.dtype!r}")
         if self.memory_format not in (None, torch.contiguous_format, torch.channels_last):
-            raise ArgumentError(
-                f"memory_format must be torch.contiguous_format or torch.channels_last, not {self.memory_format!r}"
-            )
+            allowed = "torch.contiguous_format or torch.channels_last"
+            raise ArgumentError(f"memory_format must be {allowed}, not {self.memory_format!r}")
 
     def given(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}

@@ -72,7 +72,7 @@ class Resize(Transform):
 
 
 class RandomResizedCrop(Transform):
-    """Crop a share `scale` of the area with an aspect in `ratio`, and resize it to `size`, as torchvision does."""
+    """Crop a share `scale` of the area with an aspect in `ratio`, and resize it, as torchvision does."""
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ class Letterbox(Transform):
 
 
 class MultiScale(Transform):
-    """Resize whole batches to one of `sizes` (numbers for squares, or pairs), chosen anew `every` so many batches.
+    """Resize whole batches to one of `sizes` (numbers or pairs), chosen anew `every` so many batches.
 
     The choice depends on the epoch and the batch's number alone, so all ranks agree whatever their seeds.
     """

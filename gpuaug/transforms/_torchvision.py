@@ -1,6 +1,7 @@
 """torchvision's transforms, v1 and v2, as ours. Whatever would come out differently is refused by name."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,7 @@ from gpuaug import transforms as T
 from gpuaug.errors import ArgumentError
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.plan import Plan
+from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import Compose, OneOf, RandomApply
 
@@ -45,13 +47,19 @@ class Form:
 
     container: str  # "PIL", "Tensor" or "Image"
     dtype: torch.dtype | None = None
+    """`None` while the user's images, of any type, have not been converted."""
     normalised: bool = False
+
+    @property
+    def containers(self) -> tuple[str, ...]:
+        return arguments.IMAGE_CONTAINERS if self.dtype is None else (self.container,)
 
 
 class Stepwise(Compose):
     """A translated chain: it resamples as often as torchvision would, and keeps torchvision's boxes."""
 
-    _mask_fill: float | None = None
+    _mask_fill = 0.0
+    """NaN if the chain does not pad masks with one constant."""
     _dtype: torch.dtype | None = None
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
@@ -69,8 +77,11 @@ def is_torchvision(step: object) -> bool:
 
 
 def translate_step(step: Callable[..., Any]) -> Transform:
-    """A torchvision transform that stands in one of our chains, and so follows our conventions for targets."""
-    return _explained(lambda: _Translator(Form("Tensor")).step(step))
+    """A torchvision transform in one of our chains, where it follows our conventions for targets."""
+    translator = _Translator(Form("Tensor"))
+    ours = _explained(lambda: translator.step(step))
+    fill = translator.named_mask_fill
+    return ours if fill is None else Compose([ours], mask_fill=fill)
 
 
 def translate_for_loader(chain: Callable[..., Any]) -> Transform:
@@ -82,8 +93,8 @@ def _explained(translate: Callable[[], Transform]) -> Transform:
         return translate()
     except UntranslatableError as error:
         raise ArgumentError(
-            f"torchvision's {error}, and on a batch it would draw once for all images. Keep it in the dataset's "
-            "own transform, or use a Kornia module inside gpuaug.transforms.Compose."
+            f"torchvision's {error}, and on a batch it would draw once for all images. Keep it in the "
+            "dataset's own transform, or use a Kornia module inside gpuaug.transforms.Compose."
         ) from None
 
 
@@ -93,10 +104,8 @@ def translate_chain(chain: Callable[..., Any], form: Form) -> tuple[Stepwise, Fo
     top = translator.step(chain)
     stepwise = Stepwise(top.transforms if type(top) is Compose and not top._options().given() else [top])
     stepwise._dtype = translator.form.dtype
-    if len(translator.mask_fills) == 1:
-        (stepwise._mask_fill,) = translator.mask_fills
-    elif not translator.mask_fills:
-        stepwise._mask_fill = 0
+    if fills := translator.mask_fills:
+        stepwise._mask_fill = fills.pop() if len(fills) == 1 else math.nan
     return stepwise, translator.form
 
 
@@ -104,6 +113,7 @@ class _Translator:
     def __init__(self, form: Form) -> None:
         self.form = form
         self.mask_fills: set[float] = set()
+        self.named_mask_fill: float | None = None
 
     def step(self, step: Any) -> Transform:
         name = type(step).__name__
@@ -159,10 +169,10 @@ class _Translator:
             raise UntranslatableError(step, "is given a PIL image")
         dtype, scale = step.dtype, getattr(step, "scale", True)
         if isinstance(dtype, Mapping):
-            by_name = {getattr(kind, "__name__", kind): value for kind, value in dtype.items()}
-            dtype = by_name.pop(form.container, None)
-            if any(by_name.values()):
+            entries = arguments.by_type_name(dtype)
+            if any(value for name, value in entries.items() if name not in form.containers):
                 raise UntranslatableError(step, "converts targets too")
+            dtype = arguments.for_images(dtype, form.containers)
         unscaled = not scale and form.dtype in (torch.uint8, None) and dtype != torch.uint8
         self.form = Form(form.container, dtype, form.normalised or unscaled)
         return T.ToDtype(dtype, scale)
@@ -182,7 +192,7 @@ class _Translator:
                 raise UntranslatableError(step, "is given a uint8 image")
             self.form = replace(self.form, normalised=True)
         if "fill" in values:
-            values["fill"] = self._image_fill(values["fill"])
+            values["fill"] = self._image_fill(values["fill"], values.get("padding_mode", "constant"))
         if "antialias" in values and self.form.container == "PIL":  # Pillow has no switch, and a true nearest
             mode = getattr(values["interpolation"], "value", values["interpolation"])
             values.update(antialias=True, interpolation="nearest-exact" if mode in ("nearest", 0) else mode)
@@ -193,16 +203,14 @@ class _Translator:
             values["value"] = "random"
         return ours(**values)
 
-    def _image_fill(self, fill: Any) -> Any:
+    def _image_fill(self, fill: Any, padding_mode: str) -> Any:
         image = mask = fill
         if isinstance(fill, Mapping):
-            from PIL.Image import Image as PillowImage
-            from torchvision import tv_tensors
-
-            held = {"PIL": PillowImage, "Tensor": torch.Tensor, "Image": tv_tensors.Image}[
-                self.form.container
-            ]
-            image, mask = (fill.get(kind, fill.get("others", 0)) for kind in (held, tv_tensors.Mask))
-        if not isinstance(mask, list | tuple):
-            self.mask_fills.add(mask or 0)
+            image, mask = (
+                arguments.for_images(fill, self.form.containers),
+                arguments.for_images(fill, ["Mask"]),
+            )
+            self.named_mask_fill = arguments.by_type_name(fill).get("Mask", self.named_mask_fill)
+        is_constant = padding_mode == "constant" and not arguments.is_sequence(mask)
+        self.mask_fills.add((mask or 0) if is_constant else math.nan)
         return image

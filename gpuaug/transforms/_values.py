@@ -44,7 +44,7 @@ class Normalize(_Conversion):
 
 
 class ToDtype(_Conversion):
-    """Choose the output's dtype, as torchvision does: without `scale=True`, uint8 gives floats from 0 to 255."""
+    """Choose the output's dtype, as torchvision does: without `scale=True`, uint8 gives 0.0 to 255.0."""
 
     def __init__(self, dtype: torch.dtype, scale: bool = False) -> None:
         super().__init__()

@@ -77,7 +77,7 @@ def _shear(shear: Any) -> tuple[float, ...]:
 
 
 class RandomRotation(_Warp):
-    """Rotate counter-clockwise about `center`, as torchvision does; `expand` grows the canvas to hold it all."""
+    """Rotate counter-clockwise about `center`, as torchvision does; `expand` grows the canvas to fit."""
 
     def __init__(
         self,
@@ -97,8 +97,7 @@ class RandomRotation(_Warp):
         if not self.expand:
             self._warp(plan, matrix)
             return
-        # torchvision measures the frame under the inverse rotation, and keeps the canvas's middle where it
-        # was.
+        # torchvision measures the frame under the inverse rotation, and keeps the canvas's middle in place.
         reach = polygons.bounds(matrices.move(np.linalg.inv(matrix), polygons.frames(plan.size)))
         reach = np.trunc(reach.round(6) * 1e4) / 1e4
         size = (np.ceil(reach[:, 2:]) - np.floor(reach[:, :2])).astype(np.int64)

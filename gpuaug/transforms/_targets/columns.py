@@ -1,5 +1,6 @@
 """A batch's targets as columns: one key's values in every sample, and what that key means."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +16,12 @@ from gpuaug.transforms._images import plain, torchvision_kind
 from gpuaug.transforms._options import Options
 
 GEOMETRIC = ("boxes", "masks", "mask", "keypoints")
+OBJECT_ROLES = ("boxes", "masks", "keypoints")
 PER_BOX = ("labels", "iscrowd", "difficult", "area")
 _KINDS = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints", "Mask": "mask"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     key: Hashable
     holders: list[dict[Any, Any]]
@@ -28,15 +30,16 @@ class Column:
     """`None` where a sample lacks the key."""
     names: list[str]
     role: str = "plain"
-    """One of `GEOMETRIC`, "per_box", "passthrough" or "plain"."""
+    """One of `GEOMETRIC`, "skeleton" (a lone object's keypoints), "per_box", "passthrough" or "plain"."""
+
+    def __post_init__(self) -> None:
+        self.is_plain = set(map(type, self.values)) == {Tensor}
+        self.example: Any = next((value for value in self.values if value is not None), None)
+        self.kind = torchvision_kind(self.example)
 
     @property
     def title(self) -> str:
         return f"the element at position {self.key}" if isinstance(self.key, int) else repr(self.key)
-
-    @property
-    def example(self) -> Any:
-        return next((value for value in self.values if value is not None), None)
 
     def error(self, sample: int, problem: str) -> InputError:
         return InputError(f"{self.names[sample]}: {self.title} {problem}")
@@ -49,10 +52,9 @@ class Column:
         ]
 
     def tensors(self) -> list[Tensor]:
-        return [
-            value if type(value) is Tensor else self._tensor(sample, value)
-            for sample, value in enumerate(self.values)
-        ]
+        if self.is_plain:
+            return self.values
+        return [self._tensor(sample, value) for sample, value in enumerate(self.values)]
 
     def _tensor(self, sample: int, value: Any) -> Tensor:
         if isinstance(value, Tensor):
@@ -79,10 +81,15 @@ def _length(value: Any) -> int:
     return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else -1
 
 
-def groups(holders: list[dict[Any, Any]], names: list[str], options: Options) -> Iterator[list[Column]]:
-    """The columns of each level of nested dicts. Nested dicts are replaced by copies, to be written to."""
+def groups(
+    holders: list[dict[Any, Any]], names: list[str], options: Options, by_key: bool
+) -> Iterator[list[Column]]:
+    """The columns of each level of nested dicts. Nested dicts are replaced by copies, to be written to.
+
+    Without `by_key` only types count, and "labels", as in torchvision.
+    """
     columns = []
-    for key in dict.fromkeys(key for holder in holders for key in holder):
+    for key in dict.fromkeys(itertools.chain.from_iterable(holders)):
         column = Column(key, holders, [holder.get(key) for holder in holders], names)
         if key in options.passthrough:
             column.role = "passthrough"
@@ -91,31 +98,37 @@ def groups(holders: list[dict[Any, Any]], names: list[str], options: Options) ->
                 raise InputError(f"{column.title} is a dict in some samples only")
             copies = [dict(value or {}) for value in column.values]
             column.write(copies)
-            yield from groups(copies, names, options)
+            yield from groups(copies, names, options, by_key)
             continue
         elif column.example is not None:
-            column.role = _role(column, options)
+            column.role = _role(column, options, by_key)
         columns.append(column)
-    _tell_masks_apart(columns)
+    _refine_roles(columns)
     yield columns
 
 
-def _role(column: Column, options: Options) -> str:
-    if column.key in GEOMETRIC:
+def _role(column: Column, options: Options, by_key: bool) -> str:
+    if column.key in GEOMETRIC and by_key:
         return str(column.key)
-    if role := _KINDS.get(torchvision_kind(column.example) or ""):
-        return role
-    return "per_box" if column.key in PER_BOX or column.key in options.per_box else "plain"
+    if column.kind in _KINDS:
+        return _KINDS[column.kind]
+    per_box = (*PER_BOX, *options.per_box) if by_key else ("labels",)
+    return "per_box" if column.key in per_box else "plain"
 
 
-def _tell_masks_apart(columns: list[Column]) -> None:
-    """A `tv_tensors.Mask` under another key is a stack of instances if it is 3-D, unless it is one lone plane."""
-    has_boxes = any(column.role == "boxes" for column in columns)
+def _refine_roles(columns: list[Column]) -> None:
+    """Settle the roles that depend on what stands beside a column."""
+    boxes = next((column for column in columns if column.role == "boxes"), None)
     for column in columns:
+        # A 3-D `tv_tensors.Mask` under another key is a stack of instances, unless it is one lone plane.
         if column.role == "mask" and column.key != "mask" and column.example.ndim == 3:
-            counts = [other.lengths() for other in columns if other.role == "boxes"]
-            if (has_boxes and counts[0] == column.lengths()) or set(column.lengths()) != {1}:
+            lengths = column.lengths()
+            if set(lengths) != {1} or (boxes and boxes.lengths() == lengths):
                 column.role = "masks"
+    if not any(column.role in ("boxes", "masks") for column in columns):
+        for column in columns:
+            if column.role == "keypoints" and any(tensor.ndim == 2 for tensor in column.tensors()):
+                column.role = "skeleton"
 
 
 def is_picture(value: Any) -> bool:

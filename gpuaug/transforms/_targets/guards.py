@@ -1,5 +1,6 @@
 """Refusals that keep a target from being left behind, or out of step, in silence."""
 
+import dataclasses
 import re
 import warnings
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from gpuaug.errors import GpuaugWarning, InputError
 from gpuaug.plan.trail import Trail
+from gpuaug.transforms._images import torchvision_kind
 from gpuaug.transforms._targets.columns import GEOMETRIC, Column, is_picture
 
 _SPATIAL_NAME = re.compile(
@@ -18,8 +20,14 @@ _SPATIAL_NAME = re.compile(
 _NOT_SPATIAL_NAME = re.compile(
     r"^(num|n|has|is)_|_(id|ids|count|mode|format|labels?|scores?)$", re.IGNORECASE
 )
+_ABOUT_THE_IMAGE = re.compile(r"^(image|img|ori|orig|original|source)_|^(size|shape|matrix)$", re.IGNORECASE)
 _SCALARS = (int, float, str, bytes, bool, type(None), np.generic)
-_NOUNS = {"mask": "a semantic mask", "masks": "instance masks", "label": "a class label"}
+_NOUNS = {
+    "mask": "a semantic mask",
+    "masks": "instance masks",
+    "label": "a class label",
+    "skeleton": "keypoints",
+}
 
 
 def refuse_lookalikes(column: Column, trail: Trail, has_boxes: bool) -> None:
@@ -27,11 +35,12 @@ def refuse_lookalikes(column: Column, trail: Trail, has_boxes: bool) -> None:
     spatial_name = _is_spatial_name(column.key)
     if not spatial_name and all(isinstance(value, _SCALARS) for value in column.values):
         return
+    may_be_a_box = not has_boxes and column.key not in ("label", "labels")
     for sample, (value, (width, height)) in enumerate(
         zip(column.values, trail.source_size.tolist(), strict=True)
     ):
         named = spatial_name and not isinstance(value, str | bytes | bool | type(None))
-        if likeness := "coordinates" if named else _likeness(value, height, width, has_boxes):
+        if likeness := "coordinates" if named else _likeness(value, height, width, may_be_a_box):
             raise column.error(
                 sample,
                 f"looks like {likeness}, and would not move with the image. Put it in a dict under one of "
@@ -43,22 +52,31 @@ def _is_spatial_name(key: Any) -> bool:
     return isinstance(key, str) and bool(_SPATIAL_NAME.search(key)) and not _NOT_SPATIAL_NAME.search(key)
 
 
-def _likeness(value: Any, height: int, width: int, has_boxes: bool) -> str | None:
+def _likeness(value: Any, height: int, width: int, may_be_a_box: bool) -> str | None:
+    """What `value`, or something inside it, looks like. `may_be_a_box` is said of four lone numbers."""
     if is_picture(value):
         return "a mask or a second image"
+    if kind := torchvision_kind(value):
+        return kind
+    if (shape := _shape(value)) is not None:
+        if (height, width) in (shape[-2:], shape[:2]):
+            return "a mask"
+        if (len(shape) == 2 and shape[1] in (4, 5)) or (shape == (4,) and may_be_a_box):
+            return "boxes"
+        if len(shape) == 3 and shape[2] in (2, 3):
+            return "keypoints"
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        value = dict(zip(value._fields, value, strict=True))
     if isinstance(value, Mapping):
         if any(_is_spatial_name(key) or key in GEOMETRIC for key in value):
             return "annotations"
         value = list(value.values())
-    elif (shape := _shape(value)) is not None:
-        if (height, width) in (shape[-2:], shape[:2]) and len(shape) >= 2:
-            return "a mask"
-        if (len(shape) == 2 and shape[1] in (4, 5)) or (shape == (4,) and not has_boxes):
-            return "boxes"
-        return "keypoints" if len(shape) == 3 and shape[2] in (2, 3) else None
-    if isinstance(value, list | tuple):
-        return next(filter(None, (_likeness(item, height, width, has_boxes) for item in value)), None)
-    return None
+    parts = (
+        [part for part in value if not isinstance(part, _SCALARS)] if isinstance(value, list | tuple) else []
+    )
+    return next(filter(None, (_likeness(part, height, width, may_be_a_box) for part in parts)), None)
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
@@ -82,20 +100,22 @@ def refuse_unmovable(roles: set[str], trail: Trail) -> None:
             noun = _NOUNS.get(clash[0], clash[0])
             raise InputError(f"{distortion.name} moves pixels without a matrix, so {noun} cannot follow it")
     if trail.mirrored and (clash := sorted(roles - {"label", "mask"})):
+        noun = _NOUNS.get(clash[0], clash[0])
         raise InputError(
-            f"padding by reflection would show objects that have no {clash[0]}; use a constant or edge fill"
+            f"padding by reflection would show objects without {noun}; use a constant or edge fill"
         )
 
 
-def check_left_behind(column: Column, counts: list[int], certain: bool) -> None:
+def check_left_behind(column: Column, counts: list[int]) -> None:
     """`column` is not dropped or mixed with the boxes. Complain if it has one entry for each."""
-    if column.lengths() != counts:
+    if not any(counts) or column.lengths() != counts:
         return
     message = (
-        f"{column.title} has one entry for each box, but is not dropped or mixed with them. Put it beside the "
-        f"boxes, and declare it with Compose(per_box=[{column.key!r}]); or with passthrough= if it is not theirs."
+        f"{column.title} has one entry for each box, but is not dropped or mixed with them. Put it beside "
+        f"the boxes and declare it with Compose(per_box=[{column.key!r}]), or else with passthrough=."
     )
-    if certain or len(set(counts)) > 1:
+    if column.role == "per_box" or isinstance(column.key, int) or len(set(counts)) > 1:
         raise InputError(message)
-    # Equal lengths may be chance, as with an image's (height, width) beside two boxes.
-    warnings.warn(message, GpuaugWarning, stacklevel=2)
+    # With one count in the whole batch it may be chance, as with an image's (height, width) beside two boxes.
+    if not _ABOUT_THE_IMAGE.search(str(column.key)):
+        warnings.warn(message, GpuaugWarning, stacklevel=2)

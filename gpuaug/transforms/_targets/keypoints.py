@@ -1,0 +1,61 @@
+"""A column of keypoints: moved, hidden where the picture was cut off, and swapped in a mirror."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from gpuaug.errors import GpuaugWarning, InputError
+from gpuaug.plan.boxes import move_keypoints
+from gpuaug.plan.plan import Plan
+from gpuaug.transforms._targets.columns import Column
+from gpuaug.transforms._targets.objects import Objects, to_numpy, wrapped_like
+
+Pairs = tuple[tuple[int, int], ...] | None
+
+
+def carry_keypoints(column: Column, objects: Objects, pairs: Pairs) -> None:
+    """`(objects, points, 2 or 3)`, or `(objects, 2 or 3)` for one point each."""
+    joined, trail = objects.join(column), objects.plan.trail
+    points = to_numpy(joined)[objects.instances.origin]
+    if joined.numel():
+        if joined.ndim not in (2, 3) or joined.shape[-1] not in (2, 3):
+            shape = tuple(column.tensors()[sample := objects.sample_of(0)].shape)
+            raise column.error(sample, f"must have the shape (objects, points, 2 or 3), not {shape}")
+        if trail.reshaped:
+            skeletons = points if points.ndim == 3 else points[:, None]
+            moved, mirrored = move_keypoints(trail, objects.instances, skeletons)
+            order = _mirror_order(column, moved.shape[1], pairs, bool(mirrored.any()))
+            moved[mirrored] = moved[mirrored][:, order]
+            points = moved.reshape(points.shape)
+    objects.deal(column, torch.from_numpy(points).float(), joined.device)
+
+
+def carry_skeleton(column: Column, plan: Plan, pairs: Pairs, device: torch.device | None) -> None:
+    """`(points, 2 or 3)` with no boxes beside it: each sample is one object."""
+    if plan.trail.mixers:
+        raise InputError(f"to be mixed, {column.title} must have the shape (objects, points, 2 or 3)")
+    skeletons = [tensor[None] if len(tensor) else tensor for tensor in column.tensors()]
+    stacked = Column(column.key, [{} for _ in skeletons], skeletons, column.names, "keypoints")
+    if len({skeleton.shape for skeleton in skeletons if len(skeleton)}) > 1:
+        stacked = replace(stacked, values=column.tensors())  # loose points, with no sides to swap
+    carry_keypoints(stacked, Objects([stacked], plan, device), pairs)
+    column.write(
+        wrapped_like(column, [holder[column.key].flatten(0, -2) for holder in stacked.holders], plan)
+    )
+
+
+def _mirror_order(column: Column, count: int, pairs: Pairs, needed: bool) -> np.ndarray:
+    if pairs is None and needed and count > 1:
+        message = (
+            f"{column.title} were mirrored without swapping sides. Compose(keypoint_pairs=[(left, right), "
+            "...]) swaps them; keypoint_pairs=() says that there are none."
+        )
+        warnings.warn(message, GpuaugWarning, stacklevel=2)
+    order = np.arange(count)
+    for left, right in pairs or ():
+        if max(left, right) >= count:
+            raise InputError(f"keypoint_pairs names point {max(left, right)}, but {column.title} has {count}")
+        order[left], order[right] = right, left
+    return order
