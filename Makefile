@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench test lint
+.PHONY: bench test lint wheel
 
 bench: .venv/.package
 	$(BIN)/python -m gpuaug.bench $(ARGS)
@@ -14,6 +14,9 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+wheel: .venv/.lint
+	.ci/check-wheel
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

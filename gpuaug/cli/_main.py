@@ -6,14 +6,14 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 
-from gpuaug.cli import _check, _preview
+from gpuaug import __version__
+from gpuaug.cli import _check, _doctor, _preview
 from gpuaug.cli._terminal import tell
 from gpuaug.errors import Error
 
 # A subcommand is a module with NAME, HELP, add_arguments(parser) and run(arguments) -> exit code.
-_COMMANDS = (_check, _preview)
+_COMMANDS = (_check, _preview, _doctor)
 
 _CANNOT_RUN = 2
 _INTERRUPTED = 130
@@ -46,8 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gpuaug", description="Check and look at image datasets.")
-    parser.add_argument("--version", action="version", version=f"gpuaug {version('gpuaug')}")
+    parser = argparse.ArgumentParser(
+        prog="gpuaug", description="Check or preview a dataset, or check this installation."
+    )
+    parser.add_argument("--version", action="version", version=f"gpuaug {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         own = commands.add_parser(command.NAME, help=command.HELP, description=command.__doc__)

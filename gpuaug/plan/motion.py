@@ -37,7 +37,7 @@ class Motion:
 
 
 class UprightRun:
-    """Axis-aligned moves in a row, as `point * factor + offset` and what of the first canvas is still in view."""
+    """Axis-aligned moves in a row: `point * factor + offset`, and what stays in view of the first canvas."""
 
     def __init__(self, size: np.ndarray) -> None:
         self.resampling = self._active = np.zeros(len(size), bool)

@@ -34,6 +34,10 @@ def renderer(name: str) -> Draw:
     return importlib.import_module(f"gpuaug.render.{_MODULES[name]}").draw
 
 
+def fused_kernel(device: torch.device) -> str | None:
+    return _FUSED.get(device.type)
+
+
 def check_backend(backend: str) -> None:
     if backend not in get_args(Backend):
         raise ArgumentError(f"backend must be one of {get_args(Backend)}, not {backend!r}")
@@ -51,22 +55,21 @@ def needs_kornia(images: Sequence[Tensor]) -> str | None:
 
 
 def choose_renderer(backend: Backend, device: torch.device, obstacle: str | None = None) -> str:
-    """ "kornia", "numba" or "triton". A fused kernel that is installed but fails is never passed over in silence."""
+    """The renderer's name. A fused kernel that is installed but fails is never skipped silently."""
     if backend == "kornia":
         return "kornia"
-    fused = _FUSED.get(device.type)
-    if obstacle is None and fused is None:
+    fused = fused_kernel(device)
+    if fused is None:
         obstacle = f"there is no fused kernel for {device.type} devices"
-    elif obstacle is None and fused is not None:
-        if not _is_installed(fused):
-            obstacle = f"{fused} is not installed"
-        else:
-            with _first_use:
-                obstacle = _fault(fused, device)
-            if obstacle is None:
-                return fused
-            if backend == "auto":
-                warnings.warn(f"{obstacle}; using the slower Kornia backend", GpuaugWarning, stacklevel=2)
+    elif obstacle is None and not _is_installed(fused):
+        obstacle = f"{fused} is not installed"
+    elif obstacle is None:
+        with _first_use:
+            obstacle = _fault(fused, device)
+        if obstacle is None:
+            return fused
+        if backend == "auto":
+            warnings.warn(f"{obstacle}; using the slower Kornia backend", GpuaugWarning, stacklevel=2)
     if backend == "fused":
         raise UnavailableError(f'backend="fused" cannot be used: {obstacle}')
     return "kornia"

@@ -1,4 +1,4 @@
-"""Threads for the CPU kernel, which is serial because Numba's own pool survives neither forks nor two callers."""
+"""Threads for the CPU kernel. It is serial because Numba's pool survives neither forks nor two callers."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait

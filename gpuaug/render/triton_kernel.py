@@ -68,7 +68,7 @@ def _covered(layer: Value, real: Value, edge_count: Value, x: Value, y: Value) -
 
 @triton.jit
 def _find_taps(layer: Value, real: Value, axis: tl.constexpr, centre: Value) -> tuple[Value, Value, Value]:
-    """The first source pixel to read, its signed distance from `centre`, and the next one's, in filter units."""
+    """The first source pixel to read; and in filter units, its offset from `centre` and the taps' pitch."""
     low, high, kind = _int(layer, WINDOW + axis), _int(layer, WINDOW + 2 + axis), _int(layer, FILTER)
     centre = tl.minimum(tl.maximum(centre, low.to(tl.float32)), high.to(tl.float32))
     support = tl.load(real + SUPPORT + axis)
@@ -196,7 +196,7 @@ def _store(at: Value, value: Value, wanted: Value) -> None:
     tl.store(at, value.to(at.dtype.element_ty), mask=wanted)
 
 
-_RUNTIME_VALUES = ["image_count", "blocks", "real_columns", "edge_count", "step_count"]
+_RUNTIME_VALUES = ["image_count", "blocks", "real_columns", "edge_count", "step_count", "channels"]
 
 
 @triton.jit(
@@ -212,7 +212,7 @@ def paint(
     real_columns: Value,
     edge_count: Value,
     step_count: Value,
-    CHANNELS: tl.constexpr,
+    channels: Value,
     CHANNELS_LAST: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -254,7 +254,7 @@ def paint(
         )
     else:
         _store(out + position, red, position < area)
-        if CHANNELS == 3:
+        if channels == 3:
             _store(out + area + position, green, position < area)
             _store(out + area + area + position, blue, position < area)
 

@@ -1,1 +1,1 @@
-"""The fused renderer for CPUs: Numba kernels that finish an image row by row, inside the first-level cache."""
+"""The fused renderer for CPUs: Numba kernels that finish an image row by row, within the L1 cache."""

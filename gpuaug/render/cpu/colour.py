@@ -112,7 +112,7 @@ def _two_to_the(whole: Any) -> Any:
 
 @compiled
 def _gamma(values: Any, count: int, exponent: float) -> None:
-    """`2 ** (exponent * log2(x))` by short series, good to 1e-4. The C library's `pow` takes a value at a time."""
+    """`2 ** (exponent * log2(x))` by short series, good to 1e-4. C's `pow` takes one value at a time."""
     for x in range(0, count, LANES):
         given = load(values, x)
         value = clamp(given, 1e-30, 1.0)

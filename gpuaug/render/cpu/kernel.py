@@ -98,7 +98,8 @@ def paint_image(
     run, shares = advance(row, 3 * plane), advance(row, 6 * plane)
     scratch, lanes = advance(shares, layer_count * share), np.int64(LANES)
 
-    # What is the same for all of a layer's rows goes in its share: a fill's colour, or an upright layer's taps.
+    # What is the same for all of a layer's rows goes in its share: a fill's colour, or an upright layer's
+    # taps.
     for index in range(layer_count):
         layer, real = advance(layers, index * t.LAYER_COLUMNS), advance(reals, index * real_columns)
         own = advance(shares, index * share)

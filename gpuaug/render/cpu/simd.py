@@ -1,8 +1,8 @@
 """Raw pointers and float vectors, which Numba lacks. LLVM lowers them for whatever CPU it runs on.
 
-A block is LANES floats, wider than a register so that independent instructions hide each other's latency. A pixel
-is R, G, B and a spare, so that a filter tap is one load and one multiply-add. Both take `+ - * /` with their like
-and with numbers.
+A block is LANES floats, wider than a register so that independent instructions hide each other's latency. A
+pixel is R, G, B and a spare, so that a filter tap is one load and one multiply-add. Both take `+ - * /` with
+their like and with numbers.
 """
 
 import inspect
@@ -53,7 +53,7 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
 def _define(
     name: Any, emit: Callable[..., Any], result: Callable[..., Any], accepts: Any, spreads: bool
 ) -> None:
-    """Make `name(...)` in compiled code stand for `emit(builder, ...)`. `result` gives its type from theirs."""
+    """Make `name(...)` in compiled code mean `emit(builder, ...)`, of the type `result(*types)`."""
 
     def typer(*given: Any) -> Any:
         return result(*given)

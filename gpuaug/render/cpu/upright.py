@@ -77,7 +77,8 @@ def sample_upright(
     taps, step, starts = layer[t.TAPS], layer[t.COLUMN_STRIDE], simd.ints_at(across)
     left = np.int64(min(starts[0], starts[count - 1]))
     columns = max(starts[0], starts[count - 1]) + taps - left
-    # The line has room for the whole window as RGBRGB..., because the overrun reads columns beside this run's.
+    # The line has room for the whole window as RGBRGB..., because the overrun reads columns beside this
+    # run's.
     line = advance(scratch, -3 * layer[t.WINDOW])
     blended = advance(line, 3 * left)
     if layer[t.CHANNEL_STRIDE] == 1 and step == 3:

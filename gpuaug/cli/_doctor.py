@@ -1,0 +1,101 @@
+"""Print the versions, device, decoder and backend, run the self-checks, and say how to mend what is wrong."""
+
+import argparse
+import importlib.util
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from gpuaug.bench import machine
+from gpuaug.decode import choose_decoder
+from gpuaug.errors import UnavailableError
+from gpuaug.loader.ranks import own_device, share_of_cores
+from gpuaug.render import backends
+
+NAME = "doctor"
+HELP = "check this installation"
+
+_DALI_BUILDS = ("nvidia-dali-cuda120", "nvidia-dali-cuda130")
+_KERNEL_ADVICE = {
+    "numba": "Run `pip install --upgrade numba`.",
+    "triton": "Triton comes with torch on Linux, and needs a C compiler and Python's headers (gcc, python3-dev).",
+}
+
+
+class Finding(NamedTuple):
+    topic: str
+    text: str
+    advice: str = ""
+    is_fault: bool = False
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    faults = 0
+    for finding in _examine(own_device(arguments.device), asked=arguments.device is not None):
+        print(f"{finding.topic:<9} {'PROBLEM: ' * finding.is_fault}{finding.text}", flush=True)
+        if finding.advice:
+            print(textwrap.fill(finding.advice, 100, initial_indent=" " * 10, subsequent_indent=" " * 10))
+        faults += finding.is_fault
+    print(f"\nProblems found: {faults}." if faults else "\nNo problems found.")
+    return 1 if faults else 0
+
+
+def _examine(device: torch.device, asked: bool) -> Iterator[Finding]:
+    facts = machine.describe(device)
+    yield Finding("versions", ", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
+    yield Finding("machine", f"{facts['system']}, {facts['processor']}; {share_of_cores()} cores for loading")
+    yield _device(device, facts["gpu"], asked)
+    if all(build in facts["versions"] for build in _DALI_BUILDS):
+        advice = f"Run `pip uninstall {' '.join(_DALI_BUILDS)}`, and install one of them again."
+        yield Finding("decoder", "two builds of DALI have overwritten each other", advice, True)
+    yield _decoder(device, has_dali=any(build in facts["versions"] for build in _DALI_BUILDS))
+    yield _backend(device)
+
+
+def _device(device: torch.device, gpu: str | None, asked: bool) -> Finding:
+    if gpu is not None:
+        return Finding("device", f"{device}: {gpu}, CUDA {torch.version.cuda}")
+    if asked or not shutil.which("nvidia-smi"):
+        return Finding("device", str(device) if asked else "cpu (no NVIDIA driver is installed)")
+    advice = (
+        "This torch was built without CUDA; install a CUDA build from pytorch.org."
+        if torch.version.cuda is None
+        else f"Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. The driver must support CUDA {torch.version.cuda}."
+    )
+    return Finding("device", "there is an NVIDIA driver, but torch finds no GPU", advice, True)
+
+
+def _decoder(device: torch.device, has_dali: bool) -> Finding:
+    if not has_dali or importlib.util.find_spec("nvidia.dali") is None:
+        advice = "Run `pip install nvidia-dali-cuda120` to decode on the GPU."
+        return Finding("decoder", "pillow (DALI is not installed)", advice * (sys.platform == "linux"))
+    try:
+        return Finding("decoder", f"{choose_decoder('dali', device)}; its self-check against Pillow passed")
+    except UnavailableError as error:
+        advice = (
+            "The cuda120 build needs driver 525 or newer. Try `pip install --force-reinstall nvidia-dali-cuda120`; "
+            'until then Pillow decodes, and decoder="pillow" says so without a warning.'
+        )
+        return Finding("decoder", str(error), advice, True)
+
+
+def _backend(device: torch.device) -> Finding:
+    kernel = backends.fused_kernel(device)
+    if kernel is None or importlib.util.find_spec(kernel) is None:
+        why = f"{kernel} is not installed" if kernel else f"there is no fused kernel for {device.type}"
+        return Finding("backend", f"kornia ({why})", _KERNEL_ADVICE.get(kernel or "", ""))
+    try:
+        backends.choose_renderer("fused", device)
+        backends.self_check(backends.renderer(kernel), device)
+    except UnavailableError as error:
+        advice = f'{_KERNEL_ADVICE[kernel]} Until then, backend="kornia" draws the same pictures.'
+        return Finding("backend", str(error), advice, True)
+    return Finding("backend", f"fused ({kernel}); its self-check against Kornia passed")

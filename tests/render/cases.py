@@ -1,0 +1,76 @@
+"""One or more examples of every transform. `test_every_transform_has_a_case` keeps the list whole."""
+
+from dataclasses import dataclass
+
+import kornia.augmentation as K
+import torch
+
+from gpuaug import presets
+from gpuaug import transforms as T
+
+
+@dataclass
+class Case:
+    transform: object
+    random: bool = True
+    classes: bool = False
+    """Takes class labels, not boxes."""
+
+
+def sized(*steps):
+    return T.Compose([T.Resize((8, 10)), *steps])
+
+
+CASES = {
+    "resize-down": Case(T.Resize((4, 5)), random=False),
+    "resize-up": Case(T.Resize((13, 18)), random=False),
+    "resize-aliased": Case(T.Resize(5, antialias=False), random=False),
+    "resize-nearest": Case(T.Resize((7, 12), "nearest"), random=False),
+    "resize-bicubic": Case(T.Resize((7, 17), "bicubic"), random=False),
+    "letterbox": Case(T.Letterbox(9, fill=(10, 120, 250)), random=False),
+    "multi-scale": Case(T.MultiScale([6, 9]), random=False),
+    "resized-crop": Case(T.RandomResizedCrop(7)),
+    "center-crop": Case(T.CenterCrop((6, 14)), random=False),
+    "crop": Case(T.RandomCrop(7, padding=2, pad_if_needed=True, fill=90)),
+    "pad-edge": Case(T.Pad((1, 2), padding_mode="edge"), random=False),
+    "pad-symmetric": Case(T.Pad(1, padding_mode="symmetric"), random=False, classes=True),
+    "zoom-out": Case(T.RandomZoomOut(60, (1, 1.5))),
+    "translate": Case(T.RandomTranslate(0.3, fill=200)),
+    "scale": Case(T.RandomScale((0.5, 1.5), fill="edge")),
+    "rotate": Case(T.RandomRotate(180, fill=(255, 0, 0))),
+    "shear": Case(T.RandomShear(25, fill="edge")),
+    "edge-jitter": Case(T.RandomEdgeJitter(0.3, fill="edge")),
+    "flip": Case(T.RandomHorizontalFlip()),
+    "flip-vertical": Case(T.RandomVerticalFlip()),
+    "affine": Case(T.RandomAffine(30, (0.1, 0.1), (0.7, 1.3), 10, fill=50)),
+    "rotation": Case(T.RandomRotation(40, "bilinear", expand=True, fill=128)),
+    "perspective": Case(T.RandomPerspective(0.6, p=0.9, fill=30)),
+    "hue": Case(T.RandomHue(0.5)),
+    "saturation": Case(T.RandomSaturation((0, 2))),
+    "exposure": Case(T.RandomExposure((0.5, 2))),
+    "gamma": Case(T.RandomGamma((0.4, 2.5))),
+    "hsv": Case(T.RandomHSV(0.2)),
+    "grey": Case(T.RandomGrayscale(0.5)),
+    "jitter": Case(T.ColorJitter(0.4, 0.4, 0.4, 0.1)),
+    "normalize": Case(
+        T.Compose([T.ToImage(), T.ToTensor(), T.Normalize((0.4, 0.5, 0.6), (0.5, 1, 2))]), random=False
+    ),
+    "to-dtype": Case(T.ToDtype(torch.float32, scale=True), random=False),
+    "erase": Case(T.RandomErasing(0.9, value=(9, 99, 199))),
+    "erase-noise": Case(T.RandomErasing(0.9, value="random")),
+    "filters": Case(T.Compose([T.FilterBoxes(0.1), T.SanitizeBoundingBoxes()]), random=False),
+    "one-of": Case(T.OneOf([T.RandomRotate(30), T.RandomAffine(20), T.RandomHue(0.3)])),
+    "apply": Case(T.RandomApply([T.RandomScale((0.6, 0.9), fill=99), T.RandomExposure((1.2, 1.5))])),
+    "mosaic": Case(T.Mosaic(10, fill=114)),
+    "mixup": Case(sized(T.MixUp(num_classes=20)), classes=True),
+    "cutmix": Case(sized(T.CutMix(num_classes=20)), classes=True),
+    "detection-mixup": Case(sized(T.DetectionMixUp(alpha=1))),
+    "kornia-affine": Case(sized(K.RandomAffine(30, p=1))),
+    "kornia-noise": Case(sized(K.RandomGaussianNoise(std=0.1, p=1), T.RandomHorizontalFlip())),
+    "tiny_yolo": Case(presets.tiny_yolo(9)),
+    "darknet": Case(presets.darknet(9)),
+    "yolo": Case(presets.yolo(10)),
+    "imagenet_train": Case(presets.imagenet_train(7)),
+    "imagenet_eval": Case(presets.imagenet_eval(7), random=False),
+    "letterbox_eval": Case(presets.letterbox_eval(9), random=False),
+}
