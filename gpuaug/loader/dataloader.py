@@ -2,9 +2,7 @@
 
 import copy
 import functools
-import os
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -17,10 +15,10 @@ from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
 from gpuaug.loader import items, ranks
 from gpuaug.loader.batch import Context
 from gpuaug.loader.describe import describe
-from gpuaug.loader.engine import Engine, Setup
+from gpuaug.loader.engine import Setup
 from gpuaug.loader.epochs import Epochs, sampler_epoch, tell_sampler
-from gpuaug.loader.fetch import Fetcher
 from gpuaug.loader.iterator import LoaderIterator
+from gpuaug.loader.live import Live
 from gpuaug.loader.order import Order
 from gpuaug.loader.prefetch import Prefetcher
 from gpuaug.loader.route import Route, as_transform, choose_route
@@ -32,28 +30,6 @@ from gpuaug.transforms import Compose
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._options import Options
 from gpuaug.transforms._recipe import Recipe
-
-
-class _Live:
-    """All that belongs to one process, and is left behind by pickling and forking."""
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.engine: Engine | None = None
-        self.fetcher: Fetcher | None = None
-        self.iterators: weakref.WeakSet[LoaderIterator] = weakref.WeakSet()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Live, ()
-
-    def engine_for(self, setup: Setup) -> Engine:
-        if self.engine is None or self.engine.setup != setup:
-            self.engine = Engine(setup)
-        return self.engine
-
-
-# A forked child must neither use nor finalise its parent's workers, so it keeps them referenced here.
-_inherited: list[_Live] = []
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -143,8 +119,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands. Small, and loadable with `torch.load(weights_only=True)`."""
-        fetcher = self._live.fetcher
-        return self._epochs.state(self, fetcher is None or fetcher.draws_base_seed)
+        return self._epochs.state(self, self._live.draws_base_seed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` continue where `state` was saved. Rank 0's state serves every rank."""
@@ -152,14 +127,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def close(self) -> None:
         """End all iterators, threads and workers, and free the cache. Iterating again starts them anew."""
-        live = self._live
-        for iterator in list(live.iterators):
-            iterator.close()
-        if live.fetcher is not None:
-            live.fetcher.close()
-        if live.engine is not None:
-            live.engine.rest(for_good=True)
-        live.fetcher = live.engine = None
+        self._live.close()
 
     def __iter__(self) -> Any:
         self._check_arguments()
@@ -189,10 +157,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property
-    def _live(self) -> _Live:
-        if self._process.pid != os.getpid():
-            _inherited.append(self._process)
-            self._process = _Live()
+    def _live(self) -> Live:
+        self._process: Live = self._process.here()
         return self._process
 
     @property
@@ -200,7 +166,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return self._meters.cpu
 
     def _start_afresh(self) -> None:
-        self._epochs, self._process, self._meters = Epochs(), _Live(), Meters()
+        self._epochs, self._process, self._meters = Epochs(), Live(), Meters()
         self._skipped: dict[Any, Skipped] = {}
         self._warned: str | None = None
 
@@ -241,12 +207,14 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def _start_epoch(self, route: Route) -> Prefetcher:
         device = None if self.device is None else _cuda.resolve_device(self.device)
-        fetcher, cursor = self._fetcher_for(route), self._epochs.begin(self)
+        fetcher, cursor = self._live.fetcher_for(self, route), self._epochs.begin(self)
         rank, world = ranks.rank_and_world(self._index_sampler)
         seed, generator, shuffle_seed = self._epochs.seed or 0, self.generator, None
         if self._epochs.seed_shuffles:
             shuffle_seed = derive_seed(seed, cursor.epoch)
             generator = generator or torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
+        if cursor.batches:  # The saved run drew this epoch's worker seed, and its generators may be restored.
+            generator = (generator or torch.default_generator).clone_state()
         is_stream = isinstance(self.dataset, IterableDataset)
         lead = 0 if is_stream else self.num_workers * (self.prefetch_factor or 2)
         order = Order(self._index_sampler, cursor, lead, shuffle_seed)
@@ -276,16 +244,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if idle and route.obstacle is None:
             self._complain(f"{idle[0]}= has no effect: without a transform=, these batches are torch's own")
         return batch if device is None else items.move(batch, device)
-
-    def _fetcher_for(self, route: Route) -> Fetcher:
-        live = self._live
-        if live.fetcher is not None:
-            if live.fetcher.signature == Fetcher.signature_of(self, route):
-                return live.fetcher
-            live.fetcher.close()
-        fetcher = Fetcher(self, route)
-        live.fetcher = fetcher if self.persistent_workers else None
-        return fetcher
 
     def _options(self) -> Options:
         return Options(self.backend, self.dtype, self.memory_format)

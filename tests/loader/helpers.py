@@ -1,0 +1,109 @@
+"""Small datasets, in a module of their own so that spawned workers can import them."""
+
+import io
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
+
+import gpuaug
+from gpuaug import transforms as T
+
+ROOT = Path(__file__).parents[2]
+
+
+def picture(number, height=24, width=32):
+    """Smooth, so that JPEG and resampling keep it, and different for each number."""
+    knots = np.random.default_rng(number).integers(0, 256, (3, 3, 3), np.uint8)
+    return Image.fromarray(knots).resize((width, height), Image.Resampling.BILINEAR)
+
+
+def encoded(image, kind="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def write_pictures(folder, count, height=24, width=32):
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{number:03}.jpg" for number in range(count)]
+    for number, path in enumerate(paths):
+        picture(number, height + number % 3, width + number % 5).save(path, quality=95)
+    return paths
+
+
+def augment(size=12):
+    return T.Compose(
+        [T.Resize((size, size)), T.RandomTranslate(0.2), T.RandomHorizontalFlip(), T.RandomExposure((0.5, 1))]
+    )
+
+
+class Files(Dataset):
+    def __init__(self, paths, boxes=False):
+        self.paths, self.boxes, self.asked = paths, boxes, []
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        self.asked.append(index)
+        target = {"boxes": torch.tensor([[8.0, 6, 24, 18]]), "labels": torch.tensor([index]), "id": index}
+        return gpuaug.read(self.paths[index]), target if self.boxes else index
+
+
+class Stream(IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        worker = get_worker_info()
+        return iter(self.items if worker is None else self.items[worker.id :: worker.num_workers])
+
+
+def labels(loader):
+    return [batch[1].tolist() for batch in loader]
+
+
+def assert_same(ours, expected, atol=0.0):
+    """The same types all the way down, and the same values."""
+    assert type(ours) is type(expected)
+    if isinstance(expected, torch.Tensor):
+        torch.testing.assert_close(ours.cpu(), expected.cpu(), rtol=0, atol=atol)
+        for name in ("format", "canvas_size"):
+            assert getattr(ours, name, None) == getattr(expected, name, None)
+    elif isinstance(expected, Mapping):
+        assert list(ours) == list(expected)
+        for key in expected:
+            assert_same(ours[key], expected[key], atol)
+    elif isinstance(expected, list | tuple):
+        for part, expected_part in zip(ours, expected, strict=True):
+            assert_same(part, expected_part, atol)
+    else:
+        assert ours == expected
+
+
+def running():
+    """This process's children, and the threads that are ours."""
+    threads = [thread for thread in threading.enumerate() if thread.name.startswith("gpuaug")]
+    return {*threads, *multiprocessing.active_children()}
+
+
+def run_python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done

@@ -1,0 +1,98 @@
+import re
+import time
+
+import pytest
+import torch
+
+import gpuaug
+from tests.loader.helpers import Files, assert_same, augment
+
+
+class Clock:
+    """Stands still unless it is told to move."""
+
+    def __init__(self):
+        self.now = 0.0
+
+    def perf_counter(self):
+        return self.now
+
+    def batches(self, *waits):
+        for wait in waits:
+            self.now += wait
+            yield wait
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr("gpuaug.loader.profile.time", clock := Clock())
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    return clock
+
+
+def milliseconds(report):
+    return {name: float(value) for name, value in re.findall(r"(\S+) +([\d.]+) ms", str(report))}
+
+
+@pytest.mark.parametrize(
+    ("wait", "step", "verdict"),
+    [
+        (0.3, 0.1, r"is the bottleneck.* 75% .* at most 4\.00 times"),
+        (0.002, 0.098, r"is not the bottleneck.* 2% .* at most 1\.02 times"),
+        (0.1, 0, "is the bottleneck: the loop only waits"),
+    ],
+)
+def test_waiting_against_computing_with_start_up_apart(clock, capsys, wait, step, verdict):
+    profiled = gpuaug.profile(clock.batches(5, wait, wait, wait))
+    for number, _ in enumerate(profiled):
+        clock.now += step if number else 60
+    assert milliseconds(profiled) == {"start-up": 5000, "waiting": wait * 1000, "computing": step * 1000}
+    assert re.search(verdict, str(profiled).splitlines()[-1])
+    assert capsys.readouterr().out == f"{profiled}\n"
+
+
+def test_it_prints_once_even_after_a_break_and_never_when_quiet(capsys):
+    profiled = gpuaug.profile(torch.utils.data.DataLoader(range(9)))
+    assert "nothing is timed" in str(profiled)
+    for batch in profiled:
+        if batch == 4:
+            break
+    assert "3 batches" in capsys.readouterr().out
+    assert len(list(profiled)) == len(profiled) == 9 and "11 batches" in str(profiled)
+    assert list(gpuaug.profile([], quiet=True)) == []
+    assert capsys.readouterr().out == ""
+
+
+def test_it_stands_in_for_the_loader(paths):
+    loader = gpuaug.DataLoader(Files(paths), 4, seed=0, transform=augment())
+    profiled, expected = gpuaug.profile(loader), list(loader)
+    profiled.set_epoch(0)
+    assert_same(list(profiled), expected)
+    profiled.transform = steps = augment(8)
+    assert loader.transform is steps and profiled.dataset is loader.dataset
+
+
+def test_the_wait_is_put_down_to_the_slow_stage(paths):
+    class Slow(Files):
+        def __getitem__(self, index):
+            time.sleep(0.1)
+            return super().__getitem__(index)
+
+    def slow_step(images):
+        time.sleep(0.1)
+        return images
+
+    for stage, dataset, steps in (("read", Slow, [augment()]), ("render", Files, [augment(), slow_step])):
+        profiled = gpuaug.profile(gpuaug.DataLoader(dataset(paths[:7]), transform=steps, threads=1))
+        list(profiled)
+        times = milliseconds(profiled)
+        parts = {name: times[name] for name in ("read", "decode", "plan", "render", "collate")}
+        assert max(parts, key=parts.get) == stage
+        assert sum(parts.values()) == pytest.approx(times["waiting"], abs=0.5)
+
+
+def test_our_stages_are_named_in_torchs_profiler(paths):
+    with torch.profiler.profile() as profiler:
+        list(gpuaug.DataLoader(Files(paths), 4, transform=augment()))
+    names = {event.key for event in profiler.key_averages()}
+    assert {"gpuaug.read", "gpuaug.decode", "gpuaug.plan", "gpuaug.render"} <= names
