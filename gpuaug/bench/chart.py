@@ -21,8 +21,8 @@ def draw(results: dict[str, Any], path: Path) -> None:
         wait, step = "simulated_wait_share", f"a simulated {results['simulated_step_ms']} ms step"
     has_wait = any(wait in row for row in rows)
 
-    figure = Figure(figsize=(10, 1.2 + 0.4 * len(rows)), dpi=150, layout="constrained")
-    widths = [2, 1] if has_wait else [1]
+    figure = Figure(figsize=(11, 1.2 + 0.4 * len(rows)), dpi=150, layout="constrained")
+    widths = [5, 3] if has_wait else [1]
     panels = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)[0]
     speeds = [
         f"{number(row['images_per_second']['median'])}  ({times(row['speedup']['median'])})" for row in rows
@@ -31,7 +31,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
     panels[0].set_yticks(range(len(rows)), [row["label"] for row in rows])
     if has_wait:
         shares = [percent(row[wait]["median"]) if wait in row else "" for row in rows]
-        _bars(panels[1], rows, wait, shares, f"Share of time that\n{step} waits")
+        _bars(panels[1], rows, wait, shares, f"Time spent waiting by\n{step}")
     method = f"median and range of {results['repeats']} interleaved repeats"
     figure.supxlabel(f"{work(results)}\n{hardware(results)}; {method}", fontsize=8.5, color=MUTED)
     figure.savefig(path)

@@ -21,7 +21,7 @@ ORIGINAL_STEP_MS = 43.08
 def add_shared_flags(parser: argparse.ArgumentParser, seconds: float) -> None:
     add = parser.add_argument
     add("--data", type=Path, metavar="PATH", help="a dataset (default: generated photos)")
-    add("--split", help="which of its splits, if it has any")
+    add("--split", help="which of its splits (default: train, if it has several)")
     add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     add(
         "--images",

@@ -67,7 +67,13 @@ def real_or_synthetic(
         if path is None:
             path = Path(scratch, "synthetic")
             write_synthetic_set(path, limit or SYNTHETIC_IMAGES)
-        yield Photos.load(path, limit or MAX_IMAGES, split), Path(scratch)
+        try:
+            photos = Photos.load(path, limit or MAX_IMAGES, split)
+        except DatasetError as error:
+            if split is not None or "several splits" not in str(error):
+                raise
+            photos = Photos.load(path, limit or MAX_IMAGES, "train")
+        yield photos, Path(scratch)
 
 
 class LongEpoch:

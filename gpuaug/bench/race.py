@@ -1,6 +1,7 @@
 """Tune the contenders, then give them turns in rotation."""
 
 import gc
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,8 @@ def race(entries: Sequence[Entry], protocol: Protocol, repeats: int, baseline: s
     """The figures of each entry in its fastest setting, by key, with its speed against `baseline`'s."""
     trials = sum(len(entry) for entry in entries if len(entry) > 1)
     runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with _frozen_heap(), progress(trials + repeats * len(entries)) as announce:
+    with _frozen_heap(), warnings.catch_warnings(), progress(trials + repeats * len(entries)) as announce:
+        warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores can win.
         contenders = [_fastest(entry, protocol, announce) for entry in entries]
         for repeat in range(repeats):
             # Every other repeat runs backwards, so that a drifting machine favours nobody.

@@ -79,15 +79,8 @@ class Protocol:
             for _ in range(contender.extra_warm_up):
                 next(batches)
             figures = self._load_alone(batches, contender.round_size)
-            if self.simulated_step_ms:
-                count = self._window(contender.round_size)
-                figures["simulated_wait_share"] = self._beside(batches, self._sleep, count)["wait_share"]
-            if self.step is not None and self.step_count:
-                figures |= self._beside(batches, self.step, iter(range(self.step_count)))
-            elif self.step is not None:
-                if self.simulated_step_ms:
-                    self._empty_queue(batches, contender.round_size)
-                figures |= self._beside(batches, self.step, self._window(contender.round_size))
+            if contender.role != "limit":  # A limit makes nothing that a model could take.
+                figures |= self._load_beside_steps(batches, contender.round_size)
         gc.collect()  # A pipeline that is part of a cycle would otherwise outlive its turn.
         return figures
 
@@ -101,6 +94,19 @@ class Protocol:
         if cpu_before is not None and cpu_after is not None:
             figures["host_cpu_ms_per_image"] = 1000 * (cpu_after - cpu_before) / images
         return figures
+
+    def _load_beside_steps(self, batches: Batches, round_size: int) -> dict[str, float]:
+        figures = {}
+        if self.simulated_step_ms:
+            simulated = self._beside(batches, self._sleep, self._window(round_size))
+            figures["simulated_wait_share"] = simulated["wait_share"]
+        if self.step is None:
+            return figures
+        if self.step_count:  # Steps that are few because they are slow refill the queue anyway.
+            return figures | self._beside(batches, self.step, iter(range(self.step_count)))
+        if self.simulated_step_ms:
+            self._empty_queue(batches, round_size)
+        return figures | self._beside(batches, self.step, self._window(round_size))
 
     def _beside(self, batches: Batches, step: Step, count: Iterator[int]) -> dict[str, float]:
         waiting = stepping = 0.0

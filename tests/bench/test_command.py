@@ -1,5 +1,5 @@
 import json
-import subprocess
+import runpy
 import sys
 
 import pytest
@@ -68,12 +68,9 @@ def test_a_mistake_ends_with_a_message(flags, message, tmp_path, monkeypatch, ca
     assert message in capsys.readouterr().err
 
 
-def test_mosaic_without_opencv_says_what_to_install(shapes):
-    script = (
-        "import runpy, sys; sys.modules['cv2'] = None; runpy.run_module('gpuaug.bench', run_name='__main__')"
-    )
-    command = [sys.executable, "-c", script, "--workload", "mosaic", "--data", shapes]
-    ended = subprocess.run(command, capture_output=True, text=True)
-    assert ended.returncode == 1
-    assert "pip install opencv-python-headless" in ended.stderr
-    assert "Traceback" not in ended.stderr
+def test_mosaic_without_opencv_says_what_to_install(shapes, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    monkeypatch.setattr(sys, "argv", ["bench", "--workload", "mosaic", "--data", str(shapes)])
+    with pytest.raises(SystemExit, match="1"):
+        runpy.run_module("gpuaug.bench", run_name="__main__")
+    assert "pip install opencv-python-headless" in capsys.readouterr().err

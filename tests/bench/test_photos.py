@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 from PIL import Image
 
-from gpuaug.bench.photos import LongEpoch, Photos
+from gpuaug.bench.photos import LongEpoch, Photos, real_or_synthetic
 from gpuaug.bench.synthetic import write_synthetic_set
 
 
@@ -28,6 +28,11 @@ def test_generated_boxes_hold_vivid_shapes(shapes):
         for left, top, right, bottom in photo.boxes.astype(int):
             x, y = (left + right) // 2, (top + bottom) // 2
             assert saturation[y - 3 : y + 3, x - 3 : x + 3].mean() > 130
+
+
+def test_of_several_splits_the_training_one_is_taken(data):
+    with real_or_synthetic(data / "roboflow", None, None) as (photos, _):
+        assert (photos.split, len(photos.samples)) == ("train", 63)
 
 
 def test_the_long_epoch_is_the_same_whole_shuffles_every_time():
