@@ -1,0 +1,1 @@
+"""Comparisons with other libraries. Run them from the checkout: `python -m benchmarks.compare`."""

@@ -1,0 +1,83 @@
+"""Measure gpuaug beside every peer and against every target, on the GPU if there is one.
+
+Writes comparison.md, comparison.json and comparison.png. With --only, the other sections already in the
+folder are kept if they were measured on the same machine and data, with the same settings.
+"""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks import markdown
+from benchmarks.sections import augmentation, host_time, kernel, large_photos, loaders, memory, start
+from benchmarks.targets import TARGETS
+from gpuaug.bench import chart
+from gpuaug.bench.command import describe_run
+from gpuaug.bench.contenders import Job
+from gpuaug.bench.options import ORIGINAL_STEP_MS, add_shared_flags, at_least, chosen_device, plain_errors
+from gpuaug.bench.photos import real_or_synthetic
+from gpuaug.bench.workloads import WORKLOADS, check_detector_size
+
+SECTIONS = {
+    "loaders": loaders,
+    "augmentation": augmentation,
+    "kernel": kernel,
+    "host": host_time,
+    "large": large_photos,
+    "memory": memory,
+    "start": start,
+}
+WORKLOAD = WORKLOADS["detection"]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
+    add = parser.add_argument
+    add_shared_flags(parser, seconds=1.5)
+    add("--out", type=Path, default=Path("runs/compare"), metavar="FOLDER", help="(default: runs/compare)")
+    add("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=f"any of: {', '.join(SECTIONS)}")
+    add("--host-batch-size", type=at_least(1), default=256, metavar="N", help="for host (default: 256)")
+    add("--megapixels", type=at_least(0.1), default=12.0, help="for large (default: 12)")
+    add("--epochs", type=at_least(1), default=30, metavar="N", help="for memory (default: 30)")
+    options = parser.parse_args(arguments)
+    with plain_errors(parser):
+        print(markdown.page(compare(options)))
+
+
+def compare(options: argparse.Namespace) -> dict[str, Any]:
+    device, size = chosen_device(options), options.size or WORKLOAD.size
+    if device.type == "cuda":
+        check_detector_size(size)
+    options.out.mkdir(parents=True, exist_ok=True)
+    with real_or_synthetic(options.data, options.images, options.split) as (photos, _):
+        photos.require_boxes()
+        job = Job(photos, device, options.batch_size or WORKLOAD.batch_size, size, options.workers)
+        run = describe_run(job, options, WORKLOAD.recipe)
+        results = {**run, "sections": _earlier_sections(options.out, run) if options.only else {}}
+        for name in options.only or SECTIONS:
+            results["sections"][name] = SECTIONS[name].measure(job, options)
+            _write(results, options.out)
+    return results
+
+
+def _earlier_sections(folder: Path, run: dict[str, Any]) -> dict[str, Any]:
+    path = folder / "comparison.json"
+    earlier = json.loads(path.read_text()) if path.exists() else {}
+    return earlier["sections"] if all(earlier.get(key) == value for key, value in run.items()) else {}
+
+
+def _write(results: dict[str, Any], folder: Path) -> None:
+    results["targets"] = [target.judge(results) for target in TARGETS]
+    (folder / "comparison.json").write_text(json.dumps(results, indent=2) + "\n")
+    (folder / "comparison.md").write_text(markdown.page(results))
+    if section := results["sections"].get("loaders"):
+        steps = {"model": WORKLOAD.model, "simulated_step_ms": ORIGINAL_STEP_MS}
+        chart.draw(results | steps | section, folder / "comparison.png")
+    else:
+        (folder / "comparison.png").unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""The comparison's results as one Markdown page."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from gpuaug.bench.report import COLUMNS, context, number, with_range
+
+
+def page(results: dict[str, Any]) -> str:
+    verdicts = {True: "yes", False: "**no**", None: ""}
+    targets = [
+        (row["name"], row["target"], row["measured"], verdicts[row["met"]]) for row in results["targets"]
+    ]
+    parts = [
+        "# gpuaug beside its peers",
+        "\n".join(f"- **{name}:** {text}" for name, text in context(results).items()),
+        "## Targets",
+        table(("", "target", "measured", "met"), targets),
+    ]
+    for name, (title, describe) in SECTIONS.items():
+        if section := results["sections"].get(name):
+            reason = section.get("not_measured")
+            parts += [f"## {title}", f"Not measured: {reason}." if reason else describe(section)]
+    return "\n\n".join(parts) + "\n"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _race(section: dict) -> str:
+    found = sorted(section["contenders"].values(), key=lambda row: -row["images_per_second"]["median"])
+    names = [name for name in COLUMNS if name != "load_ms" and any(name in row for row in found)]
+    rows = [
+        [row["label"], *(with_range(row[n], COLUMNS[n][1]) if n in row else "" for n in names)]
+        for row in found
+    ]
+    lines = [table(["", *(COLUMNS[name][0] for name in names)], rows)]
+    if fused := next((row for row in found if "renderer" in row and row["renderer"] != "kornia"), None):
+        lines.append(f"gpuaug's decoder: {fused['decoder']}. Its fused renderer: {fused['renderer']}.")
+    for peer, modules in section.get("not_installed", {}).items():
+        lines.append(f"Not measured: `{peer}`, because {' and '.join(modules)} is not installed.")
+    return "\n\n".join(lines)
+
+
+def _large(section: dict) -> str:
+    size = section["data"]["mean_kilobytes"] / 1000
+    note = f"The data's photos, enlarged to {section['megapixels']:g} megapixels with added grain"
+    return f"{note} ({size:.1f} MB each), in batches of {section['batch_size']}.\n\n{_race(section)}"
+
+
+def _kernel(section: dict) -> str:
+    rows = [
+        ("Kornia's modules, whole call", with_range(section["kornia_modules_us"])),
+        (f"gpuaug's {section['renderer']} kernel", with_range(section["kernel_us"])),
+        (
+            f"floor: {section['bytes_per_image'] / 1e6:.2f} MB an image, at the "
+            f"{number(section['gigabytes_per_second']['median'])} GB/s of a plain copy",
+            with_range(section["floor_us"]),
+        ),
+    ]
+    return table((f"batch {section['batch_size']}", "microseconds an image"), rows)
+
+
+def _host(section: dict) -> str:
+    rows = [(f"gpuaug: {name}", with_range(figure)) for name, figure in section["stage_us"].items()]
+    rows.append(("**gpuaug, outside decode and render**", with_range(section["outside_us"])))
+    rows.append(("torchvision, everything", with_range(section["torchvision_us"])))
+    return table((f"batch {section['batch_size']}", "CPU microseconds an image"), rows)
+
+
+def _memory(section: dict) -> str:
+    names = {
+        f"torchvision, {section['workers']} workers": "torchvision_megabytes",
+        "gpuaug": "gpuaug_megabytes",
+    }
+    peaks = {name: section[key] for name, key in names.items()}
+    rows = [
+        (name, str(len(each)), *map(number, (max(each), each[0], each[-1]))) for name, each in peaks.items()
+    ]
+    return table(("PSS of the process tree", "epochs", "peak MB", "in the first", "in the last"), rows)
+
+
+def _start(section: dict) -> str:
+    seconds = with_range(section["seconds_to_first_batch"])
+    return f"From `import torch, gpuaug` to the first batch, with the kernel cached on disk: {seconds} s."
+
+
+SECTIONS: dict[str, tuple[str, Callable[[dict], str]]] = {
+    "loaders": ("Loaders", _race),
+    "augmentation": ("Augmentation alone", _race),
+    "kernel": ("The kernel and its memory floor", _kernel),
+    "host": ("Host time", _host),
+    "large": ("Large photos", _large),
+    "memory": ("Memory", _memory),
+    "start": ("Start-up", _start),
+}

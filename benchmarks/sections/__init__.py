@@ -1,0 +1,1 @@
+"""The parts of `benchmarks.compare`. Each has `measure(job, options)`, which returns plain data."""
