@@ -1,0 +1,151 @@
+"""Does a detector learn as well from gpuaug's batches as from torchvision's?
+
+    python -m benchmarks.train_quality --data BCCD
+
+Trains the same small tiny-YOLO, from the same weights and for the same steps, with each pipeline and seed,
+and scores each on the same held-out pixels. Every finished run is saved; a second call does only the rest.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchvision.transforms import v2
+
+import gpuaug
+from examples.train_tiny_yolo import make_optimizer, mean_average_precision, train_step
+from gpuaug.bench import machine
+from gpuaug.bench.contenders import DetectionLoader
+from gpuaug.bench.model import TinyYolo
+from gpuaug.bench.options import at_least, chosen_device, output_file, plain_errors
+from gpuaug.bench.photos import Photos
+from gpuaug.bench.timing import synchronize
+from gpuaug.bench.torchvision_recipe import TorchvisionDataset
+from gpuaug.errors import ArgumentError
+
+PIPELINES = {"torchvision": "torchvision", "gpuaug": "gpuaug", "none": "no augmentation (gpuaug's resize)"}
+SETTINGS = ("train_split", "test_split", "epochs", "batch_size", "learning_rate", "size", "grid", "width")
+
+
+def training_loader(pipeline: str, photos: Photos, device: torch.device, options: argparse.Namespace) -> Any:
+    shared: dict[str, Any] = {
+        "batch_size": options.batch_size,
+        "device": device,
+        "shuffle": True,
+        "drop_last": True,
+    }
+    if pipeline == "torchvision":
+        dataset = TorchvisionDataset(photos.samples, options.size)
+        workers = machine.cores() if options.workers is None else options.workers
+        return DetectionLoader(dataset, num_workers=workers, persistent_workers=workers > 0, **shared)
+    if pipeline == "gpuaug":
+        return gpuaug.DataLoader(photos.dataset, transform=gpuaug.presets.tiny_yolo(options.size), **shared)
+    resize = gpuaug.transforms.Resize((options.size, options.size))
+    return gpuaug.DataLoader(photos.dataset, transform=resize, **shared)
+
+
+def held_out_batches(device: torch.device, options: argparse.Namespace) -> list:
+    """Resized by torchvision for every run, so that no difference in resizing could favour gpuaug."""
+    dataset = TorchvisionDataset(Photos.load(options.data, split=options.test_split).samples, options.size)
+    dataset.transform = v2.Compose([v2.Resize((options.size, options.size)), v2.ToImage()])
+    return list(DetectionLoader(dataset, options.batch_size, device))
+
+
+def train_once(
+    pipeline: str,
+    seed: int,
+    photos: Photos,
+    held_out: Iterable,
+    device: torch.device,
+    options: argparse.Namespace,
+) -> dict[str, Any]:
+    torch.manual_seed(seed)
+    model = TinyYolo(len(photos.dataset.classes), options.size, options.grid, options.width, "conv").to(
+        device
+    )
+    start = time.perf_counter()
+    loader = training_loader(pipeline, photos, device, options)
+    steps = options.epochs * len(loader)
+    _, schedule = make_optimizer(model, options.learning_rate, steps)
+    for _ in range(options.epochs):
+        for images, targets in loader:
+            train_step(model, schedule, images, targets)
+    synchronize(device)
+    seconds = time.perf_counter() - start
+    score = mean_average_precision(model, held_out)
+    return {"pipeline": pipeline, "seed": seed, "steps": steps, "seconds": seconds, "map_50": score}
+
+
+def table(runs: list[dict]) -> str:
+    lines = ["| pipeline | mAP@0.5, mean ± s.d. | by seed | wall time, median (range) |", "|---|---|---|---|"]
+    for pipeline, label in PIPELINES.items():
+        if own := sorted((run for run in runs if run["pipeline"] == pipeline), key=lambda run: run["seed"]):
+            scores, seconds = [run["map_50"] for run in own], [run["seconds"] for run in own]
+            deviation = f" ± {statistics.stdev(scores):.3f}" if len(own) > 1 else ""
+            each = ", ".join(f"{score:.3f}" for score in scores)
+            wall = f"{statistics.median(seconds):.0f} s ({min(seconds):.0f}-{max(seconds):.0f})"
+            lines.append(f"| {label} | {statistics.mean(scores):.3f}{deviation} | {each} | {wall} |")
+    return "\n".join(lines)
+
+
+def run_what_is_left(options: argparse.Namespace) -> list[dict]:
+    device = chosen_device(options)
+    settings = {"data": options.data.resolve().name, "device": device.type}
+    settings |= {name: getattr(options, name) for name in SETTINGS}
+    results: dict[str, Any] = {"settings": settings, "machine": machine.describe(device), "runs": []}
+    if options.json.exists():
+        results = json.loads(options.json.read_text())
+        if results["settings"] != settings:
+            raise ArgumentError(f"{options.json} holds runs with other settings: {results['settings']}")
+    photos = Photos.load(options.data, split=options.train_split)
+    if len(photos.samples) < options.batch_size:
+        raise ArgumentError(f"--batch-size is more than the {len(photos.samples)} training images")
+    held_out = held_out_batches(device, options)
+    done = {(run["pipeline"], run["seed"]) for run in results["runs"]}
+    for seed in options.seeds:
+        for pipeline in options.pipelines:
+            if (pipeline, seed) not in done:
+                print(f"{pipeline}, seed {seed}: ", end="", flush=True)
+                run = train_once(pipeline, seed, photos, held_out, device, options)
+                print(f"mAP@0.5 {run['map_50']:.3f} in {run['seconds']:.0f} s", flush=True)
+                results["runs"].append(run)
+                partial = options.json.with_suffix(".partial")
+                partial.write_text(json.dumps(results, indent=2) + "\n")
+                os.replace(partial, options.json)
+    return results["runs"]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.train_quality",
+        description=__doc__,
+        formatter_class=argparse.RawTextHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--data", type=Path, required=True)
+    add("--json", type=output_file, default="train-quality.json", help="where the runs are kept")
+    add("--pipelines", nargs="+", choices=PIPELINES, default=list(PIPELINES))
+    add("--seeds", nargs="+", type=at_least(0), default=[0, 1, 2])
+    add("--train-split", default="train")
+    add("--test-split", default="test")
+    add("--epochs", type=at_least(1), default=60)
+    add("--batch-size", type=at_least(1), default=8)
+    add("--learning-rate", type=at_least(0.0), default=3e-3)
+    add("--size", type=at_least(1), default=160)
+    add("--grid", type=at_least(1), default=10)
+    add("--width", type=at_least(0.0), default=0.25)
+    add("--workers", type=at_least(0), help="for torchvision's loader (default: one for each core)")
+    add("--device")
+    options = parser.parse_args(arguments)
+    with plain_errors(parser):
+        print(table(run_what_is_left(options)))
+
+
+if __name__ == "__main__":
+    main()

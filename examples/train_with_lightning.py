@@ -1,0 +1,50 @@
+"""Train tiny-YOLO with Lightning, on one device or many. The loader goes to `fit` as any other would.
+
+python examples/train_with_lightning.py VOCdevkit/VOC2007 --split train
+"""
+
+import argparse
+
+import lightning
+import torch
+
+import gpuaug
+from gpuaug.bench.loss import yolo_loss
+from gpuaug.bench.model import TinyYolo
+
+
+class Detector(lightning.LightningModule):
+    def __init__(self, classes: int, size: int, width: float) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.network = TinyYolo(classes, size, grid=size // 64, width=width, head="conv")
+
+    def training_step(self, batch: tuple[torch.Tensor, list[dict]]) -> torch.Tensor:
+        images, targets = batch
+        loss = yolo_loss(self.network(images), targets, images.shape[-1])
+        self.log("loss", loss, prog_bar=True, batch_size=len(images))
+        return loss
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), lr=1e-3)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="a Pascal VOC, COCO, YOLO or Darknet dataset")
+    parser.add_argument("--split")
+    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--size", type=int, default=448, help="a multiple of 64")
+    parser.add_argument("--width", type=float, default=1.0, help="a factor on the number of filters")
+    parser.add_argument("--out", default="runs/lightning")
+    options = parser.parse_args(arguments)
+
+    dataset = gpuaug.datasets.load(options.data, split=options.split)
+    augment = gpuaug.presets.tiny_yolo(options.size)
+    loader = gpuaug.DataLoader(dataset, batch_size=18, shuffle=True, transform=augment)
+    trainer = lightning.Trainer(max_epochs=options.epochs, default_root_dir=options.out)
+    trainer.fit(Detector(len(dataset.classes), options.size, options.width), loader)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from PIL import Image
+
+pytest.importorskip("torchmetrics")
+pytest.importorskip("pycocotools")
+
+from benchmarks import train_quality
+from examples import train_classifier, train_tiny_yolo
+from gpuaug.bench.synthetic import write_synthetic_set
+
+TINY = ["--size", "64", "--grid", "2", "--width", "0.03", "--batch-size", "2"]
+
+
+@pytest.fixture(scope="module")
+def shapes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("shapes")
+    write_synthetic_set(root, 8)
+    (root / "ImageSets/Main").mkdir(parents=True)
+    for split, indices in {"train": range(6), "val": range(6, 8)}.items():
+        (root / f"ImageSets/Main/{split}.txt").write_text("".join(f"{index:06}\n" for index in indices))
+    return root
+
+
+def checkpoint(folder):
+    return torch.load(folder / "checkpoint.pt", map_location="cpu", weights_only=True)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="cuDNN's gradients are not repeatable")
+def test_resumed_training_ends_with_the_same_weights(shapes, tmp_path, capsys):
+    flags = [str(shapes), *TINY, "--epochs", "3"]
+    train_tiny_yolo.main([*flags, "--out", str(tmp_path / "whole")])
+    for stop in ("3", "4", "9"):  # Between epochs, within one, and at the end.
+        train_tiny_yolo.main([*flags, "--out", str(tmp_path / "parts"), "--stop-after", stop])
+
+    printed = capsys.readouterr().out
+    assert "Resuming after step 4" in printed
+    assert "Step 9: mAP@0.5" in printed
+    torch.testing.assert_close(
+        checkpoint(tmp_path / "parts")["model"], checkpoint(tmp_path / "whole")["model"]
+    )
+    assert Image.open(tmp_path / "parts/detections.png").width > 448
+
+
+def test_torchrun_shares_the_epoch_between_ranks(shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    script = [train_tiny_yolo.__file__, shapes, *TINY, "--epochs", "2", "--out", tmp_path]
+    subprocess.run([*torchrun, "--nproc-per-node", "2", *script], check=True, timeout=300)
+    assert checkpoint(tmp_path)["schedule"]["last_epoch"] == 4
+
+
+def test_lightning_example_trains(shapes, tmp_path):
+    pytest.importorskip("lightning")
+    if torch.cuda.device_count() > 1:
+        pytest.skip("Lightning would start pytest again on each GPU")
+    from examples import train_with_lightning
+
+    flags = ["--split", "train", "--epochs", "2", "--size", "64", "--width", "0.03", "--out", str(tmp_path)]
+    train_with_lightning.main([str(shapes), *flags])
+    assert [path.name for path in tmp_path.rglob("*.ckpt")] == ["epoch=1-step=2.ckpt"]
+
+
+@pytest.mark.filterwarnings("error::gpuaug.GpuaugWarning")
+def test_classification_example_is_accelerated(tmp_path, capsys):
+    for colour in ("red", "blue"):
+        (tmp_path / colour).mkdir()
+        for index in range(2):
+            Image.new("RGB", (60, 40), colour).save(tmp_path / colour / f"{index}.jpg")
+    train_classifier.main([str(tmp_path), "--epochs", "1", "--size", "32", "--workers", "2"])
+    assert "Epoch 1: training accuracy" in capsys.readouterr().out
+
+
+def test_quality_runs_are_saved_and_not_repeated(shapes, tmp_path, capsys):
+    path = tmp_path / "runs.json"
+    flags = ["--data", str(shapes), *TINY, "--test-split", "val", "--epochs", "1", "--json", str(path)]
+    flags += ["--seeds", "0", "--workers", "0"]
+    train_quality.main([*flags, "--pipelines", "torchvision"])
+    (first,) = json.loads(path.read_text())["runs"]
+    train_quality.main(flags)
+
+    runs = json.loads(path.read_text())["runs"]
+    assert runs[0] == first
+    assert [(run["pipeline"], run["steps"]) for run in runs] == [
+        ("torchvision", 3),
+        ("gpuaug", 3),
+        ("none", 3),
+    ]
+    assert all(0 <= run["map_50"] <= 1 for run in runs)
+    assert "| no augmentation" in capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        train_quality.main([*flags, "--epochs", "2"])
+    assert "other settings" in capsys.readouterr().err
