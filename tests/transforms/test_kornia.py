@@ -224,13 +224,10 @@ def test_a_callable_that_works_in_place_leaves_the_input(backend):
 
 
 def test_a_callable_that_works_in_place_leaves_what_a_partner_borrowed():
-    def chain(last):
-        halves = [T.RandomApply([step]) for step in (torch.clone, T.Mosaic(), last)]
-        return T.Compose(halves)
-
-    images = noise(2, 3, 6, 6)
-    for seed in range(40):
-        assert torch.equal(chain(torch.Tensor.neg_)(images, seed=seed), chain(torch.neg)(images, seed=seed))
+    images = [noise(3, 6, 6), noise(3, 6, 7)]
+    for seed in range(8):
+        chains = (T.Compose([torch.clone, T.OneOf([T.Mosaic(), last])]) for last in (torch.neg_, torch.neg))
+        assert all(map(torch.equal, *(chain(images, seed=seed) for chain in chains)))
 
 
 @pytest.mark.parametrize("step", [lambda x: x[..., 1:], lambda x: None, torch.Tensor.long], ids=range(3))

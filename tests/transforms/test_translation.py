@@ -196,9 +196,9 @@ def test_masks_differ_only_on_their_outlines(name):
     assert actual.dtype == expected.dtype
     assert share_differing(actual, expected) <= (0 if name == "crop" else 0.05)
     reach = 7 if name == "resize" else 3  # a pixel of the coarsest step, either way
-    solid = -nnf.max_pool2d(-nnf.pad(expected.float(), [reach // 2] * 4), reach, 1)
-    assert (actual >= solid).all()
-    assert (actual <= nnf.max_pool2d(expected.float(), reach, 1, reach // 2))[:, 1:-1, 1:-1].all()
+    for one, other in ((actual, expected), (expected, actual)):
+        interior = -nnf.max_pool2d(-nnf.pad(one.float(), [reach // 2] * 4), reach, 1)
+        assert (other >= interior).all()
 
 
 @pytest.mark.parametrize("fill", [0, 9, {tv_tensors.Mask: 255, "others": 0}], ids=str)

@@ -33,7 +33,8 @@ class Column:
     """One of `GEOMETRIC`, "skeleton" (a lone object's keypoints), "per_box", "passthrough" or "plain"."""
 
     def __post_init__(self) -> None:
-        self.is_plain = set(map(type, self.values)) == {Tensor}
+        self.types = set(map(type, self.values))  # so that most checks need no loop over the samples
+        self.is_plain = self.types == {Tensor}
         self.example: Any = next((value for value in self.values if value is not None), None)
         self.kind = torchvision_kind(self.example)
 
@@ -94,7 +95,7 @@ def groups(
         if key in options.passthrough:
             column.role = "passthrough"
         elif isinstance(column.example, Mapping) and key not in GEOMETRIC:
-            if not all(value is None or isinstance(value, Mapping) for value in column.values):
+            if not all(issubclass(kind, Mapping | None) for kind in column.types):
                 raise InputError(f"{column.title} is a dict in some samples only")
             copies = [dict(value or {}) for value in column.values]
             column.write(copies)

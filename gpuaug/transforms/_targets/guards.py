@@ -33,7 +33,7 @@ _NOUNS = {
 def refuse_lookalikes(column: Column, trail: Trail, has_boxes: bool) -> None:
     """Raise for a value that seems to describe places in the image, though no convention moves it."""
     spatial_name = _is_spatial_name(column.key)
-    if not spatial_name and all(isinstance(value, _SCALARS) for value in column.values):
+    if not spatial_name and all(issubclass(kind, _SCALARS) for kind in column.types):
         return
     may_be_a_box = not has_boxes and column.key not in ("label", "labels")
     for sample, (value, (width, height)) in enumerate(
