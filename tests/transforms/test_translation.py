@@ -29,7 +29,7 @@ CHAINS = {
         tv.Resize(19),
         tv.RandomAffine((9, 9), None, (0.8, 0.8), (5, 5), BILINEAR, 1),
     ],
-    "colour first": lambda tv: [tv.ColorJitter(brightness=(0.8, 0.8)), tv.Resize(12), tv.Pad(2)],
+    "colour first": lambda tv: [tv.ColorJitter(brightness=(1.8, 1.8)), tv.Resize(12), tv.Pad(2)],
     "contrast sees fill": lambda tv: [tv.Pad(5), tv.ColorJitter(contrast=(0.4, 0.4)), tv.RandomGrayscale(1)],
     "normalise, pad": lambda tv: [tv.Normalize(MEAN, STD), tv.CenterCrop(40), tv.RandomHorizontalFlip(1)],
     "a crop with one place": lambda tv: [tv.RandomCrop((29, 38), (1, 2, 3, 4))],
