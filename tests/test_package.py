@@ -34,7 +34,7 @@ def test_every_public_name_has_a_docstring_and_is_in_the_manual(module):
             [member for key, member in vars(value).items() if key[0] != "_"] if inspect.isclass(value) else []
         )
         documented = [value, *(m for m in members if inspect.isfunction(m) and m.__name__ != "extra_repr")]
-        assert all(part.__doc__ for part in documented), name
+        assert value.__doc__ and all(inspect.getdoc(part) for part in documented), name
         assert re.search(rf"\b{name}\b", manual), f"{name} is not in the manual"
 
 

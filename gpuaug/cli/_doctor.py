@@ -22,7 +22,7 @@ HELP = "check this installation"
 _DALI_BUILDS = ("nvidia-dali-cuda120", "nvidia-dali-cuda130")
 _KERNEL_ADVICE = {
     "numba": "Run `pip install --upgrade numba`.",
-    "triton": "Triton comes with torch on Linux, and needs a C compiler and Python's headers (gcc, python3-dev).",
+    "triton": "Triton comes with torch on Linux, and needs gcc and Python's headers (python3-dev).",
 }
 
 
@@ -68,7 +68,7 @@ def _device(device: torch.device, gpu: str | None, asked: bool) -> Finding:
     advice = (
         "This torch was built without CUDA; install a CUDA build from pytorch.org."
         if torch.version.cuda is None
-        else f"Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. The driver must support CUDA {torch.version.cuda}."
+        else f"Check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` shows CUDA {torch.version.cuda} or newer."
     )
     return Finding("device", "there is an NVIDIA driver, but torch finds no GPU", advice, True)
 
@@ -81,7 +81,7 @@ def _decoder(device: torch.device, has_dali: bool) -> Finding:
         return Finding("decoder", f"{choose_decoder('dali', device)}; its self-check against Pillow passed")
     except UnavailableError as error:
         advice = (
-            "The cuda120 build needs driver 525 or newer. Try `pip install --force-reinstall nvidia-dali-cuda120`; "
+            "DALI needs driver 525 or newer. Try `pip install --force-reinstall nvidia-dali-cuda120`; "
             'until then Pillow decodes, and decoder="pillow" says so without a warning.'
         )
         return Finding("decoder", str(error), advice, True)

@@ -57,9 +57,10 @@ class Layers(Regions):
         odd = (self.source == SOLID) | self.faded | ~polygons.is_rectangle(self.in_source())
         return ~self.any_by_sample(odd, count) & (np.bincount(self.sample, minlength=count) == 1)
 
-    def is_untouched(self, count: int, ignore_colour: bool = False) -> np.ndarray:
-        """Which samples are, at most, cropped and flipped."""
-        touched = (self.filter != Filter.COPY) | (self.is_coloured() & (not ignore_colour))
+    def is_untouched(self, count: int, allowed: Colour = Colour.NONE) -> np.ndarray:
+        """Which samples are, at most, cropped, flipped, and given the `allowed` kind of colour step."""
+        kinds = self.steps[:, :, 0]
+        touched = (self.filter != Filter.COPY) | np.any((kinds != Colour.NONE) & (kinds != allowed), axis=1)
         return self.is_plain(count) & ~self.any_by_sample(touched, count)
 
     def extended(self, samples: np.ndarray, inverse: np.ndarray, size: np.ndarray) -> Self:

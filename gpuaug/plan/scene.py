@@ -135,6 +135,7 @@ class Scene:
         """Who must be drawn first, because this filter cannot stand in for the resampling so far."""
         layers = self._layers
         if style.stepwise:
-            return ~layers.is_untouched(self._count, ignore_colour=not style.faded)
+            # Only a linear step gives the same before a filter as after it.
+            return ~layers.is_untouched(self._count, Colour.NONE if style.faded else Colour.LINEAR)
         merges = _MERGES_WITH[style.filter][layers.filter] | (layers.source == SOLID)
         return layers.any_by_sample(~merges, self._count)
