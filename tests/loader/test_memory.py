@@ -100,11 +100,11 @@ def test_batches_are_never_overwritten_while_a_view_lives(paths):
 
 
 def test_batch_memory_is_reused_levels_off_and_is_freed_by_close(paths, no_collector):
-    large = encoded(picture(0, 600, 900))
-    loader = make([*paths, large], transform=augment(256), decoder="pillow", cache="5MB", threads=2)
+    large = encoded(picture(0, 400, 600))
+    loader = make([*paths[:7], large], transform=augment(160), decoder="pillow", cache="2MB", threads=2)
     list(loader)
     loader.close()
-    batch_bytes, held, addresses = 4 * 3 * 256 * 256 * 4, [], set()
+    batch_bytes, held, addresses = 4 * 3 * 160 * 160 * 4, [], set()
     tracemalloc.start()  # It sees NumPy's blocks, which batches and the cache are made of.
     try:
         for _ in range(30):
@@ -115,5 +115,5 @@ def test_batch_memory_is_reused_levels_off_and_is_freed_by_close(paths, no_colle
     finally:
         tracemalloc.stop()
     assert len(addresses) <= 6
-    assert 2 * batch_bytes < max(held) < 7 * batch_bytes + 5e6
+    assert 2 * batch_bytes < max(held) < 7 * batch_bytes + 2e6
     assert left < batch_bytes / 2

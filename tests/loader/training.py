@@ -42,6 +42,10 @@ def fit(make_loader, folder, epochs, checkpoint=None, **settings):
     return seen
 
 
+def forget_loaders(accelerator):
+    accelerator._dataloaders.clear()  # `free_memory` does this too, but its collection is slow
+
+
 def accelerate_treats_ours_as_its_own(accelerator, paths):
     def trace(loader):
         steps = []
@@ -67,12 +71,12 @@ def accelerate_treats_ours_as_its_own(accelerator, paths):
     stream = Stream([Files(paths)[n] for n in range(8)])
     steps = trace(gpuaug.prepare(accelerator, gpuaug.DataLoader(stream, 2, transform=augment())))
     assert [label for _, gathered, _ in steps for label in gathered] == [*range(8)] * 2
-    accelerator.free_memory()
+    forget_loaders(accelerator)
 
 
 def accelerates_checkpoints_continue(accelerator, paths, folder):
     def make(global_seed, seed):
-        accelerator.free_memory()
+        forget_loaders(accelerator)
         torch.manual_seed(global_seed + accelerator.process_index)
         loader = gpuaug.DataLoader(Files(paths), 2, shuffle=True, transform=augment(), seed=seed)
         return gpuaug.prepare(accelerator, loader)
@@ -90,4 +94,4 @@ def accelerates_checkpoints_continue(accelerator, paths, folder):
     assert_same(list(make(20, 3)), whole[: len(loader)])
     with pytest.raises(gpuaug.UnavailableError, match="skip_first_batches"):
         accelerator.skip_first_batches(resumed, 1)
-    accelerator.free_memory()
+    forget_loaders(accelerator)
