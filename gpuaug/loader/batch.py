@@ -1,5 +1,6 @@
 """The making of one batch: read, decode, plan, render, collate."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,10 @@ from gpuaug.plan.plan import Plan
 from gpuaug.render.backends import Draw
 from gpuaug.render.execute import Sources, Studio, render
 from gpuaug.transforms._recipe import Recipe
+
+# A batch is ordered just as the user takes another. Starting on it at once would hold the GIL for
+# milliseconds, right when the user's thread needs it to get the device going again.
+_HEAD_START = 0.002
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Batch:
         self._all = self._samples = [Sample(index, position) for position, index in enumerate(indices, start)]
         self._drawn: Any = None
         self._ready: torch.cuda.Event | None = None
+        self._not_before = time.perf_counter() + _HEAD_START
         self.stages = Stages()
 
     @property
@@ -63,6 +69,8 @@ class Batch:
     def prepare(self, mark: torch.cuda.Event | None) -> None:
         """All that can be done on one of our threads."""
         context, stream = self._context, self._context.engine.stream
+        if (early := self._not_before - time.perf_counter()) > 0:
+            time.sleep(early)
         with torch.no_grad(), stream.after(mark), context.engine.lane() as lane:
             with self.stages.running("read"):
                 self._read()

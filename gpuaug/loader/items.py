@@ -16,6 +16,11 @@ from gpuaug.errors import InputError
 from gpuaug.transforms._images import torchvision_kind
 from gpuaug.transforms._targets.columns import PER_BOX
 
+_SEQUENCES, _MAPPINGS = (
+    (list, tuple),
+    (dict, Mapping),
+)  # dict first, because an abstract class is slow to test
+
 
 def image_of(item: Any) -> Any:
     if isinstance(item, tuple | list):
@@ -69,7 +74,7 @@ def collate(rests: Sequence[Mapping[Any, Any]], per_box: tuple[Hashable, ...]) -
         values: list[Any] = [rest.get(key) for rest in rests]
         if key in ragged or torchvision_kind(values[0]) == "BoundingBoxes":
             columns[key] = values
-        elif all(isinstance(value, Mapping) for value in values):
+        elif all(issubclass(kind, Mapping) for kind in set(map(type, values))):
             columns[key] = values if _has_objects(values) else collate(values, per_box)
         else:
             try:
@@ -88,14 +93,14 @@ def _has_objects(targets: Sequence[Mapping[Any, Any]]) -> bool:
 
 
 def tensors_in(tree: Any) -> Iterator[Tensor]:
-    if isinstance(tree, Tensor):
-        yield tree
-    elif isinstance(tree, Mapping | list | tuple):
-        for value in tree.values() if isinstance(tree, Mapping) else tree:
-            if type(value) is Tensor:
-                yield value
-            else:
-                yield from tensors_in(value)
+    branches = [tree]
+    for branch in branches:
+        if isinstance(branch, Tensor):
+            yield branch
+        elif isinstance(branch, _SEQUENCES):
+            branches += branch
+        elif isinstance(branch, _MAPPINGS):
+            branches += branch.values()
 
 
 def map_tensors(tree: Any, function: Callable[[Tensor], Any]) -> Any:

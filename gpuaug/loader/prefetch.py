@@ -193,7 +193,7 @@ class Prefetcher:
             self._context.engine.rest()
 
     def close(self) -> None:
-        if self._pid != os.getpid() or self._closed:
+        if self._closed or self._pid != os.getpid():
             return
         self._closed = self._exhausted = True
         self._rest(cancel=True)

@@ -41,21 +41,30 @@ class Sample:
         if isinstance(fetched, ImageError):
             raise fetched
         self.item, self.route = unroute(fetched)
-        name = f"sample {self.position} of the epoch" if self.index is None else f"sample {self.index}"
-        self.rest, image = rest_of(self.item, name), image_of(self.item)
-        try:
-            self.encoded = as_encoded(image)
-            self.pixels = None if self.encoded else as_image(image).detach()
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from error
-        if self.pixels is not None:
-            self.header = Header(name, self.pixels.shape[1], self.pixels.shape[2], 1, False)
-        elif self.encoded is not None:
+        if type(item := self.item) is tuple and len(item) == 2 and type(item[0]) is EncodedImage:
+            self.encoded, self.rest = (
+                item[0],
+                {1: item[1]},
+            )  # the usual case, without the general one's checks
+        else:
+            self._take_apart()
+        if self.encoded is not None:
             self.key = None if cache is None else cache.key(self.encoded)
             if cache is not None and (entry := cache.get(self.key)):
                 self.header, self.pixels, self.reduction = entry
             else:
                 self.header = probe(self.encoded)
+
+    def _take_apart(self) -> None:
+        name = f"sample {self.position} of the epoch" if self.index is None else f"sample {self.index}"
+        self.rest, image = rest_of(self.item, name), image_of(self.item)
+        try:
+            self.encoded = as_encoded(image)
+            if self.encoded is None:
+                self.pixels = as_image(image).detach()
+                self.header = Header(name, self.pixels.shape[1], self.pixels.shape[2], 1, False)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
 
     def reduce(self, detail_needed: float) -> None:
         """Decode at the smallest scale that still has the detail that the chain keeps."""

@@ -128,8 +128,8 @@ class Layers(Regions):
         """The pass that draws `samples`, which ascend and own all these layers, at their `size`."""
         box, edges = coverage(self.region)
         matrix = self.matrix.copy()
-        nearest = self.filter == Filter.NEAREST
-        matrix[nearest] = break_ties(matrix[nearest])
+        if (nearest := self.filter == Filter.NEAREST).any():
+            matrix[nearest] = break_ties(matrix[nearest])
         # A fill is the same wherever it is sampled, and its matrix may have a horizon on the canvas.
         matrix[self.source == SOLID] = np.eye(3)
         support = np.where(self.filter[:, None] >= Filter.BILINEAR, self._shrinkage(matrix), 1.0)
@@ -151,8 +151,7 @@ def coverage(region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The whole xyxy box of the pixels whose centres each region may hold, and the edges that then decide."""
     region = region - _TIE_BREAK
     box = np.ceil(polygons.bounds(region) - 0.5).astype(np.int64)
-    slanted = ~polygons.is_rectangle(region)
-    if not slanted.any():
+    if polygons.are_from_boxes(region) or not (slanted := ~polygons.is_rectangle(region)).any():
         return box, np.zeros((len(box), 0, 3))
     return box, polygons.half_planes(region) * slanted[:, None, None]
 

@@ -4,6 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 Value = float | np.ndarray
+_AFFINE_ROW = np.array([0.0, 0, 1])
+# Dot products with these sum chosen entries of flattened matrices, in less time than a reduction.
+_ALL = np.ones(9)
+_LINEAR = np.array([1, 1, 0, 1, 1, 0, 1, 1, 0.0])
 _SLANTING = np.array([0, 1, 0, 1, 0, 0, 1, 1, 0.0])
 
 
@@ -30,9 +34,12 @@ def affine_matrix(
         cos, sin = cos_sin(np.reshape(angle, (-1, 1)))
         top, bottom = matrix[:, 0], matrix[:, 1]
         matrix[:, 0], matrix[:, 1] = cos * top + sin * bottom, cos * bottom - sin * top
-    for axis in (0, 1):
-        moved_center = matrix[:, axis, 0] * center[0] + matrix[:, axis, 1] * center[1]
-        matrix[:, axis, 2] = center[axis] + translate[axis] - moved_center
+    matrix[:, 0, 2], matrix[:, 1, 2] = translate
+    if np.count_nonzero(center[0]) or np.count_nonzero(center[1]):
+        for axis in (0, 1):
+            matrix[:, axis, 2] += center[axis] - (
+                matrix[:, axis, 0] * center[0] + matrix[:, axis, 1] * center[1]
+            )
     return matrix
 
 
@@ -78,7 +85,7 @@ def depth(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def is_projective(matrix: np.ndarray) -> bool:
-    return bool(np.count_nonzero(matrix[:, 2] - (0, 0, 1)))
+    return bool(np.count_nonzero(matrix[:, 2] - _AFFINE_ROW))
 
 
 def is_upright(matrix: np.ndarray) -> np.ndarray:
@@ -86,11 +93,14 @@ def is_upright(matrix: np.ndarray) -> np.ndarray:
     return np.abs(matrix.reshape(-1, 9)) @ _SLANTING == 0
 
 
+def are_upright(matrix: np.ndarray) -> bool:
+    return not np.count_nonzero(matrix.reshape(-1, 9) * _SLANTING)
+
+
 def is_lossless(matrix: np.ndarray) -> np.ndarray:
     """Which matrices put every pixel exactly onto another: whole shifts, flips and quarter turns."""
     flat = matrix.reshape(-1, 9)
-    whole = np.abs(flat - np.rint(flat)).max(axis=1) < 1e-9
-    return whole & (np.abs(np.abs(flat[:, [0, 1, 3, 4, 6, 7]]).sum(axis=1) - 2) < 1e-6)
+    return np.abs(flat - np.rint(flat)) @ _ALL + np.abs(np.abs(flat) @ _LINEAR - 2) < 1e-8
 
 
 # For each EXIF orientation, the directions in the stored image of the upright image's x and y axes.

@@ -92,11 +92,12 @@ class Plan:
         `faded` and `lag` are torchvision's habits: rims blended into the fill, and a "nearest" that looks at
         a pixel's corner. They change pixels only.
         """
-        matrix = np.where(self.active[:, None, None], matrix, _IDENTITY)
+        if len(matrix) != len(self) or np.count_nonzero(self.active) != len(self):
+            matrix = np.where(self.active[:, None, None], matrix, _IDENTITY)
         size = self.size if size is None else np.where(self.active[:, None], size, self.size)
         style = Style(filter, self._per_sample(fill), self.stepwise, faded, lag)
         is_ordinary = filter == Filter.BILINEAR and not (faded or lag or isinstance(fill, str))
-        if is_ordinary and matrices.is_upright(matrix).all():
+        if is_ordinary and matrices.are_upright(matrix):
             self._extend_run(matrix, size, style)
         else:
             self._end_run()

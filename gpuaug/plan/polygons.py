@@ -3,6 +3,7 @@
 import numpy as np
 
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
+_SHARED_COORDINATES = np.eye(8)[:, [0, 1, 2, 5]] - np.eye(8)[:, [6, 3, 4, 7]]
 
 
 def from_boxes(boxes: np.ndarray) -> np.ndarray:
@@ -11,7 +12,7 @@ def from_boxes(boxes: np.ndarray) -> np.ndarray:
 
 def frame_boxes(size: np.ndarray) -> np.ndarray:
     """`[0, 0, width, height]` for `(N, 2)` sizes."""
-    return np.concatenate([np.zeros_like(size), size], axis=1)
+    return np.concatenate([np.zeros(size.shape, size.dtype), size], axis=1)
 
 
 def frames(size: np.ndarray) -> np.ndarray:
@@ -41,11 +42,19 @@ def centroid(polygons: np.ndarray) -> np.ndarray:
 
 
 def area(polygons: np.ndarray) -> np.ndarray:
+    if are_from_boxes(polygons):
+        diagonal = polygons[:, 2] - polygons[:, 0]
+        return np.abs(diagonal[:, 0] * diagonal[:, 1])
     return np.abs(signed_area(polygons))
 
 
 def sides(polygons: np.ndarray) -> np.ndarray:
     return np.concatenate([polygons[:, 1:], polygons[:, :1]], axis=1) - polygons
+
+
+def are_from_boxes(polygons: np.ndarray) -> bool:
+    """Whether all still have the form that `from_boxes` gives, as they do in most recipes. A quick test."""
+    return polygons.shape[1] == 4 and not np.count_nonzero(polygons.reshape(-1, 8) @ _SHARED_COORDINATES)
 
 
 def is_rectangle(polygons: np.ndarray) -> np.ndarray:
@@ -78,8 +87,7 @@ def padded(polygons: np.ndarray, corners: int) -> np.ndarray:
 def clip(polygons: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Each polygon's part inside its xyxy box."""
     clamped = np.minimum(np.maximum(polygons, boxes[:, None, :2]), boxes[:, None, 2:])
-    slanted = ~is_rectangle(polygons)
-    if not slanted.any():
+    if are_from_boxes(polygons) or not (slanted := ~is_rectangle(polygons)).any():
         return clamped
     cut, limits = polygons[slanted], boxes[slanted]
     for side, sign in enumerate((1, 1, -1, -1)):

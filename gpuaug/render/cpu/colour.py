@@ -1,5 +1,6 @@
 """Colour steps on a run of pixels held as three planes, in whole blocks."""
 
+import math
 from typing import Any
 
 from gpuaug.plan.program import GREY_WEIGHTS, STEP_WIDTH, Colour
@@ -76,7 +77,7 @@ def _to_hsv(
 
 @compiled
 def _from_hsv(red: Any, green: Any, blue: Any, count: int, turns: float) -> None:
-    shift = block_of((6 * turns - 1) % 6 - 2)
+    shift = block_of(6 * (turns - math.floor(turns - 1 / 6)) - 3)
     for x in range(0, count, LANES):
         hue, chroma, value = load(red, x) + shift, load(green, x), load(blue, x)
         from_cyan = if_less(hue, 3.0, hue, hue - 6.0)

@@ -17,11 +17,11 @@ from gpuaug.render.cpu.warped import sample_warped
 
 def workspace(job: Pass) -> tuple[int, int, int, int]:
     """The floats in a plane of a row, in a row of a table of taps, in a layer's share, and in all."""
-    plane, pitch = ((side // LANES + 2) * LANES for side in (int(job.size[:, 0].max()), int(job.size.max())))
+    plane, pitch = ((side // LANES + 3) * LANES for side in (int(job.size[:, 0].max()), int(job.size.max())))
     taps = int(job.reach.sum(axis=1).max())
     share = max((taps + 2) * pitch, 3 * LANES)
     scratch = max(6 * int((job.window[:, 2] - job.window[:, 0]).max()), taps * LANES) + 8 * LANES
-    return plane, pitch, share, 6 * plane + int(np.diff(job.first).max()) * share + scratch
+    return plane, pitch, share, 3 * plane + int(np.diff(job.first).max()) * share + scratch
 
 
 @inlined
@@ -68,19 +68,35 @@ def _store_row(row: Any, plane: int, target: int, width: int, area: int, canvas:
     for channel in range(channels):
         values = advance(row, channel * plane)
         if item_size == 1:
-            levels, line = (
-                simd.ints_at(values),
-                simd.bytes_at(target + channel * (1 if channels_last else area)),
-            )
+            line = simd.bytes_at(target + channel * (1 if channels_last else area))
             for x in range(0, width, LANES):
-                store(levels, x, clamp(load(values, x), 0.0, 1.0) * 255.0 + 0.5)
+                store(values, x, clamp(load(values, x), 0.0, 1.0) * 255.0 + 0.5)
             for x in range(width):
-                line[x * (3 if channels_last else 1)] = levels[x]
+                line[x * (3 if channels_last else 1)] = np.int32(values[x])
         elif target % 64 == 0 and width % LANES == 0:
             for x in range(0, width, LANES):
                 simd.stream(simd.floats_at(target), channel * area + x, load(values, x))
         else:
             _copy(simd.floats_at(target + 4 * channel * area), values, width, np.int64(1))
+
+
+@compiled
+def _prepare(layer: Any, real: Any, own: Any, pitch: int, steps: Any, step_count: int) -> None:
+    """Put what is the same on all of a layer's rows in its share: a fill's colour, or its tables of taps."""
+    if layer[t.KIND] == t.NOTHING:
+        for channel in range(3):
+            store(own, channel * LANES, block_of(real[t.COLOUR + channel]))
+        recolour(own, np.int64(LANES), np.int64(LANES), steps, step_count, np.float32(0))
+    elif layer[t.UPRIGHT]:
+        for axis in range(2):
+            tabulate_axis(layer, real, axis, advance(own, axis * (layer[t.TAPS] + 1) * pitch), pitch)
+
+
+@inlined
+def _fill(row: Any, plane: int, colour: Any, start: int, stop: int) -> None:
+    for channel in range(3 if start < stop else 0):
+        line, block = advance(row, channel * plane + start), advance(colour, channel * LANES)
+        _copy(line, block, stop - start, np.int64(0))
 
 
 @compiled
@@ -94,63 +110,45 @@ def paint_image(
     width, height, first = image[t.WIDTH], image[t.HEIGHT], image[t.FIRST_LAYER]
     layer_count, steps_at = image[t.END_LAYER] - first, t.EDGES + 3 * edge_count
     layers, reals = advance(layers, first * t.LAYER_COLUMNS), advance(reals, first * real_columns)
-    row = simd.floats_at(memory)
-    run, shares = advance(row, 3 * plane), advance(row, 6 * plane)
-    scratch, lanes = advance(shares, layer_count * share), np.int64(LANES)
-
-    # What is the same for all of a layer's rows goes in its share: a fill's colour, or an upright layer's
-    # taps.
+    top_layer = advance(layers, (layer_count - 1) * t.LAYER_COLUMNS)
+    top_real = advance(reals, (layer_count - 1) * real_columns)
+    shares = simd.floats_at(memory + 4 * 3 * plane)
+    scratch = advance(shares, layer_count * share)
     for index in range(layer_count):
         layer, real = advance(layers, index * t.LAYER_COLUMNS), advance(reals, index * real_columns)
-        own = advance(shares, index * share)
-        if layer[t.KIND] == t.NOTHING:
-            for channel in range(3):
-                store(own, channel * LANES, block_of(real[t.COLOUR + channel]))
-            recolour(own, lanes, lanes, advance(real, steps_at), step_count, means[0])
-        elif layer[t.UPRIGHT]:
-            for axis in range(2):
-                tabulate_axis(layer, real, axis, advance(own, axis * (layer[t.TAPS] + 1) * pitch), pitch)
+        _prepare(layer, real, advance(shares, index * share), pitch, advance(real, steps_at), step_count)
 
     for y in range(height):
+        # The top layer usually is most of the row: its run starts on a block, and no fill goes under it.
+        top_left, top_count = _run(top_layer, top_real, edge_count, y)
+        row = simd.floats_at(memory + 4 * (-top_left & (LANES - 1)))
         for index in range(layer_count):
             layer, real = advance(layers, index * t.LAYER_COLUMNS), advance(reals, index * real_columns)
             left, count = _run(layer, real, edge_count, y)
-            own = advance(shares, index * share)
+            own, out = advance(shares, index * share), advance(row, left)
             if count <= 0:
                 continue
             if layer[t.KIND] == t.NOTHING:
-                for channel in range(3):
-                    _copy(
-                        advance(row, channel * plane + left),
-                        advance(own, channel * LANES),
-                        count,
-                        np.int64(0),
-                    )
+                hidden = max(top_count, 0) if index < layer_count - 1 else 0
+                _fill(row, plane, own, left, min(left + count, top_left))
+                _fill(row, plane, own, max(left, top_left + hidden), left + count)
                 continue
-            # Sampling and colouring overrun to the right, so only a run that ends the row can work in place.
-            ends_row = left + count == width
-            out = advance(row, left) if ends_row else run
+            # Sampling and colouring work in whole blocks, and so overrun into what lies to the right.
+            beyond = (load(out, count), load(out, plane + count), load(out, 2 * plane + count))
             if layer[t.UPRIGHT]:
                 across = advance(own, left - layer[t.BOX])
                 down = advance(own, (layer[t.TAPS] + 1) * pitch + y - layer[t.BOX + 1])
                 sample_upright(layer, across, down, pitch, scratch, out, plane, count)
             else:
                 sample_warped(layer, real, y, left, scratch, out, plane, count)
-            for channel in range(3):
-                # Stale values in the overrun, darkened again on each row, would decay into slow subnormals.
-                store(out, channel * plane + count, block_of(0.0))
-                if layer[t.FILTER] == Filter.BICUBIC and layer[t.KIND] == t.BYTES:
+            if layer[t.FILTER] == Filter.BICUBIC and layer[t.KIND] == t.BYTES:
+                for channel in range(3):
                     for x in range(channel * plane, channel * plane + count, LANES):
                         store(out, x, clamp(load(out, x), 0.0, 1.0))
             recolour(out, plane, count, advance(real, steps_at), step_count, means[layer[t.SOURCE]])
-            if not ends_row:
-                for channel in range(3):
-                    _copy(
-                        advance(row, channel * plane + left),
-                        advance(run, channel * plane),
-                        count,
-                        np.int64(1),
-                    )
+            store(out, count, beyond[0])
+            store(out, plane + count, beyond[1])
+            store(out, 2 * plane + count, beyond[2])
         target = address + item_size * (image[t.OFFSET] + y * width * (3 if channels_last else 1))
         _store_row(row, plane, target, width, width * height, canvas)
     simd.finish_streaming()

@@ -239,5 +239,14 @@ def stream(builder: Any, pointer: Any, index: Any, block: Any) -> None:
 
 
 @_primitive(types.void)
+def prefetch(builder: Any, pointer: Any, index: Any) -> None:
+    """Start loading a cache line. Any address is harmless."""
+    address = builder.bitcast(builder.gep(pointer, [index]), ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
+
+
+@_primitive(types.void)
 def finish_streaming(builder: Any) -> None:
     builder.fence("seq_cst")

@@ -26,6 +26,7 @@ def _blend(
         i = min(
             start, count - 2 * LANES
         )  # the last blocks overlap the ones before, so nothing is read too far
+        simd.prefetch(rows, (taps + 1) * stride + i)
         front, back = load(rows, i) * weights[0], load(rows, i + LANES) * weights[0]
         for tap in range(1, taps):
             front += load(rows, tap * stride + i) * weights[tap * pitch]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 from kornia.color import hsv_to_rgb, rgb_to_grayscale, rgb_to_hsv
-from kornia.enhance import adjust_gamma, adjust_hue_raw, adjust_saturation_raw
+from kornia.enhance import adjust_gamma
 from torch import Tensor
 
 from gpuaug.plan.program import GREY_WEIGHTS, Colour
@@ -37,8 +37,10 @@ def _apply(kind: int, pixels: Tensor, values: Tensor, means: Tensor | None) -> T
         case Colour.GAIN:
             return (pixels * amount).clamp(0, 1)
         case Colour.HUE_SATURATION:
-            hsv = adjust_hue_raw(rgb_to_hsv(pixels), amount * (2 * math.pi))
-            return hsv_to_rgb(adjust_saturation_raw(hsv, values[:, 1:2]))
+            # One trip through HSV for both. `hsv_to_rgb` wraps the hue itself.
+            hue, saturation, value = rgb_to_hsv(pixels).split(1, dim=1)
+            hue, saturation = hue + amount % 1 * (2 * math.pi), (saturation * values[:, 1:2]).clamp(0, 1)
+            return hsv_to_rgb(torch.cat([hue, saturation, value], dim=1))
         case Colour.VALUE:
             # Hue and saturation are ratios of R, G and B, so scaling all three changes V alone.
             return pixels * torch.minimum(amount, 1 / pixels.amax(1, keepdim=True).clamp_min(1e-12))

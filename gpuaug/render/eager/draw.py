@@ -41,7 +41,7 @@ def _chunks(job: Pass, budget: int) -> Iterator[tuple[int, int]]:
 
 def _paint(job: Pass, images: Sequence[Tensor | None], means: Tensor | None, like: Tensor) -> Tensor:
     width, height = job.size[0].tolist()
-    picture = like.new_zeros((len(job), 3, height, width))
+    picture = like.new_empty((len(job), 3, height, width))
     owner = np.repeat(np.arange(len(job)), np.diff(job.first))
     for rows in _groups(job, owner, images):
         left, top = job.box[rows, :2].min(axis=0).tolist()

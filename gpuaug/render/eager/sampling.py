@@ -80,6 +80,7 @@ def sample(
     if is_upright(matrix).all() and not job.faded[rows].any():
         pixels = _filter_along(source, 2, *down.find((m[4] * y + m[5]) / m[8]), like.dtype)
         pixels = _filter_along(pixels, 3, *across.find((m[0] * x + m[2]) / m[8]), like.dtype)
+        pixels = pixels.contiguous()
         if source.dtype == torch.uint8:
             pixels = pixels / 255
     else:
@@ -114,15 +115,17 @@ def _stack_windows(images: list[Tensor | None], windows: np.ndarray) -> Tensor:
 def _filter_along(
     source: Tensor, dim: int, first: Tensor, weights: list[Tensor], dtype: torch.dtype
 ) -> Tensor:
-    shape = list(source.shape)
-    shape[dim] = first.shape[dim - 1]
-    total = None
+    """With the filtered axis second, each tap copies whole rows, which is far faster than a gather."""
+    source = source.movedim(dim, 1)
+    count, length, *others = source.shape
+    rows, total = source.reshape(count * length, -1).contiguous(), None
+    starts = torch.arange(0, count * length, length, device=source.device)[:, None]
     for tap, weight in enumerate(weights):
-        index = (first.long() + tap).clamp_max(source.shape[dim] - 1)[:, None]
-        values = source.gather(dim, index.expand(shape)).to(dtype)
-        total = values * weight[:, None] if total is None else total.addcmul_(values, weight[:, None])
+        index = (first.flatten(1).long() + tap).clamp_max(length - 1) + starts
+        values, weight = rows.index_select(0, index.flatten()).to(dtype), weight.reshape(-1, 1)
+        total = values * weight if total is None else total.addcmul_(values, weight)
     assert total is not None
-    return total
+    return total.view(count, -1, *others).movedim(1, dim)
 
 
 def _remap_all(

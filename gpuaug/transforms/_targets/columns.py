@@ -47,10 +47,9 @@ class Column:
 
     def lengths(self) -> list[int]:
         """-1 where a value has no length."""
-        return [
-            value.shape[0] if type(value) is Tensor and value.ndim else _length(value)
-            for value in self.values
-        ]
+        if self.is_plain:
+            return [shape[0] if (shape := value.shape) else -1 for value in self.values]
+        return [_length(value) for value in self.values]
 
     def tensors(self) -> list[Tensor]:
         if self.is_plain:
