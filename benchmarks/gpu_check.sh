@@ -62,6 +62,11 @@ provide --no-deps 'kornia:kornia>=0.9' kornia_rs:kornia_rs || exit
 provide '' pytest:pytest hypothesis:hypothesis rich:rich threadpoolctl:threadpoolctl yaml:pyyaml \
   matplotlib:matplotlib msgspec:msgspec || exit
 
+for data in "$checkout"/{..,.}/shared/data; do
+  [ ! -d "$data" ] || export GPUAUG_TEST_DATA=${GPUAUG_TEST_DATA:-$data}
+done
+[ -n "${GPUAUG_TEST_DATA:-}" ] || echo "GPUAUG_TEST_DATA is not set: the tests on real image files will be skipped."
+
 log=$out/log.txt
 nvidia-smi >"$log" 2>&1
 summary=()

@@ -4,7 +4,7 @@
     python examples/train_tiny_yolo.py BCCD --size 160 --grid 10 --width 0.25    # minutes on a CPU
     torchrun --nproc-per-node 4 examples/train_tiny_yolo.py VOCdevkit/VOC2007
 
-Run it again with the same --out to go on from the last checkpoint. It needs `pip install "gpuaug[examples]"`.
+Run it again with the same --out to go on from the last checkpoint. It needs `pip install ".[examples]"`.
 """
 
 import argparse

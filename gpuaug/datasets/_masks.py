@@ -21,7 +21,7 @@ def pycocotools_mask() -> ModuleType:
     try:
         from pycocotools import mask
     except ImportError as error:
-        raise UnavailableError("masks=True needs pycocotools: pip install 'gpuaug[coco]'") from error
+        raise UnavailableError("masks=True needs pycocotools: pip install pycocotools") from error
     return mask
 
 

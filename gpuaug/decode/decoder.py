@@ -70,6 +70,10 @@ class Decoder:
             results.update(zip(rest, outcomes, strict=True))
         return [results[index] for index in range(len(images))]
 
+    def rest(self) -> None:
+        """End the Python threads. A DALI pipeline is costly to build, so it stays."""
+        self._pillow.close()
+
     def close(self) -> None:
         """Free the pipeline and the threads. Decoded images stay valid, and `decode` would start anew."""
         if self._dali is not None:

@@ -19,6 +19,7 @@ from gpuaug.loader.sources import DecodedInParts, Sample, UndecodableError
 from gpuaug.loader.stages import Stages
 from gpuaug.plan.draws import draws_for
 from gpuaug.plan.plan import Plan
+from gpuaug.plan.program import Program
 from gpuaug.render.backends import Draw
 from gpuaug.render.execute import Sources, Studio, render
 from gpuaug.transforms._recipe import Recipe
@@ -89,8 +90,8 @@ class Batch:
             context.engine.stream.hand_over(
                 self._ready, (s.pixels for s in self._samples if s.pixels is not None)
             )
-            with torch.no_grad(), context.engine.lane() as lane:
-                self._draw(lane)
+            with torch.no_grad():
+                self._draw(context.engine.callers_lane)
         result, self._drawn = self._drawn, None
         if result is None or context.collate_fn is None:
             return result
@@ -156,53 +157,52 @@ class Batch:
         context, samples = self._context, self._samples
         recipe, engine, device = context.recipe, context.engine, context.engine.setup.device
         with self.stages.running("plan"):
-            plan = self._blank_plan()
-            positions = [sample.position for sample in samples]
-            program = recipe.plan(plan, draws_for(positions, context.seed, context.epoch, context.rank))
+            plan, program = self._plan(samples)
             rests = [sample.rest for sample in samples]
             if context.route.moves_targets:
                 names = [sample.header.name for sample in samples]
                 rests = recipe.carry(plan, rests, names, device, guarded=context.route.translated is None)
         with self.stages.running("render"):
-            channels_last = recipe.options.memory_format == torch.channels_last
-            studio = Studio(
-                context.draw,
-                device,
-                plan.channels,
-                recipe.dtype,
-                channels_last,
-                lane.crew,
-                engine.memory.take,
-            )
-            pixels = [sample.pixels for sample in samples]
-            whole = all(image is not None for image in pixels)
-            images = render(
-                program,
-                Sources(pixels) if whole else DecodedInParts(samples, lane, engine.cache, self._budget),
-                studio,
-            )
+            layout = (plan.channels, recipe.dtype, recipe.options.memory_format == torch.channels_last)
+            studio = Studio(context.draw, device, *layout, lane.crew, engine.memory.take)
+            images = self._pixels(samples, program, studio, lane)
         with self.stages.running("collate"):
             return items.move(self._collate(images, rests), device)
 
-    def _blank_plan(self) -> Plan:
-        facts = np.array(
-            [
-                (s.header.width, s.header.height, s.header.orientation, s.reduction, s.route)
-                for s in self._samples
-            ]
+    def _pixels(self, samples: list[Sample], program: Program, studio: Studio, lane: Lane) -> Any:
+        """Float images between passes can be far larger than the files, so they have a budget too."""
+        too_large = studio.channels * program.intermediate_pixels() > self._budget  # in floats, not bytes
+        if too_large and len(samples) > 1 and not self._context.recipe.transform._depends_on_batch():
+            halves = (samples[: len(samples) // 2], samples[len(samples) // 2 :])
+            parts = [self._pixels(half, self._plan(half)[1], studio, lane) for half in halves]
+            if all(isinstance(part, Tensor) and part.shape[1:] == parts[0][0].shape for part in parts):
+                return torch.cat(parts)
+            return [image for part in parts for image in part]
+        pixels = [sample.pixels for sample in samples]
+        if all(image is not None for image in pixels):
+            return render(program, Sources(pixels), studio)
+        return render(
+            program, DecodedInParts(samples, lane, self._context.engine.cache, self._budget), studio
         )
-        decoded = [None if sample.encoded else sample.pixels for sample in self._samples]
+
+    def _plan(self, samples: list[Sample]) -> tuple[Plan, Program]:
+        context = self._context
+        facts = np.array(
+            [(s.header.width, s.header.height, s.header.orientation, s.reduction, s.route) for s in samples]
+        )
+        decoded = [None if sample.encoded else sample.pixels for sample in samples]
         plan = Plan(
             facts[:, :2],
             facts[:, 2],
             facts[:, 3],
             is_float=np.array([image is not None and image.is_floating_point() for image in decoded]),
             channels=max(3 if image is None else len(image) for image in decoded),
-            epoch=self._context.epoch,
+            epoch=context.epoch,
             step=self._step,
         )
         plan.route = facts[:, 4]
-        return plan
+        draws = draws_for([sample.position for sample in samples], context.seed, context.epoch, context.rank)
+        return plan, context.recipe.plan(plan, draws)
 
     def _collate(self, images: Tensor | list[Tensor], rests: list[dict[Any, Any]]) -> Any:
         context, samples, form = self._context, self._samples, self._context.route.translated

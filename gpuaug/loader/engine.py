@@ -44,11 +44,10 @@ class Lane:
         return Decoder(self._setup.choose_decoder(), self._setup.device, self.crew.size)
 
     def rest(self, for_good: bool) -> None:
-        """End the Python threads. A DALI pipeline is costly to build, so it waits for the next epoch."""
         self.crew.close()
         self.crew = Crew(self.crew.size)
-        if "decoder" in vars(self) and (for_good or self.decoder.kind == "pillow"):
-            self.decoder.close()
+        if "decoder" in vars(self):
+            (self.decoder.close if for_good else self.decoder.rest)()
 
 
 class Engine:
@@ -59,6 +58,8 @@ class Engine:
         self.stream = _cuda.SideStream(setup.device)
         shares = [(setup.threads + index) // setup.lanes for index in range(setup.lanes)]
         self._idle = deque(Lane(setup, threads) for threads in shares)
+        self.callers_lane = Lane(setup, setup.threads)
+        """For chains that must be drawn on the user's thread. Our lanes then only decode."""
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
@@ -72,6 +73,7 @@ class Engine:
             self._idle.append(lane)
 
     def rest(self, for_good: bool = False) -> None:
+        self.callers_lane.rest(for_good)
         for _ in range(len(self._idle)):
             with self.lane() as lane:
                 lane.rest(for_good)

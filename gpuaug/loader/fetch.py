@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from gpuaug.decode import EncodedImage
@@ -44,7 +46,9 @@ class Triage:
             return self.collate_fn(fetched)
         if self.ours or any(isinstance(image_of(item), EncodedImage) for item in items):
             items = [_loaded(item) for item in items]
-            return Raw(items if get_worker_info() is None else map_tensors(items, ByValue.if_small))
+            if get_worker_info() is not None:
+                return Raw(map_tensors(items, ByValue.if_small))
+            return Raw([_copied(items[0])] if len(items) == 1 else items)
         sound = [item for item in items if not isinstance(item, ImageError)]
         if len(sound) == len(items):
             return self.collate_fn(fetched)
@@ -60,6 +64,17 @@ def _loaded(item: Any) -> Any:
         except OSError as error:
             return ImageError(str(getattr(image, "filename", "") or "a PIL image"), str(error))
     return item
+
+
+def _copied(item: Any) -> Any:
+    """With batches of one, torch lets a dataset refill the same array for each item. We read ahead."""
+    if isinstance(item, np.ndarray):
+        return item.copy()
+    if isinstance(item, Tensor):
+        return item.clone()
+    if type(item) is dict:
+        return {key: _copied(value) for key, value in item.items()}
+    return type(item)(map(_copied, item)) if type(item) in (tuple, list) else item
 
 
 class Tolerant(Dataset[Any]):

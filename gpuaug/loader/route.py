@@ -76,10 +76,10 @@ def _translate(members: list[Member], ends_chain: bool) -> tuple[Transform, Form
     for member in members:
         if member.transform is None:
             raise UntranslatableError(member.dataset, "has none, unlike the datasets that it is joined with")
-        chain: Transform
-        chain, form = translate_chain(member.transform, Form("PIL", torch.uint8))
-        if isinstance(member.transform, Transform):
-            chain = member.transform
+        translated, form = translate_chain(member.transform, Form("PIL", torch.uint8))
+        if not ends_chain:  # the loader's transform follows, and its default is float32
+            translated._dtype = None
+        chain = member.transform if isinstance(member.transform, Transform) else translated
         if ends_chain and form.container == "PIL":
             raise UntranslatableError(
                 member.transform, "ends in a PIL image, for want of ToTensor or ToImage"

@@ -138,11 +138,6 @@ class Plan:
         if self.active.any():
             self._scene.operate(function, self.active, partner)
 
-    def settle(self, chosen: np.ndarray) -> None:
-        """Draw these samples now, so that nothing later is fused with what came before."""
-        self._end_run()
-        self._scene.draw(chosen)
-
     def finish(self) -> Program:
         self._end_run()
         return self._scene.finish()

@@ -115,3 +115,6 @@ class Program:
     final: Pass | np.ndarray
     """The last pass, or the numbers of images that already are the result."""
     image_count: int
+
+    def intermediate_pixels(self) -> int:
+        return sum(int(stage.size.prod(axis=1).sum()) for stage in self.stages if isinstance(stage, Pass))

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, get_args
 
 import numpy as np
@@ -43,10 +43,10 @@ def check_backend(backend: str) -> None:
         raise ArgumentError(f"backend must be one of {get_args(Backend)}, not {backend!r}")
 
 
-def needs_kornia(images: Sequence[Tensor]) -> str | None:
+def needs_kornia(images: Sequence[Tensor], parameters: Iterable[Tensor]) -> str | None:
     """Why no fused kernel can take these images, if none can."""
-    if torch.is_grad_enabled() and any(image.requires_grad for image in images):
-        return "the images require gradients"
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*images, *parameters)):
+        return "the images or a step's parameters require gradients"
     if any(image.dtype == torch.float64 for image in images):
         return "the images are float64"
     if any(isinstance(image, FakeTensor) for image in images):

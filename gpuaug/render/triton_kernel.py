@@ -35,9 +35,9 @@ SUPPORT, COLOUR, EDGES, NOTHING, BYTES, STEP = map(
     tl.constexpr, (t.SUPPORT, t.COLOUR, t.EDGES, t.NOTHING, t.BYTES, STEP_WIDTH)
 )
 NEAREST, BICUBIC = tl.constexpr(Filter.NEAREST.value), tl.constexpr(Filter.BICUBIC.value)
-LINEAR, GAIN, HUE_SATURATION, VALUE, GREY_BLEND, CONTRAST, GAMMA = (
+LINEAR, HUE_SATURATION, VALUE, GREY_BLEND, CONTRAST, GAMMA = (
     tl.constexpr(Colour[name].value)
-    for name in ("LINEAR", "GAIN", "HUE_SATURATION", "VALUE", "GREY_BLEND", "CONTRAST", "GAMMA")
+    for name in ("LINEAR", "HUE_SATURATION", "VALUE", "GREY_BLEND", "CONTRAST", "GAMMA")
 )
 RED_SHARE, GREEN_SHARE, BLUE_SHARE = map(tl.constexpr, GREY_WEIGHTS)
 

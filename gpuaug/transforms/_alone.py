@@ -60,7 +60,8 @@ def call_alone(
 
     layout = recipe.options.memory_format
     channels_last = layout == torch.channels_last if layout else is_batch and _is_channels_last(images)
-    draw = renderer(choose_renderer(recipe.options.backend, device, needs_kornia(sources)))
+    obstacle = needs_kornia(sources, transform.parameters())
+    draw = renderer(choose_renderer(recipe.options.backend, device, obstacle))
     crew = Crew(min(torch.get_num_threads(), int(plan.size.prod(axis=1).sum()) // _PIXELS_A_THREAD + 1))
     try:
         studio = Studio(draw, device, channels, recipe.dtype, channels_last, crew, fresh)

@@ -3,12 +3,14 @@
 import os
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 
 import gpuaug
 from gpuaug import transforms as T
 from gpuaug.loader import sources
+from gpuaug.render.memory import BatchMemory
 from tests.loader.helpers import Files, assert_same, augment, encoded, picture, write_pictures
 
 
@@ -117,3 +119,32 @@ def test_batch_memory_is_reused_levels_off_and_is_freed_by_close(paths, no_colle
     assert len(addresses) <= 6
     assert 2 * batch_bytes < max(held) < 7 * batch_bytes + 2e6
     assert left < batch_bytes / 2
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_full_size_images_between_passes_are_drawn_a_few_at_a_time(paths, monkeypatch, ragged):
+    chain = [T.ColorJitter(contrast=0.5), T.Resize(6 if ragged else (6, 6))]
+    settings = {
+        "transform": chain,
+        "collate_fn": list if ragged else None,
+        "memory_format": torch.channels_last,
+    }
+    expected, sizes, take = list(make(paths, 12, **settings)), [], BatchMemory.take
+    monkeypatch.setitem(sources.DECODED_BYTES, "cpu", 8000)
+    monkeypatch.setattr(
+        BatchMemory, "take", lambda self, count, *rest: sizes.append(count) or take(self, count, *rest)
+    )
+    assert_same(list(make(paths, 12, **settings)), expected, atol=1e-6)
+    assert max(sizes) <= 8000
+
+
+def test_a_stream_may_refill_one_array_for_batches_of_one():
+    class Camera(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            frame = np.zeros((4, 4, 3), np.uint8)
+            for level in range(8):
+                frame[:] = level
+                yield frame, level
+
+    batches = gpuaug.DataLoader(Camera(), transform=T.RandomHorizontalFlip(), dtype=torch.uint8)
+    assert [int(images.max()) for images, _ in batches] == list(range(8))

@@ -201,3 +201,9 @@ def test_a_keyword_that_cannot_act_is_not_ignored_in_silence():
     with pytest.warns(gpuaug.GpuaugWarning, match="dtype= has no effect") as caught:
         list(gpuaug.DataLoader([torch.ones(3, 4, 4)] * 3, dtype=torch.float16))
     assert len(caught) == 1
+
+
+def test_the_loaders_transform_gives_floats_after_a_chain_that_ends_in_pil(class_folders):
+    folder = ImageFolder(class_folders, v2.Resize((8, 8)))
+    images, _ = next(iter(gpuaug.DataLoader(folder, 2, transform=T.RandomHorizontalFlip())))
+    assert images.dtype == torch.float32 and images.max() <= 1

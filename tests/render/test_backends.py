@@ -87,8 +87,9 @@ def test_the_cpu_kernel_works_in_a_child_forked_after_use():
 SCRIPT = """
 import torch, gpuaug
 from gpuaug.render.cpu.draw import entry_point
-assert gpuaug.transforms.Compose([gpuaug.transforms.Resize(2)], backend="fused")(torch.ones(3, 4, 4)).min() >
-0.99 print(sum(entry_point().stats.cache_hits.values()))
+resize = gpuaug.transforms.Compose([gpuaug.transforms.Resize(2)], backend="fused")
+assert resize(torch.ones(3, 4, 4)).min() > 0.99
+print(sum(entry_point().stats.cache_hits.values()))
 """
 
 
@@ -117,3 +118,9 @@ def test_an_install_with_nowhere_to_write_still_works_and_says_so(tmp_path):
     result = _run(tmp_path, XDG_CACHE_HOME=str(blocked), HOME=str(blocked))
     assert result.stdout.strip() == "0"
     assert "NUMBA_CACHE_DIR" in result.stderr
+
+
+def test_a_learnable_step_gets_its_gradient():
+    step = torch.nn.Conv2d(3, 3, 1)
+    T.Compose([step, T.Normalize([0.5], [0.5])])(torch.rand(2, 3, 4, 4)).sum().backward()
+    assert torch.allclose(step.bias.grad, torch.full((3,), 2 * 16 / 0.5))
