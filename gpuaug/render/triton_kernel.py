@@ -19,7 +19,9 @@ from gpuaug.render import tables as t
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.threads import Crew
 
-BLOCK, WARPS = 256, 4
+BLOCK = 256
+# Left to itself, the assembler aims at 64 registers, and on Turing spills to reach that.
+LAUNCH = {"num_warps": 4} if torch.version.hip else {"num_warps": 4, "maxnreg": 80}
 
 # A kernel may only read globals that are constexpr.
 OFFSET, WIDTH, HEIGHT, FIRST_LAYER, END_LAYER, IMAGE_COLUMNS = map(
@@ -275,5 +277,5 @@ def draw(
     layout = (canvas.channels, canvas.channels_last and canvas.channels == 3, BLOCK)
     with _cuda.current(device):
         paint[(len(job) * blocks,)](
-            canvas.flat, whole, reals, reals if means is None else means, *counts, *layout, num_warps=WARPS
+            canvas.flat, whole, reals, reals if means is None else means, *counts, *layout, **LAUNCH
         )

@@ -27,7 +27,7 @@ def measure(capability, dtype, channels_last):
         for name in triton_kernel.paint.arg_names
     }
     source = ASTSource(triton_kernel.paint, kinds, constants)
-    kernel = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": triton_kernel.WARPS})
+    kernel = triton.compile(source, GPUTarget("cuda", capability, 32), triton_kernel.LAUNCH)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
