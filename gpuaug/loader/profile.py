@@ -19,8 +19,9 @@ def profile(loader: Iterable[Item], *, quiet: bool = False) -> "Profile[Item]":
     """Wrap any loader, torch's too, to learn whether your loop waits for it.
 
     Iterate over the result in the loader's place; its length and attributes are the loader's. It prints a
-    report when the first loop over it ends, and `print()` gives the report for all loops so far. On CUDA the
-    times are the GPU's own, so a wait during which it is still busy does not count.
+    report when the first loop over it ends, and `print()` gives the report for all loops so far, with the
+    time to restart between them. On CUDA the times are the GPU's own, so a wait during which it is still
+    busy does not count.
 
     Args:
         loader: Any iterable of batches.
@@ -41,20 +42,28 @@ class _Moment(NamedTuple):
         return max(earlier.event.elapsed_time(self.event) / 1000, 0)
 
 
+class _Turn(NamedTuple):
+    """One batch: the wait for it, and the step on it."""
+
+    asked: _Moment
+    given: _Moment
+    done: _Moment
+    is_restart: bool
+
+
 class Profile(Generic[Item]):
     """A loader with a stopwatch. Made by `profile`."""
 
     def __init__(self, loader: Iterable[Item], quiet: bool) -> None:
         self._loader, self._owes_report = loader, not quiet
         self._device: torch.device | None = None
-        self._unsettled: deque[tuple[_Moment, _Moment, _Moment]] = deque()
-        self._start_ups: list[float] = []
-        self._batches, self._waiting, self._computing = 0, 0.0, 0.0
+        self._unsettled: deque[_Turn] = deque()
+        self._start_up: float | None = None
+        self._batches, self._waiting, self._restarting, self._computing = 0, 0.0, 0.0, 0.0
         self._by_stage = dict.fromkeys(STAGES, 0.0)
 
     def __iter__(self) -> Iterator[Item]:
-        start = time.perf_counter()
-        return self._timed(iter(self._loader), time.perf_counter() - start)
+        return self._timed(self._now(), iter(self._loader))
 
     def __len__(self) -> int:
         return len(self._loader)  # type: ignore[arg-type]
@@ -72,44 +81,44 @@ class Profile(Generic[Item]):
 
     def __str__(self) -> str:
         self._settle(everything=True)
-        if not self._batches:
+        if self._start_up is None or not self._batches:
             return "gpuaug.profile: nothing is timed yet. It takes a loop of two whole batches or more."
-        total = max(self._waiting + self._computing, 1e-9)
+        idle = self._waiting + self._restarting
+        total = max(idle + self._computing, 1e-9)
         rows = [("waiting", self._waiting)]
         if any(self._by_stage[name] for name in STAGES[1:]):  # else torch made the batches, unseen by us
             measured = sum(self._by_stage.values())
             rows += [(f"  {name}", self._waiting * part / measured) for name, part in self._by_stage.items()]
+        if self._restarting:
+            rows.append(("restarting", self._restarting))
         rows.append(("computing", self._computing))
         clock = "the host" if self._device is None else self._device
-        start_up = 1000 * sum(self._start_ups) / len(self._start_ups)
         lines = [
             f"gpuaug.profile: {self._batches} batches, timed on {clock}",
-            f"  {'start-up':<10} {start_up:9.1f} ms to a loop's first batch, which is left out below",
+            f"  {'start-up':<10} {1000 * self._start_up:9.1f} ms to the first batch, which is left out below",
             *(
                 f"  {name:<10} {1000 * s / self._batches:9.1f} ms a batch {s / total:5.0%}"
                 for name, s in rows
             ),
         ]
-        return "\n".join([*lines, _verdict(self._waiting / total)])
+        return "\n".join([*lines, _verdict(idle / total)])
 
-    def _timed(self, batches: Iterator[Item], opening: float) -> Iterator[Item]:
+    def _timed(self, asked: _Moment, batches: Iterator[Item]) -> Iterator[Item]:
+        before: dict[str, float] = {}
         try:
-            start = time.perf_counter()
-            for batch in batches:  # The first step warms up too, so it is not timed.
-                self._start_ups.append(opening + time.perf_counter() - start)
-                yield batch
-                break
-            else:
-                return
-            asked, before = self._now(), self._stage_waits()
-            for batch in batches:
+            for number, batch in enumerate(batches):
                 given, after = self._now(), self._stage_waits()
+                # The very first batch and its step hold what happens only once, such as compiling.
+                if is_warm_up := self._start_up is None:
+                    self._start_up = given.host - asked.host
                 yield batch
-                self._unsettled.append((asked, given, asked := self._now()))
-                for name, seconds in after.items():
-                    self._by_stage[name] += seconds - before[name]
+                done = self._now()
+                if not is_warm_up:
+                    self._unsettled.append(_Turn(asked, given, done, is_restart=number == 0))
+                for name, seconds in before.items():
+                    self._by_stage[name] += after[name] - seconds
                 self._settle(everything=False)
-                before = self._stage_waits()
+                asked, before = done, after
         finally:
             if self._owes_report:
                 self._owes_report = False
@@ -126,12 +135,15 @@ class Profile(Generic[Item]):
     def _settle(self, everything: bool) -> None:
         """Add up the batches that the device has finished. Within a loop, the host never waits for it."""
         while self._unsettled:
-            asked, given, done = self._unsettled[0]
+            asked, given, done, is_restart = self._unsettled[0]
             if not (everything or done.event is None or done.event.query()):
                 break
             self._unsettled.popleft()
             self._batches += 1
-            self._waiting += given.since(asked)
+            if is_restart:
+                self._restarting += given.since(asked)
+            else:
+                self._waiting += given.since(asked)
             self._computing += done.since(given)
 
 

@@ -51,6 +51,22 @@ def test_waiting_against_computing_with_start_up_apart(clock, capsys, wait, step
     assert capsys.readouterr().out == f"{profiled}\n"
 
 
+def test_a_loader_that_is_slow_to_restart_is_the_bottleneck(clock):
+    class RespawnsWorkers:
+        def __iter__(self):
+            clock.now += 2
+            return clock.batches(1, 0, 0)
+
+    profiled = gpuaug.profile(RespawnsWorkers())
+    for _ in range(3):
+        for _ in profiled:
+            clock.now += 0.25
+        clock.now += 100  # validation, which is neither
+    # Eight batches follow the first: two restarts of 3 s beside 2 s of steps.
+    assert milliseconds(profiled) == {"start-up": 3000, "waiting": 0, "restarting": 750, "computing": 250}
+    assert re.search(r"is the bottleneck.* 75% .* at most 4\.00 times", str(profiled))
+
+
 def test_it_prints_once_even_after_a_break_and_never_when_quiet(capsys):
     profiled = gpuaug.profile(torch.utils.data.DataLoader(range(9)))
     assert "nothing is timed" in str(profiled)
@@ -58,7 +74,7 @@ def test_it_prints_once_even_after_a_break_and_never_when_quiet(capsys):
         if batch == 4:
             break
     assert "3 batches" in capsys.readouterr().out
-    assert len(list(profiled)) == len(profiled) == 9 and "11 batches" in str(profiled)
+    assert len(list(profiled)) == len(profiled) == 9 and "12 batches" in str(profiled)
     assert list(gpuaug.profile([], quiet=True)) == []
     assert capsys.readouterr().out == ""
 
