@@ -6,20 +6,20 @@ import cv2
 import numpy as np
 import torch
 
-from gpuaug.bench.contenders import Job, Sample, on_torch_loader
+from gpuaug.bench.contenders import Job, RecipeDataset, Sample, on_torch_loader
 from gpuaug.bench.opencv_recipes import read_bgr
 from gpuaug.bench.photos import Photo
 from gpuaug.bench.race import Entry
 from gpuaug.bench.torchvision_recipe import HUE, SCALE, TRANSLATE
 
 
-class AlbumentationsDataset(torch.utils.data.Dataset):
+class AlbumentationsDataset(RecipeDataset):
     def __init__(self, samples: list[Photo], size: int) -> None:
         # Otherwise the import asks the network for a newer release.
         os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
         import albumentations as A
 
-        self.samples = samples
+        super().__init__(samples, size)
         self.transform = A.Compose(
             [
                 A.Resize(size, size),
@@ -30,9 +30,6 @@ class AlbumentationsDataset(torch.utils.data.Dataset):
             ],
             bbox_params=A.BboxParams("pascal_voc", min_width=1, min_height=1, clip=True),
         )
-
-    def __len__(self) -> int:
-        return len(self.samples)
 
     def __getitem__(self, index: int) -> Sample:
         photo = self.samples[index]

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.utils.data import BatchSampler
 
 from benchmarks.peers.batched import pad_targets
-from gpuaug.bench import machine
 from gpuaug.bench.contenders import Job
 from gpuaug.bench.timing import Batch, Batches, Contender
+from gpuaug.loader.ranks import share_of_cores
 
 # (decoded images, their (width, height), box corners, the output's side) -> (CHW images, box corners)
 Graph = Callable[[Any, Any, Any, int], tuple[Any, Any]]
@@ -51,7 +51,7 @@ def contenders(
             corners, labels = (torch.tensor(output.as_array()) for output in targets)
             yield finish(torch.from_dlpack(images.as_tensor()), corners, labels)
 
-    cores = machine.cores()
+    cores = share_of_cores()
     return [
         # The warm-up has DALI's queue of two batches to empty.
         Contender(key, f"{name}, {count} threads", "peer", partial(start, count), 1, 2, {"threads": count})

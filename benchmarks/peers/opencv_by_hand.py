@@ -3,21 +3,14 @@
 import numpy as np
 import torch
 
-from gpuaug.bench.contenders import Job, Sample, on_torch_loader
+from gpuaug.bench.contenders import Job, RecipeDataset, Sample, on_torch_loader
 from gpuaug.bench.opencv_recipes import jitter_to_rgb, move_boxes, new_generator, read_bgr, sides, warp
 from gpuaug.bench.photos import Photo
 from gpuaug.bench.race import Entry
 from gpuaug.bench.torchvision_recipe import GAIN, HUE, SCALE, TRANSLATE
 
 
-class OpenCVDataset(torch.utils.data.Dataset):
-    def __init__(self, samples: list[Photo], size: int) -> None:
-        self.samples = samples
-        self.size = size
-
-    def __len__(self) -> int:
-        return len(self.samples)
-
+class OpenCVDataset(RecipeDataset):
     def __getitems__(self, indices: list[int]) -> list[Sample]:
         rng = new_generator()
         return [self._load(self.samples[index], rng) for index in indices]

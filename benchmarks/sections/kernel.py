@@ -15,10 +15,10 @@ import torch
 import gpuaug
 from benchmarks.peers import kornia_modules
 from benchmarks.peers.batched import decoded_batch
-from gpuaug.bench import machine
 from gpuaug.bench.contenders import Job
 from gpuaug.bench.race import progress
 from gpuaug.bench.timing import ratio, spread, synchronize
+from gpuaug.loader.ranks import share_of_cores
 from gpuaug.plan.draws import draws_for
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Pass
@@ -39,7 +39,7 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
     device = job.device
     job = replace(job, batch_size=options.batch_size or GPU_BATCH_SIZE) if device.type == "cuda" else job
     name = choose_renderer("fused", device)
-    draw, crew = renderer(name), Crew(machine.cores())
+    draw, crew = renderer(name), Crew(share_of_cores())
     # Channels last, as the decoder leaves them.
     images = decoded_batch(job)[0].contiguous(memory_format=torch.channels_last)
     plan = Plan(np.tile(images.shape[:1:-1], (len(images), 1)))

@@ -11,7 +11,6 @@ from torch.utils.data import BatchSampler
 
 import gpuaug
 from benchmarks import peers
-from gpuaug.bench import machine
 from gpuaug.bench.contenders import BASELINE, Job, on_torch_loader, our_backends, ours
 from gpuaug.bench.options import ORIGINAL_STEP_MS
 from gpuaug.bench.race import Entry, race
@@ -19,6 +18,7 @@ from gpuaug.bench.timing import Batches, Contender, Protocol
 from gpuaug.bench.torchvision_recipe import TorchvisionDataset
 from gpuaug.bench.workloads import detection_step
 from gpuaug.decode import Decoder, choose_decoder, probe
+from gpuaug.loader.ranks import share_of_cores
 
 
 def measure(job: Job, options: Namespace) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def decode_alone(job: Job) -> Entry:
 
         def decode(indices: list[int]) -> list:
             if threading.get_ident() not in decoders:
-                decoders[threading.get_ident()] = Decoder(kind, job.device, machine.cores() // lanes)
+                decoders[threading.get_ident()] = Decoder(kind, job.device, share_of_cores() // lanes)
             files = [probe(gpuaug.read(job.photos.samples[index].path)) for index in indices]
             return decoders[threading.get_ident()].decode(files)
 
@@ -64,7 +64,7 @@ def decode_alone(job: Job) -> Entry:
             for decoder in decoders.values():
                 decoder.close()
 
-    cores = machine.cores()
+    cores = share_of_cores()
     return [
         Contender(
             "decode",

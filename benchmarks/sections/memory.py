@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.sections.start import CHECKOUT, fresh_process
-from gpuaug.bench import machine
 from gpuaug.bench.contenders import Job
 from gpuaug.bench.race import progress
+from gpuaug.loader.ranks import share_of_cores
 
 SAMPLE_SECONDS = 0.05
 # More epochs could only raise its peak, and they are slow.
@@ -21,7 +21,7 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
     rollup = Path("/proc/self/smaps_rollup")
     if not rollup.exists() or "Pss_Anon" not in rollup.read_text():
         return {"not_measured": "this system does not report PSS"}
-    workers = max(1, job.workers[0] if job.workers else machine.cores())
+    workers = max(1, job.workers[0] if job.workers else share_of_cores())
     with progress(2) as announce:
         announce(f"memory: torchvision, {workers} workers")
         epochs = min(options.epochs, BASELINE_EPOCHS)

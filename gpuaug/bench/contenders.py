@@ -13,8 +13,9 @@ from torch.utils.data import DataLoader
 
 import gpuaug
 from gpuaug.bench import machine
-from gpuaug.bench.photos import LongEpoch, Photos
+from gpuaug.bench.photos import LongEpoch, Photo, Photos
 from gpuaug.bench.timing import Batch, Batches, Contender
+from gpuaug.loader.ranks import share_of_cores
 
 BASELINE = "baseline"
 # Two prefetched, and one that the consumer holds.
@@ -41,10 +42,21 @@ class Job:
     def worker_counts(self, bytes_per_value: int = 1) -> Sequence[int]:
         if self.workers:
             return self.workers
-        cores = machine.cores()
+        cores = share_of_cores()
         counts = {cores, cores + max(1, cores // 2)} | ({cores // 2} if cores >= 4 else set())
         worker_bytes = BATCHES_PER_WORKER * self.batch_size * 3 * self.size**2 * bytes_per_value
         return sorted({int(min(count, machine.free_shared_memory() / worker_bytes)) for count in counts})
+
+
+class RecipeDataset(torch.utils.data.Dataset):
+    """A peer's dataset: the photos, augmented to `size` by a subclass."""
+
+    def __init__(self, samples: list[Photo], size: int) -> None:
+        self.samples = samples
+        self.size = size
+
+    def __len__(self) -> int:
+        return len(self.samples)
 
 
 def ours(job: Job, key: str, label: str, dataset: Any, **options: Any) -> Contender:
@@ -70,7 +82,7 @@ def our_backends(job: Job, dataset: Any, **options: Any) -> list[list[Contender]
 
 
 def thread_round() -> int:
-    return min(machine.cores(), MAX_THREAD_ROUND)
+    return min(share_of_cores(), MAX_THREAD_ROUND)
 
 
 def with_workers(

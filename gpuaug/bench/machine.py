@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from gpuaug.loader.ranks import share_of_cores
+
 PACKAGES = (
     "gpuaug",
     "torch",
@@ -37,15 +39,11 @@ def describe(device: torch.device) -> dict[str, Any]:
     versions = {name: installed[name] for name in PACKAGES if name in installed}
     return {
         "processor": _processor(),
-        "cores": cores(),
+        "cores": share_of_cores(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
         "system": f"{platform.system()} {platform.machine()}",
         "versions": {"python": platform.python_version(), **versions},
     }
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def free_shared_memory() -> float:

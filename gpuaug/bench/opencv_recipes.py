@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import torch
 
-from gpuaug.bench.contenders import Sample
+from gpuaug.bench.contenders import RecipeDataset, Sample
 from gpuaug.bench.photos import Photo
 
 FILL = (114, 114, 114)
@@ -54,15 +54,8 @@ def jitter_to_rgb(bgr: np.ndarray, hue: float, saturation: float, value: float) 
     return torch.from_numpy(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv)).permute(2, 0, 1)
 
 
-class MosaicDataset(torch.utils.data.Dataset):
+class MosaicDataset(RecipeDataset):
     """Each image of a batch is decoded and resized once, then also serves as its neighbours' partner."""
-
-    def __init__(self, samples: list[Photo], size: int) -> None:
-        self.samples = samples
-        self.size = size
-
-    def __len__(self) -> int:
-        return len(self.samples)
 
     def __getitems__(self, indices: list[int]) -> list[Sample]:
         rng = new_generator()

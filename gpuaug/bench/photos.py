@@ -11,6 +11,8 @@ import numpy as np
 
 from gpuaug import datasets
 from gpuaug.bench.synthetic import write_synthetic_set
+from gpuaug.datasets._load import open_source
+from gpuaug.datasets._source import match_split
 from gpuaug.decode import probe
 from gpuaug.errors import DatasetError
 
@@ -40,17 +42,14 @@ class Photos:
         for index in range(min(len(dataset), limit or len(dataset))):
             image, target = dataset[index]
             probe(image)  # Names a bad file now, and leaves every file in the page cache.
-            if isinstance(target, dict):
-                samples.append(Photo(image.path, np.asarray(target["boxes"]), np.asarray(target["labels"])))
-            else:
-                samples.append(Photo(image.path, np.zeros((0, 4), np.float32), np.array([target])))
-        if not samples:
-            raise DatasetError(f"{path} holds no images")
+            found = target if isinstance(target, dict) else {"labels": [target]}
+            boxes = np.asarray(found.get("boxes", []), np.float32).reshape(-1, 4)
+            samples.append(Photo(image.path, boxes, np.asarray(found.get("labels", []), np.int64)))
         return cls(path, split, dataset, samples)
 
     def require_boxes(self) -> None:
         if not any(len(photo.boxes) for photo in self.samples):
-            raise DatasetError("the data has no boxes; class folders suit only --workload classification")
+            raise DatasetError("the data has no boxes, so it suits only --workload classification")
 
     def describe(self) -> dict[str, Any]:
         sizes = [Path(photo.path).stat().st_size for photo in self.samples]
@@ -67,13 +66,10 @@ def real_or_synthetic(
         if path is None:
             path = Path(scratch, "synthetic")
             write_synthetic_set(path, limit or SYNTHETIC_IMAGES)
-        try:
-            photos = Photos.load(path, limit or MAX_IMAGES, split)
-        except DatasetError as error:
-            if split is not None or "several splits" not in str(error):
-                raise
-            photos = Photos.load(path, limit or MAX_IMAGES, "train")
-        yield photos, Path(scratch)
+        if split is None:
+            source, _ = open_source(path)
+            split = None if source.default else match_split("train", source.splits)
+        yield Photos.load(path, limit or MAX_IMAGES, split), Path(scratch)
 
 
 class LongEpoch:

@@ -8,7 +8,7 @@ from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
-from gpuaug.bench.contenders import Sample
+from gpuaug.bench.contenders import RecipeDataset, Sample
 from gpuaug.bench.photos import Photo
 
 # The figures of `presets.tiny_yolo()`.
@@ -23,11 +23,11 @@ def open_with_pillow(path: str) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-class TorchvisionDataset(torch.utils.data.Dataset):
+class TorchvisionDataset(RecipeDataset):
     def __init__(
         self, samples: list[Photo], size: int, read: Callable[[str], Any] = open_with_pillow
     ) -> None:
-        self.samples = samples
+        super().__init__(samples, size)
         self.read = read
         self.transform = v2.Compose(
             [
@@ -39,9 +39,6 @@ class TorchvisionDataset(torch.utils.data.Dataset):
                 v2.ToImage(),
             ]
         )
-
-    def __len__(self) -> int:
-        return len(self.samples)
 
     def __getitem__(self, index: int) -> Sample:
         photo = self.samples[index]

@@ -13,7 +13,7 @@ from torchvision.models import resnet18
 from torchvision.transforms import v2
 
 import gpuaug
-from gpuaug.bench.contenders import BASELINE, Job, on_torch_loader, our_backends, with_workers
+from gpuaug.bench.contenders import BASELINE, Job, RecipeDataset, on_torch_loader, our_backends, with_workers
 from gpuaug.bench.loss import yolo_loss
 from gpuaug.bench.model import TinyYolo
 from gpuaug.bench.photos import Photo
@@ -21,6 +21,8 @@ from gpuaug.bench.race import Entry
 from gpuaug.bench.timing import Batches, Step, synchronize
 from gpuaug.bench.torchvision_recipe import TorchvisionDataset
 from gpuaug.errors import ArgumentError, UnavailableError
+from gpuaug.presets import _IMAGENET_MEAN, _IMAGENET_STD
+from gpuaug.transforms import Transform
 
 STRIDE = 64
 WITHOUT_WORKERS = "without_workers"
@@ -38,13 +40,7 @@ class Workload:
 
 
 def detection_entries(job: Job, scratch: Path) -> list[Entry]:
-    job.photos.require_boxes()
-    dataset = TorchvisionDataset(job.photos.samples, job.size)
-    return [
-        on_torch_loader(job, WITHOUT_WORKERS, "torchvision", dataset, [0]),
-        on_torch_loader(job, BASELINE, "torchvision", dataset),
-        *our_backends(job, job.photos.dataset, transform=gpuaug.presets.tiny_yolo(job.size)),
-    ]
+    return _against(job, "torchvision", TorchvisionDataset, gpuaug.presets.tiny_yolo(job.size))
 
 
 def mosaic_entries(job: Job, scratch: Path) -> list[Entry]:
@@ -52,12 +48,16 @@ def mosaic_entries(job: Job, scratch: Path) -> list[Entry]:
         raise UnavailableError("the mosaic baseline needs OpenCV: pip install opencv-python-headless")
     from gpuaug.bench.opencv_recipes import MosaicDataset
 
+    return _against(job, "OpenCV by hand", MosaicDataset, gpuaug.presets.yolo(job.size))
+
+
+def _against(job: Job, name: str, baseline: type[RecipeDataset], transform: Transform) -> list[Entry]:
     job.photos.require_boxes()
-    dataset = MosaicDataset(job.photos.samples, job.size)
+    dataset = baseline(job.photos.samples, job.size)
     return [
-        on_torch_loader(job, WITHOUT_WORKERS, "OpenCV by hand", dataset, [0]),
-        on_torch_loader(job, BASELINE, "OpenCV by hand", dataset),
-        *our_backends(job, job.photos.dataset, transform=gpuaug.presets.yolo(job.size)),
+        on_torch_loader(job, WITHOUT_WORKERS, name, dataset, [0]),
+        on_torch_loader(job, BASELINE, name, dataset),
+        *our_backends(job, job.photos.dataset, transform=transform),
     ]
 
 
@@ -69,7 +69,7 @@ def classification_entries(job: Job, scratch: Path) -> list[Entry]:
             v2.ColorJitter(0.4, 0.4, 0.4, 0.1),
             v2.ToImage(),
             v2.ToDtype(torch.float32, scale=True),
-            v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+            v2.Normalize(_IMAGENET_MEAN, _IMAGENET_STD),
         ]
     )
     write_class_folders(job.photos.samples, scratch / "classes")

@@ -1,6 +1,5 @@
 """Reads every label and decodes every image of a dataset, and keeps count."""
 
-import os
 from collections import Counter
 from contextlib import closing
 from dataclasses import asdict
@@ -17,6 +16,7 @@ from gpuaug.datasets._report import ERROR, Problem, Report
 from gpuaug.datasets._source import Request, Source
 from gpuaug.decode import Decoder, Probed, choose_decoder, probe
 from gpuaug.errors import DatasetError, ImageError
+from gpuaug.loader.ranks import share_of_cores
 
 _ERRORS = {ERROR, "unreadable_split", "missing_image", "bad_image"}
 _BATCH_IMAGES = 32
@@ -26,7 +26,7 @@ _BATCH_BYTES = 256 << 20
 def inspect(source: Source, splits: list[str], request: Request, decoder_name: str) -> dict[str, Any]:
     """The report that `--json` prints. Raises the first split's error if no split can be opened."""
     device = torch.device("cuda" if decoder_name == "dali" and torch.cuda.is_available() else "cpu")
-    threads = min(os.cpu_count() or 1, 16)
+    threads = min(share_of_cores(), 16)
     problems: list[Problem] = []
     refusals: list[DatasetError] = []
     summaries = []

@@ -21,7 +21,6 @@ NAME = "preview"
 HELP = "draw originals beside augmented samples, with their boxes and names"
 
 _PRESETS = ("tiny_yolo", "darknet", "yolo", "letterbox_eval", "imagenet_train", "imagenet_eval")
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _DEFAULT_OUTPUT = "preview.png"
 _MAX_ROWS, _MAX_DRAWS = 32, 16
@@ -108,6 +107,8 @@ def _samples(dataset: Dataset, count: int, seed: int) -> list[Sample]:
 
 
 def _as_bytes(image: Tensor, preset: str) -> Tensor:
+    from gpuaug.presets import _IMAGENET_MEAN, _IMAGENET_STD
+
     if preset.startswith("imagenet"):
         image = image * torch.tensor(_IMAGENET_STD).view(3, 1, 1) + torch.tensor(_IMAGENET_MEAN).view(3, 1, 1)
     return image.mul(255).round().clamp(0, 255).to(torch.uint8)

@@ -68,6 +68,16 @@ def test_a_mistake_ends_with_a_message(flags, message, tmp_path, monkeypatch, ca
     assert message in capsys.readouterr().err
 
 
+def test_unlabelled_images_suit_classification_only(tmp_path, capsys):
+    (tmp_path / "plain").mkdir()
+    Image.new("RGB", (60, 40), "red").save(tmp_path / "plain/red.jpg")
+    with pytest.raises(SystemExit):
+        run(tmp_path, "--data", tmp_path / "plain")
+    assert "no boxes" in capsys.readouterr().err
+    results = run(tmp_path, "--data", tmp_path / "plain", "--workload", "classification", "--step-ms", 1)
+    assert (results["data"]["images"], results["data"]["boxes"]) == (1, 0)
+
+
 def test_mosaic_without_opencv_says_what_to_install(shapes, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "cv2", None)
     monkeypatch.setattr(sys, "argv", ["bench", "--workload", "mosaic", "--data", str(shapes)])
