@@ -4,6 +4,8 @@
 
 Trains the same small tiny-YOLO, from the same weights and for the same steps, with each pipeline and seed,
 and scores each on the same held-out pixels. Every finished run is saved; a second call does only the rest.
+
+To trace a gap, name the pipelines in between: gpuaug's loader with torchvision's geometry, colour or both.
 """
 
 import argparse
@@ -16,21 +18,45 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torchvision.transforms import v2
+from torchvision.transforms import InterpolationMode, v2
 
 import gpuaug
 from examples.train_tiny_yolo import make_optimizer, mean_average_precision, train_step
+from gpuaug import transforms as T
 from gpuaug.bench import machine
 from gpuaug.bench.contenders import DetectionLoader
 from gpuaug.bench.model import TinyYolo
 from gpuaug.bench.options import at_least, chosen_device, output_file, plain_errors
 from gpuaug.bench.photos import Photos
 from gpuaug.bench.timing import synchronize
-from gpuaug.bench.torchvision_recipe import TorchvisionDataset
+from gpuaug.bench.torchvision_recipe import GAIN, HUE, SCALE, TRANSLATE, TorchvisionDataset
 from gpuaug.errors import ArgumentError
+from gpuaug.loader.ranks import share_of_cores
 
-PIPELINES = {"torchvision": "torchvision", "gpuaug": "gpuaug", "none": "no augmentation (gpuaug's resize)"}
+BASELINE = "torchvision"
+PIPELINES = {
+    BASELINE: "torchvision",
+    "same-recipe": "gpuaug, with torchvision's geometry and colour",
+    "same-geometry": "gpuaug, with torchvision's geometry",
+    "same-colour": "gpuaug, with torchvision's colour",
+    "gpuaug": "gpuaug",
+    "none": "no augmentation (gpuaug's resize)",
+}
 SETTINGS = ("train_split", "test_split", "epochs", "batch_size", "learning_rate", "size", "grid", "width")
+
+
+def augmentation(pipeline: str, size: int) -> T.Compose:
+    resize, translate, scale, flip, *colour = gpuaug.presets.tiny_yolo(size).transforms
+    if pipeline == "none":
+        return T.Compose([resize])
+    geometry = [translate, scale]
+    if pipeline in ("same-recipe", "same-geometry"):
+        geometry = [
+            T.RandomAffine(0, (TRANSLATE, TRANSLATE), SCALE, interpolation=InterpolationMode.BILINEAR)
+        ]
+    if pipeline in ("same-recipe", "same-colour"):
+        colour = [T.ColorJitter(brightness=GAIN, saturation=GAIN, hue=HUE)]
+    return T.Compose([resize, *geometry, flip, *colour])
 
 
 def training_loader(pipeline: str, photos: Photos, device: torch.device, options: argparse.Namespace) -> Any:
@@ -40,14 +66,11 @@ def training_loader(pipeline: str, photos: Photos, device: torch.device, options
         "shuffle": True,
         "drop_last": True,
     }
-    if pipeline == "torchvision":
+    if pipeline == BASELINE:
         dataset = TorchvisionDataset(photos.samples, options.size)
-        workers = machine.cores() if options.workers is None else options.workers
+        workers = share_of_cores() if options.workers is None else options.workers
         return DetectionLoader(dataset, num_workers=workers, persistent_workers=workers > 0, **shared)
-    if pipeline == "gpuaug":
-        return gpuaug.DataLoader(photos.dataset, transform=gpuaug.presets.tiny_yolo(options.size), **shared)
-    resize = gpuaug.transforms.Resize((options.size, options.size))
-    return gpuaug.DataLoader(photos.dataset, transform=resize, **shared)
+    return gpuaug.DataLoader(photos.dataset, transform=augmentation(pipeline, options.size), **shared)
 
 
 def held_out_batches(device: torch.device, options: argparse.Namespace) -> list:
@@ -66,9 +89,8 @@ def train_once(
     options: argparse.Namespace,
 ) -> dict[str, Any]:
     torch.manual_seed(seed)
-    model = TinyYolo(len(photos.dataset.classes), options.size, options.grid, options.width, "conv").to(
-        device
-    )
+    model = TinyYolo(len(photos.dataset.classes), options.size, options.grid, options.width, "conv")
+    model.to(device, memory_format=torch.channels_last if options.channels_last else torch.contiguous_format)
     start = time.perf_counter()
     loader = training_loader(pipeline, photos, device, options)
     steps = options.epochs * len(loader)
@@ -83,21 +105,34 @@ def train_once(
 
 
 def table(runs: list[dict]) -> str:
-    lines = ["| pipeline | mAP@0.5, mean ± s.d. | by seed | wall time, median (range) |", "|---|---|---|---|"]
+    baseline = {run["seed"]: run["map_50"] for run in runs if run["pipeline"] == BASELINE}
+    lines = [
+        "| pipeline | mAP@0.5, mean ± s.d. | against torchvision, ± s.e. | by seed | wall time (range) |",
+        "|---|---|---|---|---|",
+    ]
     for pipeline, label in PIPELINES.items():
         if own := sorted((run for run in runs if run["pipeline"] == pipeline), key=lambda run: run["seed"]):
             scores, seconds = [run["map_50"] for run in own], [run["seconds"] for run in own]
             deviation = f" ± {statistics.stdev(scores):.3f}" if len(own) > 1 else ""
             each = ", ".join(f"{score:.3f}" for score in scores)
             wall = f"{statistics.median(seconds):.0f} s ({min(seconds):.0f}-{max(seconds):.0f})"
-            lines.append(f"| {label} | {statistics.mean(scores):.3f}{deviation} | {each} | {wall} |")
+            gap = "" if pipeline == BASELINE else paired_gap(own, baseline)
+            lines.append(f"| {label} | {statistics.mean(scores):.3f}{deviation} | {gap} | {each} | {wall} |")
     return "\n".join(lines)
+
+
+def paired_gap(runs: list[dict], baseline: dict[int, float]) -> str:
+    """Seed by seed, because runs with one seed start from the same weights."""
+    gaps = [run["map_50"] - baseline[run["seed"]] for run in runs if run["seed"] in baseline]
+    if len(gaps) < 2:
+        return ""
+    return f"{statistics.mean(gaps):+.3f} ± {statistics.stdev(gaps) / len(gaps) ** 0.5:.3f}"
 
 
 def run_what_is_left(options: argparse.Namespace) -> list[dict]:
     device = chosen_device(options)
     settings = {"data": options.data.resolve().name, "device": device.type}
-    settings |= {name: getattr(options, name) for name in SETTINGS}
+    settings |= {name: getattr(options, name) for name in (*SETTINGS, "channels_last")}
     results: dict[str, Any] = {"settings": settings, "machine": machine.describe(device), "runs": []}
     if options.json.exists():
         results = json.loads(options.json.read_text())
@@ -130,7 +165,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("--data", type=Path, required=True)
     add("--json", type=output_file, default="train-quality.json", help="where the runs are kept")
-    add("--pipelines", nargs="+", choices=PIPELINES, default=list(PIPELINES))
+    add("--pipelines", nargs="+", choices=PIPELINES, default=[BASELINE, "gpuaug", "none"])
     add("--seeds", nargs="+", type=at_least(0), default=[0, 1, 2])
     add("--train-split", default="train")
     add("--test-split", default="test")
@@ -140,6 +175,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--size", type=at_least(1), default=160)
     add("--grid", type=at_least(1), default=10)
     add("--width", type=at_least(0.0), default=0.25)
+    add("--channels-last", action="store_true", help="the model's layout: the same sums, faster on a CPU")
     add("--workers", type=at_least(0), help="for torchvision's loader (default: one for each core)")
     add("--device")
     options = parser.parse_args(arguments)

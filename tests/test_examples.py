@@ -95,3 +95,29 @@ def test_quality_runs_are_saved_and_not_repeated(shapes, tmp_path, capsys):
     with pytest.raises(SystemExit):
         train_quality.main([*flags, "--epochs", "2"])
     assert "other settings" in capsys.readouterr().err
+
+
+def test_the_gap_to_torchvision_is_taken_seed_by_seed():
+    scores = {"torchvision": {0: 0.5, 1: 0.7, 2: 0.1}, "gpuaug": {1: 0.74, 0: 0.52, 3: 0.9}}
+    runs = [
+        {"pipeline": pipeline, "seed": seed, "map_50": score, "seconds": 1}
+        for pipeline, by_seed in scores.items()
+        for seed, score in by_seed.items()
+    ]
+    assert "| +0.030 ± 0.010 | 0.520, 0.740, 0.900 |" in train_quality.table(runs)
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "borrowed"),
+    [
+        ("gpuaug", set()),
+        ("same-geometry", {"RandomAffine"}),
+        ("same-colour", {"ColorJitter"}),
+        ("same-recipe", {"RandomAffine", "ColorJitter"}),
+    ],
+)
+def test_the_pipelines_in_between_borrow_torchvisions_steps(pipeline, borrowed):
+    steps = {type(step).__name__ for step in train_quality.augmentation(pipeline, 64).transforms}
+    assert steps & {"RandomAffine", "ColorJitter"} == borrowed
+    assert ("RandomScale" in steps) != ("RandomAffine" in steps)
+    assert ("RandomHue" in steps) != ("ColorJitter" in steps)
