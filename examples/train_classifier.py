@@ -1,6 +1,6 @@
 """An ordinary torchvision training script, in which one import has changed.
 
-python examples/train_classifier.py imagenette/train
+Run: python examples/train_classifier.py imagenette/train
 """
 
 import argparse

@@ -5,6 +5,7 @@
     torchrun --nproc-per-node 4 examples/train_tiny_yolo.py VOCdevkit/VOC2007
 
 Run it again with the same --out to go on from the last checkpoint. It needs `pip install ".[examples]"`.
+The model and the loss are the benchmark's own, and not public: copy them if you build on this script.
 """
 
 import argparse
@@ -129,15 +130,15 @@ def train(options: argparse.Namespace, device: torch.device) -> None:
             for images, targets in loader:
                 loss = train_step(trained, schedule, images, targets)
                 step += 1
+                progress.advance(task)
                 if step % 20 == 0:  # Reading the loss makes the host wait for the GPU.
-                    progress.update(task, completed=step, description=f"Loss {loss.item():.2f}")
+                    progress.update(task, description=f"Loss {loss.item():.2f}")
                 if step % options.save_every == 0 or step == last_step:
                     save()
                     if is_first:
                         console.print(f"Step {step}: mAP@0.5 {mean_average_precision(model, val_loader):.3f}")
                 if step == last_step:
                     break
-        progress.update(task, completed=step)
 
     if is_first:
         images, _ = next(iter(val_loader))

@@ -1,6 +1,8 @@
 """Train tiny-YOLO with Lightning, on one device or many. The loader goes to `fit` as any other would.
 
-python examples/train_with_lightning.py VOCdevkit/VOC2007 --split train
+    python examples/train_with_lightning.py VOCdevkit/VOC2007 --split train
+
+The model and the loss are the benchmark's own, and not public: copy them if you build on this script.
 """
 
 import argparse

@@ -54,8 +54,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Move `tensor` to `device`. A copy to a GPU joins the current stream, and the host does not wait."""
     if tensor.device == device:
         return tensor
-    # torchvision's subclasses would lose their type in `pin_memory`, and sparse tensors cannot always be
-    # pinned.
+    # `pin_memory` loses the type of torchvision's subclasses, and cannot take every sparse tensor.
     if tensor.is_cpu and _can_pin_for(device) and type(tensor) is Tensor and tensor.layout == torch.strided:
         tensor = (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")

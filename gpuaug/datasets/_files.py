@@ -147,6 +147,10 @@ class Files:
                     return found
         return None
 
+    def find_folder(self, written: str, bases: list[str]) -> str | None:
+        """The folder that a label file names, where it says or where it has been moved to."""
+        return written if os.path.isabs(written) and os.path.isdir(written) else self.relocate(written, bases)
+
     def find_images(self, written: list[str], bases: list[str]) -> list[str | None]:
         """The path of each image that a label file names, or `None` where there is none."""
         listings: dict[str, Listing | None] = {}
@@ -155,11 +159,7 @@ class Files:
         for entry in written:
             folder, _, name = entry.replace("\\", "/").rpartition("/")
             if folder not in listings:
-                place = (
-                    folder
-                    if os.path.isabs(folder) and os.path.isdir(folder)
-                    else self.relocate(folder, bases)
-                )
+                place = self.find_folder(folder, bases)
                 listings[folder] = None if place is None else self[place]
             listing = listings[folder]
             if listing and name not in listing.names:

@@ -10,10 +10,7 @@ import numpy as np
 from gpuaug.datasets._files import Files, fold, image_stem, parts
 from gpuaug.datasets._index import Index, Objects
 from gpuaug.datasets._report import BadFile, Report, quoted
-from gpuaug.datasets._source import (
-    Request,
-    Source,
-)
+from gpuaug.datasets._source import Request, Source
 from gpuaug.datasets._text import listed_names, read_text
 from gpuaug.datasets._voc_layout import Part, find_splits, xml_under
 from gpuaug.datasets._voc_xml import Annotation, Document, read_annotation

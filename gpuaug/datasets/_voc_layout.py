@@ -5,14 +5,7 @@ import re
 from dataclasses import dataclass
 
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, image_stem, parts, stem
-from gpuaug.datasets._source import (
-    WHOLE,
-    Request,
-    images_of_split,
-    is_split,
-    sibling_splits,
-    split_folders,
-)
+from gpuaug.datasets._source import WHOLE, Request, images_of_split, is_split, sibling_splits, split_folders
 from gpuaug.datasets._text import peek, rows
 
 _ROOT_TAG = re.compile(r"<(\w+:)?annotation[\s>/]", re.I)

@@ -7,13 +7,7 @@ from functools import partial
 from gpuaug.datasets._files import IMAGE_FOLDERS, Files, parts
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._report import BadFile, Report, plain, quoted, some
-from gpuaug.datasets._source import (
-    Request,
-    Source,
-    images_of_split,
-    is_split,
-    match_split,
-)
+from gpuaug.datasets._source import Request, Source, images_of_split, is_split, match_split
 from gpuaug.datasets._text import peek
 from gpuaug.datasets._yolo_labels import (
     Labelling,
@@ -88,11 +82,7 @@ def _described_pairs(description: Description, split: str, request: Request, rep
     for line, entry in description.splits[split]:
         written, _, name = entry.replace("\\", "/").rpartition("/")
         if name.lower().endswith(".txt"):
-            folder = (
-                written
-                if os.path.isabs(written) and os.path.isdir(written)
-                else files.relocate(written, bases)
-            )
+            folder = files.find_folder(written, bases)
             if folder and (listed := files[folder].file(name)):
                 pairs += listed_pairs(listed, [folder, *bases], request, report)
                 continue

@@ -103,10 +103,8 @@ def _compose(path: str, text: str) -> Any:
         raise BadFile(path, line, f"not valid YAML: {error.problem}") from error
     except yaml.reader.ReaderError as error:
         raise BadFile(path, line_at(text, error.position), f"not valid YAML: {error.reason}") from error
-    except (
-        ValueError,
-        OverflowError,
-    ) as error:  # PyYAML lets these through for an escape such as \Uffffffff.
+    except (ValueError, OverflowError) as error:
+        # PyYAML lets these through for an escape such as \Uffffffff.
         raise BadFile(path, None, f"not valid YAML: {error}") from error
     if aliased > MAX_ALIASED_NODES:
         raise BadFile(path, None, f"its YAML aliases expand past the limit of {MAX_ALIASED_NODES:,} values")

@@ -148,9 +148,7 @@ def _read_file(path: str, max_bytes: int) -> bytes:
             if stat.S_ISREG(status.st_mode) and status.st_size <= max_bytes:
                 data = os.read(descriptor, status.st_size)
                 # Network file systems may return less than was asked for.
-                while len(data) < status.st_size and (
-                    more := os.read(descriptor, status.st_size - len(data))
-                ):
+                while (missing := status.st_size - len(data)) and (more := os.read(descriptor, missing)):
                     data += more
                 return data
         finally:

@@ -132,9 +132,8 @@ def _folder(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
 def _voc(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
     from torchvision.datasets.voc import ET_parse
 
-    return read(dataset.images[index], exif=False), dataset.parse_voc_xml(
-        ET_parse(dataset.annotations[index]).getroot()
-    )
+    target = dataset.parse_voc_xml(ET_parse(dataset.annotations[index]).getroot())
+    return read(dataset.images[index], exif=False), target
 
 
 def _coco(dataset: Any, index: int) -> tuple[EncodedImage, Any]:

@@ -224,8 +224,7 @@ class Batch:
             raise InputError(
                 f"a batch's images must end in one size, but {found}; add a resize, or pass a collate_fn"
             )
-        columns = (
-            items.collate(rests, context.recipe.options.per_box) if form is None else default_collate(rests)
-        )
+        per_box = context.recipe.options.per_box
+        columns = items.collate(rests, per_box) if form is None else default_collate(rests)
         # Detached, or autograd would refuse changes in place to this view, which was made under `no_grad`.
         return items.rebuild(samples[0].item, images.detach(), columns, batched=True)

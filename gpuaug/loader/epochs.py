@@ -166,6 +166,5 @@ def _generator_state_after(saved: Cursor, loader: Any) -> Tensor | None:
 def _is_complete(cursor: Cursor | None, loader: Any) -> bool:
     if cursor is None or not cursor.batches:
         return False
-    return all(hasattr(s, "__len__") for s in samplers(loader._index_sampler)) and cursor.batches == len(
-        loader
-    )
+    has_length = all(hasattr(sampler, "__len__") for sampler in samplers(loader._index_sampler))
+    return has_length and cursor.batches == len(loader)

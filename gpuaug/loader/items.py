@@ -16,10 +16,8 @@ from gpuaug.errors import InputError
 from gpuaug.transforms._images import torchvision_kind
 from gpuaug.transforms._targets.columns import PER_BOX
 
-_SEQUENCES, _MAPPINGS = (
-    (list, tuple),
-    (dict, Mapping),
-)  # dict first, because an abstract class is slow to test
+_SEQUENCES = (list, tuple)
+_MAPPINGS = (dict, Mapping)  # dict first, because an abstract class is slow to test
 
 
 def image_of(item: Any) -> Any:

@@ -42,10 +42,8 @@ class Sample:
             raise fetched
         self.item, self.route = unroute(fetched)
         if type(item := self.item) is tuple and len(item) == 2 and type(item[0]) is EncodedImage:
-            self.encoded, self.rest = (
-                item[0],
-                {1: item[1]},
-            )  # the usual case, without the general one's checks
+            # The usual case, without the general one's checks.
+            self.encoded, self.rest = item[0], {1: item[1]}
         else:
             self._take_apart()
         if self.encoded is not None:

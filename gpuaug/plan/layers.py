@@ -90,9 +90,8 @@ class Layers(Regions):
         keep = np.ones(len(self), bool)
         if len(self):
             same = (self.source[lowest] == SOLID) & (self.colour[lowest] == backdrop.colour).all(axis=1)
-            keep[lowest[same & (self.sample[lowest] == backdrop.sample) & ~self.is_coloured()[lowest]]] = (
-                False
-            )
+            redundant = same & (self.sample[lowest] == backdrop.sample) & ~self.is_coloured()[lowest]
+            keep[lowest[redundant]] = False
         return self.stack([backdrop, self.take(keep)])
 
     def resampled(self, rows: np.ndarray, filter: Filter, view: np.ndarray | None = None) -> Self:

@@ -206,10 +206,8 @@ class _Translator:
     def _image_fill(self, fill: Any, padding_mode: str) -> Any:
         image = mask = fill
         if isinstance(fill, Mapping):
-            image, mask = (
-                arguments.for_images(fill, self.form.containers),
-                arguments.for_images(fill, ["Mask"]),
-            )
+            image = arguments.for_images(fill, self.form.containers)
+            mask = arguments.for_images(fill, ["Mask"])
             self.named_mask_fill = arguments.by_type_name(fill).get("Mask", self.named_mask_fill)
         is_constant = padding_mode == "constant" and not arguments.is_sequence(mask)
         self.mask_fills.add((mask or 0) if is_constant else math.nan)

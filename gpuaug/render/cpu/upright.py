@@ -23,9 +23,8 @@ def _blend(
             target[i] = total
         return
     for start in range(0, count, 2 * LANES):
-        i = min(
-            start, count - 2 * LANES
-        )  # the last blocks overlap the ones before, so nothing is read too far
+        # The last blocks overlap the ones before, so nothing is read too far.
+        i = min(start, count - 2 * LANES)
         simd.prefetch(rows, (taps + 1) * stride + i)
         front, back = load(rows, i) * weights[0], load(rows, i + LANES) * weights[0]
         for tap in range(1, taps):

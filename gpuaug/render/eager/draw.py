@@ -13,8 +13,7 @@ from gpuaug.render.eager.coverage import covered, send
 from gpuaug.render.eager.sampling import sample
 from gpuaug.render.threads import Crew
 
-# Pixels worked on at once. A CPU is fastest while the temporaries fit its cache; a GPU wants few, large
-# launches.
+# Pixels worked on at once: a CPU wants temporaries that fit its cache, and a GPU few, large launches.
 _CHUNK_PIXELS_CPU, _CHUNK_PIXELS_OTHER = 1 << 18, 1 << 24
 
 
