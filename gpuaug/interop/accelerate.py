@@ -44,6 +44,8 @@ def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":
 
 
 def _check(accelerator: Any, loader: Any) -> None:
+    if type(loader).__name__ == "Profile":
+        raise ArgumentError("prepare the loader first, and give the result to gpuaug.profile()")
     if not (isinstance(loader, DataLoader) and hasattr(loader, "_variant")):
         raise ArgumentError(
             f"expected a gpuaug.DataLoader, not {type(loader).__name__}; give that to accelerator.prepare()"

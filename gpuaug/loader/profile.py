@@ -1,13 +1,17 @@
 """Where a training loop's time goes: to waiting for batches, or to computing on them."""
 
 import time
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
+from torch.utils.data import DataLoader, IterableDataset
 
 from gpuaug import _cuda
+from gpuaug.errors import ArgumentError, GpuaugWarning
+from gpuaug.loader.ranks import rank_and_world, shard_of
 from gpuaug.loader.stages import STAGES
 
 Item = TypeVar("Item")
@@ -21,12 +25,14 @@ def profile(loader: Iterable[Item], *, quiet: bool = False) -> "Profile[Item]":
     Iterate over the result in the loader's place; its length and attributes are the loader's. It prints a
     report when the first loop over it ends, and `print()` gives the report for all loops so far, with the
     time to restart between them. On CUDA the times are the GPU's own, so a wait during which it is still
-    busy does not count.
+    busy does not count. Wrap last: Lightning and Accelerate do not shard the result.
 
     Args:
         loader: Any iterable of batches.
         quiet: Do not print the first report.
     """
+    if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
+        raise ArgumentError(f"expected a loader or another iterable, not {type(loader).__name__}")
     return Profile(loader, quiet)
 
 
@@ -43,12 +49,12 @@ class _Moment(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    """One batch: the wait for it, and the step on it."""
+    """The wait for a batch and the step on it; or, without `done`, the wait for the loop to end."""
 
     asked: _Moment
     given: _Moment
-    done: _Moment
-    is_restart: bool
+    done: _Moment | None
+    is_first: bool = False
 
 
 class Profile(Generic[Item]):
@@ -58,11 +64,12 @@ class Profile(Generic[Item]):
         self._loader, self._owes_report = loader, not quiet
         self._device: torch.device | None = None
         self._unsettled: deque[_Turn] = deque()
-        self._start_up: float | None = None
+        self._start_up, self._is_warm, self._has_restarted = 0.0, False, False
         self._batches, self._waiting, self._restarting, self._computing = 0, 0.0, 0.0, 0.0
         self._by_stage = dict.fromkeys(STAGES, 0.0)
 
     def __iter__(self) -> Iterator[Item]:
+        _warn_if_unsharded(self._loader)
         return self._timed(self._now(), iter(self._loader))
 
     def __len__(self) -> int:
@@ -81,7 +88,7 @@ class Profile(Generic[Item]):
 
     def __str__(self) -> str:
         self._settle(everything=True)
-        if self._start_up is None or not self._batches:
+        if not self._batches:
             return "gpuaug.profile: nothing is timed yet. It takes a loop of two whole batches or more."
         idle = self._waiting + self._restarting
         total = max(idle + self._computing, 1e-9)
@@ -89,40 +96,55 @@ class Profile(Generic[Item]):
         if any(self._by_stage[name] for name in STAGES[1:]):  # else torch made the batches, unseen by us
             measured = sum(self._by_stage.values())
             rows += [(f"  {name}", self._waiting * part / measured) for name, part in self._by_stage.items()]
-        if self._restarting:
+        if restarts_show := self._restarting / total >= 0.005:
             rows.append(("restarting", self._restarting))
         rows.append(("computing", self._computing))
         clock = "the host" if self._device is None else self._device
         lines = [
-            f"gpuaug.profile: {self._batches} batches, timed on {clock}",
+            f"gpuaug.profile: {self._batches} batch{'' if self._batches == 1 else 'es'}, timed on {clock}",
             f"  {'start-up':<10} {1000 * self._start_up:9.1f} ms to the first batch, which is left out below",
             *(
                 f"  {name:<10} {1000 * s / self._batches:9.1f} ms a batch {s / total:5.0%}"
                 for name, s in rows
             ),
         ]
-        return "\n".join([*lines, _verdict(idle / total)])
+        return "\n".join([*lines, *self._advice(idle, total), _verdict(idle / total, restarts_show)])
+
+    def _advice(self, idle: float, total: float) -> Iterator[str]:
+        with_start_up = (idle + self._start_up) / (total + self._start_up)
+        if not self._has_restarted and idle / total < _BOTTLENECK_SHARE <= with_start_up:
+            yield (
+                f"If every epoch starts this slowly, the loop waits {with_start_up:.0%} of the time: "
+                "print() this after a few epochs."
+            )
+        respawns = getattr(self, "num_workers", 0) and not getattr(self, "persistent_workers", True)
+        if respawns and self._restarting / total >= _BOTTLENECK_SHARE:
+            yield "persistent_workers=True would spare it starting its workers for each epoch."
 
     def _timed(self, asked: _Moment, batches: Iterator[Item]) -> Iterator[Item]:
         before: dict[str, float] = {}
         try:
             for number, batch in enumerate(batches):
                 given, after = self._now(), self._stage_waits()
-                # The very first batch and its step hold what happens only once, such as compiling.
-                if is_warm_up := self._start_up is None:
-                    self._start_up = given.host - asked.host
+                self._start_up = self._start_up or given.host - asked.host
                 yield batch
                 done = self._now()
-                if not is_warm_up:
-                    self._unsettled.append(_Turn(asked, given, done, is_restart=number == 0))
+                # The first step to finish holds what happens only once, such as compiling.
+                if self._is_warm:
+                    self._unsettled.append(_Turn(asked, given, done, is_first=number == 0))
+                    self._has_restarted |= number == 0
+                self._is_warm = True
                 for name, seconds in before.items():
                     self._by_stage[name] += after[name] - seconds
                 self._settle(everything=False)
                 asked, before = done, after
+            self._unsettled.append(_Turn(asked, self._now(), None))
         finally:
             if self._owes_report:
-                self._owes_report = False
-                print(self)
+                self._settle(everything=True)
+                if self._batches:
+                    self._owes_report = False
+                    print(self)
 
     def _now(self) -> _Moment:
         self._device = self._device or _cuda.device_in_use()
@@ -135,23 +157,40 @@ class Profile(Generic[Item]):
     def _settle(self, everything: bool) -> None:
         """Add up the batches that the device has finished. Within a loop, the host never waits for it."""
         while self._unsettled:
-            asked, given, done, is_restart = self._unsettled[0]
-            if not (everything or done.event is None or done.event.query()):
+            asked, given, done, is_first = self._unsettled[0]
+            event = (done or given).event
+            if not (everything or event is None or event.query()):
                 break
             self._unsettled.popleft()
-            self._batches += 1
-            if is_restart:
+            if is_first or done is None:
                 self._restarting += given.since(asked)
             else:
                 self._waiting += given.since(asked)
-            self._computing += done.since(given)
+            if done is not None:
+                self._batches += 1
+                self._computing += done.since(given)
 
 
-def _verdict(share: float) -> str:
+def _warn_if_unsharded(loader: object) -> None:
+    """Lightning and Accelerate shard a `DataLoader`, and silently pass over a wrapper such as ours."""
+    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
+        return
+    _, world = rank_and_world(loader)
+    if world > 1 and not shard_of(loader) and not getattr(loader, "_is_accelerate_prepared", False):
+        warnings.warn(
+            f"the profiled loader has no distributed sampler, so each of the {world} ranks gets all of its "
+            "samples. Lightning and Accelerate cannot add one through gpuaug.profile(): give the loader a "
+            "DistributedSampler, or profile what prepare() returns.",
+            GpuaugWarning,
+            stacklevel=3,
+        )
+
+
+def _verdict(share: float, with_restarts: bool) -> str:
     finding = "Loading is the bottleneck" if share >= _BOTTLENECK_SHARE else "Loading is not the bottleneck"
     if share > 0.99:
         return f"{finding}: the loop only waits, so it would gain all that a faster loader does."
     return (
-        f"{finding}: the loop waits {share:.0%} of the time, so a loader that never kept it waiting "
-        f"would make it at most {1 / (1 - share):.2f} times as fast."
+        f"{finding}: the loop waits {share:.0%} of the time{', restarts included' if with_restarts else ''}, "
+        f"so a loader that never kept it waiting would make it at most {1 / (1 - share):.2f} times as fast."
     )

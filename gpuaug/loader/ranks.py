@@ -22,13 +22,20 @@ def samplers(outermost: Any) -> Iterator[Any]:
         outermost = getattr(outermost, "sampler", None) if inner is None else inner
 
 
-def rank_and_world(index_sampler: Any) -> tuple[int, int]:
-    """A distributed sampler knows best: ranks that it gives the same samples should get the same draws."""
+def shard_of(index_sampler: Any) -> tuple[int, int] | None:
+    """The rank and world size of a distributed sampler, however it is wrapped."""
     for sampler in samplers(index_sampler):
         for names in (("rank", "num_replicas"), ("process_index", "num_processes")):  # torch, Accelerate
             rank, world = (getattr(sampler, name, None) for name in names)
             if isinstance(rank, int) and isinstance(world, int):
                 return rank, world
+    return None
+
+
+def rank_and_world(index_sampler: Any) -> tuple[int, int]:
+    """A distributed sampler knows best: ranks that it gives the same samples should get the same draws."""
+    if shard := shard_of(index_sampler):
+        return shard
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))

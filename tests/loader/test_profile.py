@@ -67,6 +67,62 @@ def test_a_loader_that_is_slow_to_restart_is_the_bottleneck(clock):
     assert re.search(r"is the bottleneck.* 75% .* at most 4\.00 times", str(profiled))
 
 
+def test_a_look_at_one_batch_uses_up_neither_the_warm_up_nor_the_report(clock, capsys):
+    class Loader:
+        def __iter__(self):
+            return clock.batches(1, 1, 1)
+
+    profiled = gpuaug.profile(Loader())
+    next(iter(profiled))
+    for number, _ in enumerate(profiled):
+        clock.now += 0.25 if number else 600
+    assert milliseconds(profiled) == {"start-up": 1000, "waiting": 1000, "computing": 250}
+    assert capsys.readouterr().out == f"{profiled}\n"
+
+
+def test_the_wait_for_a_loop_to_end_counts(clock):
+    class JoinsWorkers:
+        num_workers, persistent_workers = 2, False
+
+        def __iter__(self):
+            yield from clock.batches(1, 0, 0)
+            clock.now += 2
+
+    profiled = gpuaug.profile(JoinsWorkers())
+    for _ in profiled:
+        clock.now += 1
+    assert milliseconds(profiled) == {"start-up": 1000, "waiting": 0, "restarting": 1000, "computing": 1000}
+    assert re.search(r"persistent_workers=True.*\n.*is the bottleneck.* 50% .*restarts inc", str(profiled))
+
+
+@pytest.mark.parametrize(("start_up", "is_doubtful"), [(2, True), (0.1, False)])
+def test_a_verdict_that_restarts_could_overturn_says_so(clock, start_up, is_doubtful):
+    profiled = gpuaug.profile(clock.batches(start_up, 0, 0))
+    for _ in profiled:
+        clock.now += 1
+    assert ("If every epoch starts this slowly, the loop waits 50%" in str(profiled)) == is_doubtful
+    assert ("If every epoch" in str(profiled)) == is_doubtful
+
+
+@pytest.mark.filterwarnings("error::gpuaug.GpuaugWarning")
+def test_with_several_ranks_an_unsharded_loader_warns(monkeypatch):
+    whole = torch.utils.data.DataLoader(range(4))
+    shard = torch.utils.data.DataLoader(range(4), sampler=torch.utils.data.DistributedSampler(range(4), 2, 0))
+    assert len(list(gpuaug.profile(whole))) == 4
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert len(list(gpuaug.profile(shard))) == 2
+    with pytest.warns(gpuaug.GpuaugWarning, match="each of the 2 ranks gets all"):
+        iter(gpuaug.profile(whole))
+
+
+def test_what_cannot_be_profiled_or_prepared_is_refused():
+    with pytest.raises(gpuaug.ArgumentError, match="not NoneType"):
+        gpuaug.profile(None)
+    accelerator = pytest.importorskip("accelerate").Accelerator
+    with pytest.raises(gpuaug.ArgumentError, match="prepare the loader first"):
+        gpuaug.prepare(accelerator, gpuaug.profile(gpuaug.DataLoader(range(4))))
+
+
 def test_it_prints_once_even_after_a_break_and_never_when_quiet(capsys):
     profiled = gpuaug.profile(torch.utils.data.DataLoader(range(9)))
     assert "nothing is timed" in str(profiled)
