@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpuaug.errors import ArgumentError
+
 ALGORITHM = "splitmix64-v1"
 
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -36,7 +38,11 @@ def derive_seed(*numbers: int) -> int:
 
 
 class Draws:
-    """A stream of random numbers for each sample of a batch. Every result's first axis is the batch."""
+    """A stream of random numbers for each sample of a batch. Every result's first axis is the batch.
+
+    A transform is handed one; do not make your own. A bound is a number, or an array with as many axes as
+    the result: for `shape=(2,)`, `width[:, None]` has a bound for each image.
+    """
 
     def __init__(self, keys: NDArray[np.uint64], stream: int = 0) -> None:
         self._keys, self._stream, self._count = keys, stream, 0
@@ -45,6 +51,13 @@ class Draws:
         self, low: float | np.ndarray = 0.0, high: float | np.ndarray = 1.0, shape: tuple[int, ...] = ()
     ) -> np.ndarray:
         """Floats in `[low, high)`, of shape `(N, *shape)`. Equal bounds give exactly that value."""
+        for bound in (low, high):
+            # With fewer axes NumPy would lay it along the last, whenever the batch size happened to fit.
+            if getattr(bound, "ndim", 0) not in (0, len(shape) + 1):
+                raise ArgumentError(
+                    f"an array of bounds needs the result's {len(shape) + 1} axes, the batch first; got "
+                    f"shape {np.shape(bound)}. Add those it lacks, as in `width[:, None]`."
+                )
         unit = (self._bits(math.prod(shape)) >> 11) * 2.0**-53
         return low + unit.reshape(len(self._keys), *shape) * (high - low)
 

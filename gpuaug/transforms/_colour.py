@@ -124,7 +124,7 @@ class ColorJitter(ColourTransform):
             [kind if span else Colour.NONE for kind, span in zip(self._KINDS, ranges, strict=True)]
         )[order]
         low, high = np.array([span or (0, 0) for span in ranges]).T
-        amounts = np.take_along_axis(draws.uniform(low, high, (4,)), order, axis=1)
+        amounts = np.take_along_axis(draws.uniform(low[None], high[None], (4,)), order, axis=1)
         # Everyone's contrast is lined up, so that one extra pass serves the whole batch.
         is_contrast = kinds == Colour.CONTRAST
         later = is_contrast.cumsum(axis=1) > is_contrast

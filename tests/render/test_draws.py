@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+from gpuaug import ArgumentError
 from gpuaug.plan.draws import branch, derive_seed, draws_for
 
 
@@ -25,3 +27,10 @@ def test_streams_are_uniform_and_unrelated():
 
 def test_equal_bounds_give_exactly_that_value():
     assert (draws_for(np.arange(100), 0).uniform(0.1, 0.1) == 0.1).all()
+
+
+def test_bounds_for_each_image_cannot_land_on_another_axis():
+    draws, width = draws_for([0, 1], seed=0), np.array([10, 1000])
+    assert (draws.uniform(width[:, None] - 1, width[:, None], (2,)).astype(int) == [[9], [999]]).all()
+    with pytest.raises(ArgumentError, match="2 axes"):
+        draws.uniform(0, width, (2,))
