@@ -18,6 +18,7 @@ from gpuaug.bench.timing import Batch, Batches, Contender
 from gpuaug.loader.ranks import share_of_cores
 
 BASELINE = "baseline"
+WITHOUT_WORKERS = "without_workers"
 # Two prefetched, and one that the consumer holds.
 BATCHES_PER_WORKER = 3
 # With more threads than this, a window holds so many batches that whole rounds no longer matter.

@@ -24,7 +24,7 @@ def add_shared_flags(parser: argparse.ArgumentParser, seconds: float) -> None:
     add("--split", help="which of its splits (default: train, if it has several)")
     add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     add(
-        "--images",
+        "--num-images",
         type=at_least(1),
         metavar="N",
         help=f"how many images to use (default: {SYNTHETIC_IMAGES} generated, or the first {MAX_IMAGES})",

@@ -12,7 +12,6 @@ import numpy as np
 from gpuaug import datasets
 from gpuaug.bench.synthetic import write_synthetic_set
 from gpuaug.datasets._load import open_source
-from gpuaug.datasets._source import match_split
 from gpuaug.decode import probe
 from gpuaug.errors import DatasetError
 
@@ -67,8 +66,7 @@ def real_or_synthetic(
             path = Path(scratch, "synthetic")
             write_synthetic_set(path, limit or SYNTHETIC_IMAGES)
         if split is None:
-            source, _ = open_source(path)
-            split = None if source.default else match_split("train", source.splits)
+            split = open_source(path)[0].training_split()
         yield Photos.load(path, limit or MAX_IMAGES, split), Path(scratch)
 
 

@@ -7,8 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gpuaug.bench.contenders import BASELINE
-from gpuaug.bench.timing import Spread
+from gpuaug.bench.contenders import BASELINE, WITHOUT_WORKERS
+from gpuaug.bench.timing import Spread, ratio
 
 Format = Callable[[float], str]
 
@@ -97,5 +97,12 @@ def show(results: dict[str, Any]) -> None:
 
     console = Console(markup=False, highlight=False)
     console.print(header, table)
-    speedup = times(contenders["fused"]["speedup"]["median"])
-    console.print(f"gpuaug loads {speedup} as fast as the best baseline ({contenders[BASELINE]['label']}).")
+    console.print(conclusion(contenders))
+
+
+def conclusion(contenders: dict[str, Any]) -> str:
+    # On one core, or with tiny images, workers cost more than they give.
+    baselines = contenders[BASELINE], contenders[WITHOUT_WORKERS]
+    best = max(baselines, key=lambda result: result["images_per_second"]["median"])
+    speedup = ratio(contenders["fused"]["images_per_second"], best["images_per_second"])
+    return f"gpuaug loads {times(speedup['median'])} as fast as the best baseline ({best['label']})."

@@ -13,7 +13,15 @@ from torchvision.models import resnet18
 from torchvision.transforms import v2
 
 import gpuaug
-from gpuaug.bench.contenders import BASELINE, Job, RecipeDataset, on_torch_loader, our_backends, with_workers
+from gpuaug.bench.contenders import (
+    BASELINE,
+    WITHOUT_WORKERS,
+    Job,
+    RecipeDataset,
+    on_torch_loader,
+    our_backends,
+    with_workers,
+)
 from gpuaug.bench.loss import yolo_loss
 from gpuaug.bench.model import TinyYolo
 from gpuaug.bench.photos import Photo
@@ -25,7 +33,6 @@ from gpuaug.presets import _IMAGENET_MEAN, _IMAGENET_STD
 from gpuaug.transforms import Transform
 
 STRIDE = 64
-WITHOUT_WORKERS = "without_workers"
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gpuaug.cli._arguments import add_dataset_arguments, dataset_options, positi
 from gpuaug.cli._sheet import Cell, draw_sheet
 from gpuaug.cli._terminal import progress, tell
 from gpuaug.datasets import Dataset, load
+from gpuaug.datasets._load import open_source
 from gpuaug.datasets._report import plain
 from gpuaug.errors import ArgumentError, DatasetError, ImageError
 
@@ -30,7 +31,7 @@ Sample = tuple[str, Tensor, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_dataset_arguments(parser, "which split, where there are several")
+    add_dataset_arguments(parser, "which split (default: train, if there are several)")
     parser.add_argument(
         "--preset", choices=_PRESETS, help="default: tiny_yolo with boxes, imagenet_train without"
     )
@@ -47,7 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise ArgumentError(f"a sheet holds at most {_MAX_ROWS} samples and {_MAX_DRAWS} draws of each")
     if not 0 <= arguments.seed < 2**32:
         raise ArgumentError(f"--seed must be from 0 to {2**32 - 1}")
-    dataset = load(arguments.path, arguments.split, **dataset_options(arguments))
+    options = dataset_options(arguments)
+    split = arguments.split or open_source(arguments.path, **options)[0].training_split()
+    dataset = load(arguments.path, split, **options)
     output = _output(arguments, dataset)
     samples = _samples(dataset, arguments.samples, arguments.seed)
     pixels = [image for _, image, _ in samples]

@@ -47,6 +47,10 @@ class Source:
     default: str | None = None
     """The split to read when none is named, where the path already says which."""
 
+    def training_split(self) -> str | None:
+        """For commands that need some split: the training one, unless the path has named another."""
+        return None if self.default else match_split("train", self.splits)
+
     def choose(self, split: str | None) -> str:
         where, names = plain(self.path), some(self.splits, 40)
         if split is None:

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import sys
 
@@ -6,6 +7,8 @@ import pytest
 from PIL import Image
 
 from gpuaug.bench.command import main
+from gpuaug.bench.report import conclusion
+from gpuaug.bench.timing import spread
 
 SMALL = ["--batch-size", "2", "--size", "128", "--seconds", "0", "--repeats", "1", "--workers", "1"]
 
@@ -16,7 +19,7 @@ def run(tmp_path, *flags):
 
 
 def test_the_default_workload_needs_no_data_and_reports_every_figure(device, tmp_path, capsys):
-    flags = ["--images", 3, "--repeats", 2, "--workers", 1, 2, "--step-ms", 1, "--device", device]
+    flags = ["--num-images", 3, "--repeats", 2, "--workers", 1, 2, "--step-ms", 1, "--device", device]
     results = run(tmp_path, *flags, "--plot", tmp_path / "out.png")
 
     found = results["contenders"]
@@ -41,7 +44,8 @@ def test_the_default_workload_needs_no_data_and_reports_every_figure(device, tmp
 def test_the_other_workloads_run_on_real_photos(workload, data, tmp_path):
     if workload == "mosaic":
         pytest.importorskip("cv2")
-    results = run(tmp_path, "--workload", workload, "--data", data / "voc100", "--images", 4, "--step-ms", 1)
+    flags = ["--workload", workload, "--data", data / "voc100", "--num-images", 4, "--step-ms", 1]
+    results = run(tmp_path, *flags)
     assert (results["workload"], results["data"]["images"]) == (workload, 4)
     assert results["contenders"]["fused"]["renderer"] in ("numba", "triton")
 
@@ -84,3 +88,10 @@ def test_mosaic_without_opencv_says_what_to_install(shapes, monkeypatch, capsys)
     with pytest.raises(SystemExit, match="1"):
         runpy.run_module("gpuaug.bench", run_name="__main__")
     assert "pip install opencv-python-headless" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("alone", "words"), [(50, r"3.0x .*\(baseline"), (150, r"2.00x .*\(without_w")])
+def test_the_last_line_compares_with_the_faster_baseline(alone, words):
+    speeds = {"without_workers": alone, "baseline": 100, "fused": 300}
+    contenders = {key: {"label": key, "images_per_second": spread([speed])} for key, speed in speeds.items()}
+    assert re.search(words, conclusion(contenders))

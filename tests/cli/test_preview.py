@@ -84,3 +84,10 @@ def test_mistakes_write_nothing(tmp_path, capsys, monkeypatch, options, message)
     assert main(["preview", ".", *options]) == 2
     assert message in capsys.readouterr().err
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+def test_of_several_splits_the_training_one_is_drawn(tmp_path, capsys):
+    root = write_voc(tmp_path / "set", [Sample("a", []), Sample("b", [])], split="train")
+    write_voc(root, [Sample("c", [])], split="val")
+    assert preview(root, tmp_path / "sheet.png") == 0
+    assert "2 of 2 images" in capsys.readouterr().out
