@@ -1,4 +1,4 @@
-"""Train tiny-YOLO v1 on any dataset that gpuaug reads.
+"""Train tiny-YOLO v1 on any detection dataset that gpuaug reads.
 
     python examples/train_tiny_yolo.py VOCdevkit/VOC2007
     python examples/train_tiny_yolo.py BCCD --size 160 --grid 10 --width 0.25    # minutes on a CPU
@@ -30,6 +30,9 @@ import gpuaug
 from gpuaug import transforms as T
 from gpuaug.bench.loss import yolo_loss
 from gpuaug.bench.model import TinyYolo, detect
+
+# What a resumed run must keep.
+SETTINGS = ("batch_size", "learning_rate", "size", "grid", "width", "head", "seed")
 
 
 def make_optimizer(model: nn.Module, rate: float, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
@@ -80,14 +83,33 @@ def draw_detections(model: nn.Module, images: torch.Tensor, classes: list[str], 
     save_image(pictures, path, nrow=3)
 
 
+def load_boxes(path: Path, split: str) -> gpuaug.datasets.Dataset:
+    dataset = gpuaug.datasets.load(path, split=split or None)
+    if dataset.format in ("class_folders", "images"):
+        raise gpuaug.DatasetError(f"{path} has no boxes")
+    return dataset
+
+
+def resume(checkpoint: Path, settings: dict[str, Any], parts: dict[str, Any]) -> None:
+    saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    try:
+        for name, value in saved["settings"].items():
+            if value != settings[name]:
+                raise gpuaug.StateError(f"it has --{name.replace('_', '-')} {value}, not {settings[name]}")
+        for name, part in parts.items():
+            part.load_state_dict(saved[name])
+    except gpuaug.StateError as error:
+        raise gpuaug.StateError(f"{checkpoint} is another run's: {error}. Choose another --out.") from None
+
+
 def train(options: argparse.Namespace, device: torch.device) -> None:
     is_distributed = distributed.is_initialized()
     is_first = not is_distributed or distributed.get_rank() == 0
     torch.manual_seed(options.seed)
     torch.backends.cudnn.benchmark = True
 
-    train_set = gpuaug.datasets.load(options.data, split=options.train_split or None)
-    val_set = gpuaug.datasets.load(options.data, split=options.val_split or None)
+    train_set = load_boxes(options.data, options.train_split)
+    val_set = load_boxes(options.data, options.val_split)
     loader = gpuaug.DataLoader(
         train_set,
         options.batch_size,
@@ -104,21 +126,22 @@ def train(options: argparse.Namespace, device: torch.device) -> None:
     model.to(device)
     steps = options.epochs * len(loader)
     optimizer, schedule = make_optimizer(model, options.learning_rate, steps)
-    parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "schedule": schedule, "loader": loader}
+    # The loader comes first, because it is the one to notice another dataset.
+    parts: dict[str, Any] = {"loader": loader, "model": model, "optimizer": optimizer, "schedule": schedule}
+    settings = {name: getattr(options, name) for name in SETTINGS}
     checkpoint = options.out / "checkpoint.pt"
     options.out.mkdir(parents=True, exist_ok=True)
     console = Console(quiet=not is_first)
     if checkpoint.exists():
-        saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
-        for name, part in parts.items():
-            part.load_state_dict(saved[name])
+        resume(checkpoint, settings, parts)
         console.print(f"Resuming after step {schedule.last_epoch}")
     trained = DistributedDataParallel(model) if is_distributed else model
 
     def save() -> None:
         if is_first:
             # By way of another name, so that an interrupted write does not cost the last checkpoint.
-            torch.save({name: part.state_dict() for name, part in parts.items()}, options.out / "partial.pt")
+            states = {name: part.state_dict() for name, part in parts.items()}
+            torch.save({"settings": settings, **states}, options.out / "partial.pt")
             os.replace(options.out / "partial.pt", checkpoint)
 
     step = schedule.last_epoch
@@ -151,7 +174,7 @@ def main(arguments: list[str] | None = None) -> None:
     add = parser.add_argument
     add("data", type=Path, help="a Pascal VOC, COCO, YOLO or Darknet dataset")
     add("--train-split", default="train", help='"" if the dataset has no splits')
-    add("--val-split", default="val")
+    add("--val-split", default="val", help="likewise")
     add("--out", type=Path, default=Path("runs/tiny-yolo"))
     add("--epochs", type=int, default=100)
     add("--batch-size", type=int, default=18, help="for each process")
@@ -169,6 +192,8 @@ def main(arguments: list[str] | None = None) -> None:
     add("--save-every", type=int, default=500, metavar="STEPS", help="also how often to validate")
     add("--stop-after", type=int, metavar="STEP", help="save and stop early, as on a time-limited queue")
     options = parser.parse_args(arguments)
+    if min(options.epochs, options.save_every) < 1:
+        parser.error("--epochs and --save-every must be 1 or more")
 
     device = torch.device("cpu")
     if torch.cuda.is_available():
@@ -179,7 +204,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         train(options, device)
     except gpuaug.Error as error:
-        parser.exit(1, f"error: {error}\n")
+        hint = '\nHere split= is --train-split and --val-split, and "" leaves it out.'
+        parser.exit(1, f"error: {error}{hint if 'split=' in str(error) else ''}\n")
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()

@@ -1,6 +1,6 @@
 """Train tiny-YOLO with Lightning, on one device or many. The loader goes to `fit` as any other would.
 
-    python examples/train_with_lightning.py VOCdevkit/VOC2007 --split train
+    python examples/train_with_lightning.py VOCdevkit/VOC2007
 
 The model and the loss are the benchmark's own, and not public: copy them if you build on this script.
 """
@@ -34,14 +34,18 @@ class Detector(lightning.LightningModule):
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a Pascal VOC, COCO, YOLO or Darknet dataset")
-    parser.add_argument("--split")
+    parser.add_argument("--split", default="train", help='"" if the dataset has no splits')
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--size", type=int, default=448, help="a multiple of 64")
     parser.add_argument("--width", type=float, default=1.0, help="a factor on the number of filters")
     parser.add_argument("--out", default="runs/lightning")
     options = parser.parse_args(arguments)
+    if options.size % 64:
+        parser.error("--size must be a multiple of 64")
 
-    dataset = gpuaug.datasets.load(options.data, split=options.split)
+    dataset = gpuaug.datasets.load(options.data, split=options.split or None)
+    if dataset.format in ("class_folders", "images"):
+        parser.error(f"{options.data} has no boxes")
     augment = gpuaug.presets.tiny_yolo(options.size)
     loader = gpuaug.DataLoader(dataset, batch_size=18, shuffle=True, transform=augment)
     trainer = lightning.Trainer(max_epochs=options.epochs, default_root_dir=options.out)

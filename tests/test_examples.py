@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -44,6 +45,25 @@ def test_resumed_training_ends_with_the_same_weights(shapes, tmp_path, capsys):
         checkpoint(tmp_path / "parts")["model"], checkpoint(tmp_path / "whole")["model"]
     )
     assert Image.open(tmp_path / "parts/detections.png").width > 448
+
+
+def test_another_runs_checkpoint_is_refused_and_kept(shapes, tmp_path, capsys):
+    flags = [str(shapes), *TINY, "--epochs", "1", "--out", str(tmp_path)]
+    train_tiny_yolo.main([*flags, "--stop-after", "1"])
+    before = (tmp_path / "checkpoint.pt").read_bytes()
+    for change, words in (("--learning-rate=0.5", "--learning-rate 0.002"), ("--train-split=val", "dataset")):
+        with pytest.raises(SystemExit):
+            train_tiny_yolo.main([*flags, change])
+        assert re.search(f"checkpoint.pt is another run's.*{words}.*--out", capsys.readouterr().err)
+    assert (tmp_path / "checkpoint.pt").read_bytes() == before
+
+
+def test_a_dataset_without_boxes_or_splits_ends_with_a_message(tmp_path, capsys):
+    Image.new("RGB", (60, 40)).save(tmp_path / "a.jpg")
+    for flags, words in (([], "--train-split"), (["--train-split", ""], "has no boxes")):
+        with pytest.raises(SystemExit):
+            train_tiny_yolo.main([str(tmp_path), *flags])
+        assert words in capsys.readouterr().err
 
 
 def test_torchrun_shares_the_epoch_between_ranks(shapes, tmp_path, monkeypatch):
