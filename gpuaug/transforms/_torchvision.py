@@ -68,6 +68,9 @@ class Stepwise(Compose):
         super()._plan(plan, draws)
         plan.stepwise = False
 
+    def _get_name(self) -> str:
+        return "Compose"  # as printed: the name that its user wrote
+
     def _dtype_after(self, dtype: torch.dtype | None) -> torch.dtype | None:
         return super()._dtype_after(dtype) or self._dtype
 
