@@ -5,7 +5,7 @@
 Trains the same small tiny-YOLO, from the same weights and for the same steps, with each pipeline and seed,
 and scores each on the same held-out pixels. Every finished run is saved; a second call does only the rest.
 
-To trace a gap, name the pipelines in between: gpuaug's loader with torchvision's geometry, colour or both.
+To trace a gap, name the pipelines in between: each in --pipelines' list is about one change from the last.
 """
 
 import argparse
@@ -36,6 +36,8 @@ from gpuaug.loader.ranks import share_of_cores
 BASELINE = "torchvision"
 PIPELINES = {
     BASELINE: "torchvision",
+    "torchvision-float": "torchvision, on floats after the resize",
+    "translated": "gpuaug, running torchvision's chain step by step",
     "same-recipe": "gpuaug, with torchvision's geometry and colour",
     "same-geometry": "gpuaug, with torchvision's geometry",
     "same-colour": "gpuaug, with torchvision's colour",
@@ -66,11 +68,19 @@ def training_loader(pipeline: str, photos: Photos, device: torch.device, options
         "shuffle": True,
         "drop_last": True,
     }
-    if pipeline == BASELINE:
-        dataset = TorchvisionDataset(photos.samples, options.size)
+    dataset = TorchvisionDataset(photos.samples, options.size)
+    resize, *steps, _ = dataset.transform.transforms
+    if pipeline == "torchvision-float":
+        # They stay in 0-1 until the end, where the loader expects 0-255.
+        floats = v2.ToImage(), v2.ToDtype(torch.float32, scale=True)
+        dataset.transform = v2.Compose([resize, *floats, *steps, v2.Normalize([0], [1 / 255])])
+    if pipeline.startswith(BASELINE):
         workers = share_of_cores() if options.workers is None else options.workers
         return DetectionLoader(dataset, num_workers=workers, persistent_workers=workers > 0, **shared)
-    return gpuaug.DataLoader(photos.dataset, transform=augmentation(pipeline, options.size), **shared)
+    transform = (
+        v2.Compose([resize, *steps]) if pipeline == "translated" else augmentation(pipeline, options.size)
+    )
+    return gpuaug.DataLoader(photos.dataset, transform=transform, **shared)
 
 
 def held_out_batches(device: torch.device, options: argparse.Namespace) -> list:

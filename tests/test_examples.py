@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from argparse import Namespace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ pytest.importorskip("pycocotools")
 
 from benchmarks import train_quality
 from examples import train_classifier, train_tiny_yolo
+from gpuaug.bench.photos import Photos
 from gpuaug.bench.synthetic import write_synthetic_set
 
 TINY = ["--size", "64", "--grid", "2", "--width", "0.03", "--batch-size", "2"]
@@ -115,6 +117,15 @@ def test_quality_runs_are_saved_and_not_repeated(shapes, tmp_path, capsys):
     with pytest.raises(SystemExit):
         train_quality.main([*flags, "--epochs", "2"])
     assert "other settings" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("pipeline", ["torchvision-float", "translated"])
+def test_torchvisions_chain_keeps_its_range_however_it_is_run(shapes, pipeline):
+    photos, options = Photos.load(shapes, split="train"), Namespace(batch_size=6, size=64, workers=0)
+    torch.manual_seed(0)
+    ((images, targets),) = train_quality.training_loader(pipeline, photos, torch.device("cpu"), options)
+    assert images.shape == (6, 3, 64, 64) and 0.5 < images.max() <= 1.001
+    assert sum(len(target["boxes"]) for target in targets) > 0
 
 
 def test_the_gap_to_torchvision_is_taken_seed_by_seed():
