@@ -5,7 +5,7 @@
 Trains the same small tiny-YOLO, from the same weights and for the same steps, with each pipeline and seed,
 and scores each on the same held-out pixels. Every finished run is saved; a second call does only the rest.
 
-To trace a gap, name the pipelines in between: each in --pipelines' list is about one change from the last.
+To trace a gap, name the pipelines in between with --pipelines.
 """
 
 import argparse
