@@ -29,7 +29,7 @@ from gpuaug.bench.model import TinyYolo
 from gpuaug.bench.options import at_least, chosen_device, output_file, plain_errors
 from gpuaug.bench.photos import Photos
 from gpuaug.bench.timing import synchronize
-from gpuaug.bench.torchvision_recipe import GAIN, HUE, SCALE, TRANSLATE, TorchvisionDataset
+from gpuaug.bench.torchvision_recipe import GAIN, HUE, SCALE, TRANSLATE, TorchvisionDataset, torchvision_steps
 from gpuaug.errors import ArgumentError
 from gpuaug.loader.ranks import share_of_cores
 
@@ -47,7 +47,9 @@ PIPELINES = {
 SETTINGS = ("train_split", "test_split", "epochs", "batch_size", "learning_rate", "size", "grid", "width")
 
 
-def augmentation(pipeline: str, size: int) -> T.Compose:
+def augmentation(pipeline: str, size: int) -> T.Compose | v2.Compose:
+    if pipeline == "translated":
+        return v2.Compose(torchvision_steps(size))
     resize, translate, scale, flip, *colour = gpuaug.presets.tiny_yolo(size).transforms
     if pipeline == "none":
         return T.Compose([resize])
@@ -68,19 +70,16 @@ def training_loader(pipeline: str, photos: Photos, device: torch.device, options
         "shuffle": True,
         "drop_last": True,
     }
+    if not pipeline.startswith(BASELINE):
+        return gpuaug.DataLoader(photos.dataset, transform=augmentation(pipeline, options.size), **shared)
     dataset = TorchvisionDataset(photos.samples, options.size)
-    resize, *steps, _ = dataset.transform.transforms
     if pipeline == "torchvision-float":
+        resize, *steps = torchvision_steps(options.size)
         # They stay in 0-1 until the end, where the loader expects 0-255.
         floats = v2.ToImage(), v2.ToDtype(torch.float32, scale=True)
         dataset.transform = v2.Compose([resize, *floats, *steps, v2.Normalize([0], [1 / 255])])
-    if pipeline.startswith(BASELINE):
-        workers = share_of_cores() if options.workers is None else options.workers
-        return DetectionLoader(dataset, num_workers=workers, persistent_workers=workers > 0, **shared)
-    transform = (
-        v2.Compose([resize, *steps]) if pipeline == "translated" else augmentation(pipeline, options.size)
-    )
-    return gpuaug.DataLoader(photos.dataset, transform=transform, **shared)
+    workers = share_of_cores() if options.workers is None else options.workers
+    return DetectionLoader(dataset, num_workers=workers, persistent_workers=workers > 0, **shared)
 
 
 def held_out_batches(device: torch.device, options: argparse.Namespace) -> list:

@@ -18,6 +18,16 @@ HUE = 0.1
 GAIN = (1 / 1.5, 1.5)
 
 
+def torchvision_steps(size: int) -> list[v2.Transform]:
+    return [
+        v2.Resize((size, size)),
+        v2.RandomAffine(0, (TRANSLATE, TRANSLATE), SCALE, interpolation=InterpolationMode.BILINEAR),
+        v2.RandomHorizontalFlip(),
+        v2.ColorJitter(brightness=GAIN, saturation=GAIN, hue=HUE),
+        v2.SanitizeBoundingBoxes(),
+    ]
+
+
 def open_with_pillow(path: str) -> Image.Image:
     image = Image.open(path)
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -29,16 +39,7 @@ class TorchvisionDataset(RecipeDataset):
     ) -> None:
         super().__init__(samples, size)
         self.read = read
-        self.transform = v2.Compose(
-            [
-                v2.Resize((size, size)),
-                v2.RandomAffine(0, (TRANSLATE, TRANSLATE), SCALE, interpolation=InterpolationMode.BILINEAR),
-                v2.RandomHorizontalFlip(),
-                v2.ColorJitter(brightness=GAIN, saturation=GAIN, hue=HUE),
-                v2.SanitizeBoundingBoxes(),
-                v2.ToImage(),
-            ]
-        )
+        self.transform = v2.Compose([*torchvision_steps(size), v2.ToImage()])
 
     def __getitem__(self, index: int) -> Sample:
         photo = self.samples[index]
