@@ -40,6 +40,11 @@ def check_available(requested: torch.device | str | int) -> torch.device:
     return device
 
 
+def will_be_cpu(requested: torch.device | str | int | None) -> bool:
+    """What `resolve_device` is likely to say. Does not start CUDA."""
+    return not torch.cuda.device_count() if requested is None else check_available(requested).type == "cpu"
+
+
 def _can_pin_for(device: torch.device) -> bool:
     # Fake CUDA tensors exist without a driver, and pinning needs one.
     return device.type == "cuda" and torch.cuda.is_available()

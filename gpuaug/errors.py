@@ -46,3 +46,8 @@ class StateError(Error, ValueError):
 
 class GpuaugWarning(UserWarning):
     """Category of every warning that gpuaug gives."""
+
+
+def without_traceback(error: ImageError) -> ImageError:
+    """For an error that is kept: its traceback would keep a whole batch alive."""
+    return ImageError(error.source, error.reason)

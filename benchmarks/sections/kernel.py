@@ -19,14 +19,15 @@ from gpuaug.bench.contenders import Job
 from gpuaug.bench.race import progress
 from gpuaug.bench.timing import ratio, spread, synchronize
 from gpuaug.loader.ranks import share_of_cores
+from gpuaug.options import Options
+from gpuaug.pipeline.recipe import Recipe
+from gpuaug.pixels import Pixels
 from gpuaug.plan.draws import draws_for
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Pass
 from gpuaug.render.backends import choose_renderer, renderer
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.threads import Crew
-from gpuaug.transforms._options import Options
-from gpuaug.transforms._recipe import Recipe
 
 # Both are larger than the caches, so that memory is what is measured.
 GPU_BATCH_SIZE = 64
@@ -46,7 +47,7 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
     recipe = Recipe.of(gpuaug.presets.tiny_yolo(job.size), Options())
     only_pass = recipe.plan(plan, draws_for(np.arange(len(images)), 0, 0)).final
     assert isinstance(only_pass, Pass)
-    canvas, sources = Canvas.blank(only_pass.size, 3, torch.float32, device), images.unbind()
+    canvas, sources = Canvas.blank(only_pass.size, 3, torch.float32, device), Pixels.of(images.unbind())
     bytes_per_image = (images.nbytes + canvas.flat.nbytes) / len(images)
     original, copy = torch.ones(2, COPY_BYTES // 4, device=device)
 

@@ -15,7 +15,10 @@ from gpuaug.datasets._packed import Packed
 from gpuaug.datasets._report import Report, some
 from gpuaug.datasets._source import Request, Source
 from gpuaug.decode import EncodedImage
-from gpuaug.errors import ImageError
+from gpuaug.errors import ImageError, without_traceback
+from gpuaug.plan.regions import expand_ranges
+from gpuaug.targets.table import Packed as PackedCell
+from gpuaug.targets.table import Table
 
 
 class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
@@ -75,13 +78,9 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         return self._count
 
     def __getitem__(self, index: int) -> tuple[EncodedImage, Any]:
-        position = operator.index(index)
-        if not -self._count <= position < self._count:
-            raise IndexError(f"index {position} is out of range for {self._count} images")
-        position %= self._count
+        image, position = self._image(index), operator.index(index) % self._count
         path, size = self._path(position), self._recorded_size(position)
         trusted = None if self._forced else size
-        image = EncodedImage(path, exif=self._exif, labelled_size=trusted, **self._limits)
         if not self._columns:
             return image, {} if self._image_labels is None else self._image_labels.item(position)
 
@@ -108,6 +107,58 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         if self.classes:
             facts.append(f"{len(self.classes)} classes: {some(self.classes, 5)}")
         return f"Dataset({self._source!r}, {', '.join(facts)})"
+
+    def _image(self, index: int) -> EncodedImage:
+        position = operator.index(index)
+        if not -self._count <= position < self._count:
+            raise IndexError(f"index {position} is out of range for {self._count} images")
+        position %= self._count
+        trusted = None if self._forced else self._recorded_size(position)
+        return EncodedImage(self._path(position), exif=self._exif, labelled_size=trusted, **self._limits)
+
+    def _gather(self, positions: np.ndarray, sizes: np.ndarray) -> tuple[Table, dict[int, ImageError]]:
+        """What the items hold after their images, whose `(N, 2)` widths and heights are known.
+
+        The errors are by row, for the images that their labels do not fit.
+        """
+        positions, count = positions % self._count, len(positions)
+        if not self._columns:
+            labels = self._image_labels
+            return Table(count, {1: Table(count) if labels is None else labels[positions].tolist()}), {}
+        first, counts = self._starts[positions], self._starts[positions + 1] - self._starts[positions]
+        owner, rows = expand_ranges(first, counts)
+        columns = {key: column.take(rows, axis=0) for key, column in self._columns.items()}
+        cells: dict[Any, Any] = {
+            key: PackedCell(torch.from_numpy(column), counts.tolist()) for key, column in columns.items()
+        }
+        unfitted = np.ones(count, bool)
+        if self._sizes is None and self._normalised:
+            columns["boxes"] *= np.tile(sizes.astype(np.float32), 2)[owner]
+            unfitted[:] = False
+        elif self._sizes is not None and not self._forced:
+            unfitted = ~self._sizes[positions].all(axis=1)
+
+        errors, ends = {}, counts.cumsum()
+        if self._segmentations is not None:
+            cells["masks"] = [None] * count
+        for row in np.flatnonzero(unfitted | (self._segmentations is not None)).tolist():
+            position, (width, height) = positions.item(row), sizes[row].tolist()
+            path, recorded = self._path(position), self._recorded_size(position)
+            try:
+                if unfitted[row]:
+                    self._fit(
+                        columns["boxes"][ends[row] - counts[row] : ends[row]], (height, width), recorded, path
+                    )
+                if self._segmentations is not None:
+                    own = range(first[row], first[row] + counts[row])
+                    cells["masks"][row] = torch.from_numpy(
+                        _draw(self._segmentations, own, (height, width), path)
+                    )
+            except ImageError as error:
+                errors[row] = without_traceback(error)
+        if self._image_ids is not None:
+            cells["image_id"] = self._image_ids[positions].tolist()
+        return Table(count, {1: Table(count, cells)}), errors
 
     def _path(self, position: int) -> str:
         return self._folder + self._names[position].decode("utf-8", "surrogatepass")

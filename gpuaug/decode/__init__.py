@@ -4,6 +4,7 @@ from gpuaug.decode.cache import DecodedCache
 from gpuaug.decode.choice import choose_decoder, self_check
 from gpuaug.decode.decoder import Decoder, DecoderKind
 from gpuaug.decode.encoded import EncodedImage, probe, read
+from gpuaug.decode.files import Files
 from gpuaug.decode.header import Header, Probed
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Decoder",
     "DecoderKind",
     "EncodedImage",
+    "Files",
     "Header",
     "Probed",
     "choose_decoder",

@@ -3,24 +3,22 @@
 import math
 import re
 import threading
-from collections.abc import Hashable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpuaug.decode.encoded import EncodedImage, identity
+from gpuaug._shared_memory import Block
+from gpuaug.decode.catalogue import Catalogue, Listing
 from gpuaug.decode.header import Header
-from gpuaug.decode.packed import image_view
 from gpuaug.errors import ArgumentError
-
-Entry = tuple[Header, Tensor, int]
+from gpuaug.pixels import Pixels
 
 # Entries are cut from slabs: allocated one by one among a batch's temporaries, they would each
 # strand part of a larger block, and real use would exceed the budget.
 _SLAB_BYTES = 64 << 20
 _SLAB_GRANULE = 2 << 20
-# An entry's key, header and tensor object. It counts where the images are tiny.
+# An entry's bookkeeping, here and in the workers. It counts where the images are tiny.
 _ENTRY_OVERHEAD = 1536
 
 _BUDGET = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([KMGT])(I?))?B\s*", re.IGNORECASE)
@@ -50,77 +48,78 @@ class DecodedCache:
         """How much of the budget is spent: pixels, bookkeeping and gaps."""
         return self._nbytes
 
-    def key(self, image: EncodedImage) -> Hashable:
-        """Identifies the file as it is now, or the bytes. Raises `ImageError` for a missing file."""
-        return identity(image)
+    def get(self, entries: np.ndarray, pixels: Pixels, numbers: np.ndarray) -> None:
+        """Make these entries the images `numbers`. The memory is the cache's: never write to it."""
+        places = np.array([self._places[entry] for entry in entries.tolist()])
+        slabs = self._slabs[:]
+        if self._has_streams:
+            for slab in set(places[:, 0].tolist()):
+                self._follow(slab)
+        pixels.place(numbers, slabs, places[:, 0], places[:, 1], places[:, 2:])
 
-    def get(self, key: Hashable) -> Entry | None:
-        """The header, the pixels and their reduction. The pixels are the cache's: never write to them."""
-        found = self._entries.get(key)
-        if found is None:
-            return None
-        entry, written_on = found
-        self._follow(written_on, entry[1])
-        return entry
-
-    def put(self, key: Hashable, probed: Header, pixels: Tensor, reduction: int) -> None:
-        """Copy (3, H, W) uint8 `pixels` in, unless `key` is there already or they do not fit."""
-        _, height, width = pixels.shape
+    def put(self, key: bytes, header: Header, image: Tensor, reduction: int) -> None:
+        """Copy a (3, H, W) uint8 image in, unless `key` is there already or it does not fit."""
+        _, height, width = image.shape
         with self._lock:
-            if key in self._entries or (place := self._reserve(3 * height * width)) is None:
+            if key in self.catalogue.listings or (offset := self._reserve(3 * height * width)) is None:
                 return
-            copy = image_view(*place, height, width)
-            if copy.is_cpu and pixels.is_cpu:
-                np.copyto(copy.numpy(), pixels.numpy())  # torch would start a thread for every core.
+            slab = len(self._slabs) - 1
+            copy = self._slabs[slab].as_strided(image.shape, (1, 3 * width, 3), offset)
+            if copy.is_cpu and image.is_cpu:
+                np.copyto(copy.numpy(), image.numpy())  # torch would start a thread for every core.
             else:
-                self._follow(self._slab_stream, copy)
-                copy.copy_(pixels)
-            header = Header(probed.name, probed.height, probed.width, probed.orientation, probed.is_jpeg)
-            self._entries[key] = (header, copy, reduction), self._current_stream()
+                self._follow(slab)
+                copy.copy_(image)
+                self._writers[slab] |= self._current_streams()
+            facts = (header.height, header.width, header.orientation, header.is_jpeg, reduction)
+            self._places.append((slab, offset, 0, 0, width, height))
+            self.catalogue.add(key, Listing(len(self._places) - 1, *facts))
+
+    def share_catalogue(self) -> Block:
+        with self._lock:
+            return self.catalogue.share()
 
     def clear(self) -> None:
         """Forget everything. Pixels that were handed out stay valid."""
         with self._lock:
-            self._entries: dict[Hashable, tuple[Entry, torch.cuda.Stream | None]] = {}
-            self._nbytes = 0
-            self._slab: Tensor | None = None
-            self._slab_stream: torch.cuda.Stream | None = None
-            self._slab_free = 0
+            self.catalogue = Catalogue(self.budget // _ENTRY_OVERHEAD)
+            self._places: list[tuple[int, ...]] = []  # each entry's slab, offset and xyxy frame
+            self._slabs: list[Tensor] = []
+            self._writers: list[frozenset[torch.cuda.Stream]] = []  # for each slab
+            self._nbytes = self._slab_free = 0
 
-    def _reserve(self, size: int) -> tuple[Tensor, int] | None:
-        """A slab and the offset of `size` free bytes in it, or `None` if the budget has no room."""
+    def _reserve(self, size: int) -> int | None:
+        """The offset of `size` free bytes in the last slab, or `None` if the budget has no room."""
         fits = size <= self._slab_free
         gap = 0 if fits else self._slab_free
         room = self.budget - self._nbytes - gap - _ENTRY_OVERHEAD
         if size > room:
             return None
-        if self._slab is None or not fits:
+        if not fits:
             # A whole number of images of this size, so that large photos leave no large gap.
             wanted = math.ceil(max(_SLAB_BYTES // size, 1) * size / _SLAB_GRANULE) * _SLAB_GRANULE
-            self._slab = self._allocate(min(wanted, room))
-            self._slab_stream = self._current_stream()
-            self._slab_free = len(self._slab)
-        offset = len(self._slab) - self._slab_free
+            self._slabs.append(self._allocate(min(wanted, room)))
+            self._writers.append(self._current_streams())
+            self._slab_free = len(self._slabs[-1])
+        offset = len(self._slabs[-1]) - self._slab_free
         self._slab_free -= size
         self._nbytes += gap + size + _ENTRY_OVERHEAD
-        return self._slab, offset
+        return offset
 
     def _allocate(self, nbytes: int) -> Tensor:
         if self._device.type == "cpu":
             return torch.from_numpy(np.empty(nbytes, np.uint8))  # NumPy asks for huge pages: fewer faults.
         return torch.empty(nbytes, dtype=torch.uint8, device=self._device)
 
-    def _current_stream(self) -> torch.cuda.Stream | None:
-        return torch.cuda.current_stream(self._device) if self._has_streams else None
+    def _current_streams(self) -> frozenset[torch.cuda.Stream]:
+        return frozenset([torch.cuda.current_stream(self._device)] if self._has_streams else [])
 
-    def _follow(self, stream: torch.cuda.Stream | None, pixels: Tensor) -> None:
-        """Order the current stream's use of `pixels` after `stream`'s, without making the host wait."""
-        if stream is None:
-            return
-        current = torch.cuda.current_stream(self._device)
-        if current != stream:
-            current.wait_stream(stream)
-        pixels.record_stream(current)
+    def _follow(self, slab: int) -> None:
+        """Order the current stream's use of a slab after all writes to it, without making the host wait."""
+        for current in self._current_streams():
+            for writer in self._writers[slab] - {current}:
+                current.wait_stream(writer)
+                self._slabs[slab].record_stream(current)
 
 
 def parse_budget(budget: int | str) -> int:

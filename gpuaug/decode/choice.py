@@ -13,7 +13,9 @@ from torch import Tensor
 from gpuaug.decode.dali import DaliDecoder
 from gpuaug.decode.decoder import DecoderKind
 from gpuaug.decode.encoded import probe, read
+from gpuaug.decode.files import Files
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
+from gpuaug.pixels import Pixels
 
 # nvJPEG rounds and upsamples chroma a little differently from libjpeg. A wrong layout, channel
 # order or offset is out by over 100 levels on the check's pictures.
@@ -54,7 +56,10 @@ def self_check(device: torch.device) -> None:
     try:
         decoder = DaliDecoder(device, threads=1)
         try:
-            decoded = decoder.decode([probe(image) for image in images])
+            decoder.decode(Files.of([probe(image) for image in images]), pixels := Pixels(len(images)))
+            decoded = [
+                pixels[n] if held else None for n, held in enumerate(pixels.holds(np.arange(len(images))))
+            ]
             faults = [disagreement(got, image.decode()) for got, image in zip(decoded, images, strict=True)]
         finally:
             decoder.close()

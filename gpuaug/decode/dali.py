@@ -1,21 +1,21 @@
 """A batch through DALI: `mixed` on a GPU, `cpu` without one. DALI is imported on first use."""
 
-import ctypes
 import os
 import re
 import warnings
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gpuaug import _private
 from gpuaug._cuda import upload
+from gpuaug.decode.files import Files
 from gpuaug.decode.formats import format_of
-from gpuaug.decode.header import Probed
-from gpuaug.decode.packed import image_view
+from gpuaug.pixels import Pixels
+from gpuaug.plan.polygons import frame_boxes
 
 # DALI also reads TIFF and BMP, on the CPU only, but it turns some TIFFs although told not to,
 # and darkens 16-bit BMPs.
@@ -27,8 +27,10 @@ _ATTEMPTS = 3
 _live_pipelines: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-def define_pipeline(placement: str, device_id: int | None, max_batch_size: int, threads: int) -> Any:
-    """The one graph, not yet built. `placement` is "cpu" or "mixed"."""
+def define_pipeline(
+    placement: str, device_id: int | None, max_batch_size: int, threads: int, crops: bool = False
+) -> Any:
+    """The graph, not yet built. `placement` is "cpu" or "mixed". With `crops` it decodes regions."""
     _quieten()
     from nvidia.dali import Pipeline, fn, types
 
@@ -39,9 +41,18 @@ def define_pipeline(placement: str, device_id: int | None, max_batch_size: int, 
         prefetch_queue_depth=1,
         exec_dynamic=True,  # Outputs then outlive later runs, and the pipeline itself.
     )
+    kinds = types.DALIDataType
     with pipeline:
-        images = fn.decoders.image(
-            fn.external_source(name="encoded", dtype=types.DALIDataType.UINT8, ndim=1),
+        # The files are not copied: they outlive the run, which returns only when it has finished.
+        inputs = [fn.external_source(name="encoded", dtype=kinds.UINT8, ndim=1, no_copy=True)]
+        decode: Any = fn.decoders.image
+        if crops:
+            inputs += [
+                fn.external_source(name=name, dtype=kinds.INT64, ndim=1) for name in ("corner", "size")
+            ]
+            decode = fn.decoders.image_slice
+        images = decode(
+            *inputs,
             device=placement,
             output_type=types.DALIImageType.RGB,
             adjust_orientation=False,
@@ -53,44 +64,45 @@ def define_pipeline(placement: str, device_id: int | None, max_batch_size: int, 
 
 
 class DaliDecoder:
-    """Owns one pipeline, built when first needed and again for a larger batch, an error or a fork."""
+    """Owns one pipeline, built when first needed, and again for a larger batch, regions or a fork."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         _quieten()
+        from nvidia.dali import tensors
         from nvidia.nvimgcodec import CodeStream
 
         self._code_stream = CodeStream
+        self._tensors: Any = tensors
         self._device = device
         self._threads = threads
-        self._capacity = 0
+        self._capacity, self._crops = 0, False
         self._pipeline: Any = None
 
-    def decode(self, images: Sequence[Probed]) -> list[Tensor | None]:
-        """Views of DALI's own buffer, and `None` for each image that it did not decode.
+    def decode(self, files: Files, pixels: Pixels) -> None:
+        """Put what DALI can decode in `pixels`, in DALI's own buffer, and leave the rest out.
 
         Raises `RuntimeError` for a failure that DALI does not put down to one image.
         """
-        decoded: list[Tensor | None] = [None] * len(images)
-        indices = [index for index, image in enumerate(images) if self._accepts(image)]
+        files = files.only(self._accepts(files))
         for _ in range(_ATTEMPTS):
-            if not indices:
-                break
+            if not len(files):
+                return
+            # Only on the CPU are a region's pixels known to equal those of the whole image.
+            region = files.region if self._device.type == "cpu" else None
+            held = frame_boxes(files.size) if region is None else region
+            size = held[:, 2:] - held[:, :2]
             try:
-                shapes, buffer = self._run([images[index].data for index in indices])
+                shapes, buffer = self._run(files, held, size, crops=region is not None)
             except RuntimeError as error:
-                self._pipeline = None  # DALI calls it invalid after any error.
                 failed = _FAILED_SAMPLE.search(str(error))
-                if failed is None or int(failed[1]) >= len(indices):
+                if failed is None or int(failed[1]) >= len(files):
                     raise
-                del indices[int(failed[1])]
+                files = files.only(np.arange(len(files)) != int(failed[1]))
                 continue
-            offset = 0
-            for index, (height, width, channels) in zip(indices, shapes, strict=True):
-                if (height, width, channels) == (images[index].height, images[index].width, 3):
-                    decoded[index] = image_view(buffer, offset, height, width)
-                offset += height * width * channels
-            break
-        return decoded
+            lengths = shapes[:, 0] * shapes[:, 1] * shapes[:, 2]
+            fits = (shapes[:, 0] == size[:, 1]) & (shapes[:, 1] == size[:, 0]) & (shapes[:, 2] == 3)
+            pixels.place(files.number[fits], [buffer], 0, (lengths.cumsum() - lengths)[fits], held[fits])
+            return
 
     def close(self) -> None:
         used_gpu = self._pipeline in _live_pipelines and self._device.type == "cuda"
@@ -101,24 +113,38 @@ class DaliDecoder:
             # Its pools outlive pipelines, and torch cannot draw on them.
             backend.ReleaseUnusedMemory()  # type: ignore[attr-defined]
 
-    def _accepts(self, image: Probed) -> bool:
+    def _accepts(self, files: Files) -> np.ndarray:
         """One header that DALI cannot parse, in a batch of 32 or more, is a segmentation fault."""
-        if format_of(image.data) not in _FORMATS:
-            return False
-        try:
-            stream = self._code_stream(image.data)
-            # The pixel limit was checked against our reading of the header, so DALI's must agree.
-            return (stream.height, stream.width) == (image.height, image.width)
-        except RuntimeError:
-            return False
+        accepted = files.reduction == 1
+        for row, (data, is_jpeg, size) in enumerate(
+            zip(files.data, files.is_jpeg.tolist(), files.size.tolist(), strict=True)
+        ):
+            try:
+                stream = self._code_stream(data) if is_jpeg or format_of(data) in _FORMATS else None
+                # The pixel limit was checked against our reading of the header, so DALI's must agree.
+                if stream is None or [stream.width, stream.height] != size:
+                    accepted[row] = False
+            except RuntimeError:
+                accepted[row] = False
+        return accepted
 
-    def _run(self, files: list[bytes]) -> tuple[list[tuple[int, int, int]], Tensor]:
-        if self._pipeline not in _live_pipelines or len(files) > self._capacity:
+    def _run(
+        self, files: Files, held: np.ndarray, size: np.ndarray, crops: bool
+    ) -> tuple[np.ndarray, Tensor]:
+        if self._pipeline not in _live_pipelines or len(files) > self._capacity or crops > self._crops:
+            self._crops |= crops
             self._build(len(files))
+        # Given a plain list, DALI would check each file in Python.
+        encoded = self._tensors.TensorListCPU(
+            list(map(self._tensors.TensorCPU, files.data)), contiguous=False
+        )
+        regions = {"corner": held[:, :2].copy(), "size": size} if self._crops else {}
+        pipeline, self._pipeline = self._pipeline, None  # an error or an interrupt leaves it invalid
         # Given no stream, `run` returns finished pixels, which any stream may read.
-        (output,) = self._pipeline.run(encoded=[np.frombuffer(data, np.uint8) for data in files])
-        shapes = output.shape()
-        flat = output.as_reshaped_tensor([sum(height * width * depth for height, width, depth in shapes)])
+        (output,) = pipeline.run(encoded=encoded, **regions)
+        self._pipeline = pipeline
+        shapes = np.array(output.shape())
+        flat = output.as_reshaped_tensor([int(shapes[:, 0] * shapes[:, 1] @ shapes[:, 2])])
         return shapes, upload(torch.from_dlpack(flat), self._device)
 
     def _build(self, batch_size: int) -> None:
@@ -129,7 +155,7 @@ class DaliDecoder:
             self._device = torch.device("cuda", index)
             pipeline = define_pipeline("mixed", index, self._capacity, self._threads)
         else:
-            pipeline = define_pipeline("cpu", None, self._capacity, self._threads)
+            pipeline = define_pipeline("cpu", None, self._capacity, self._threads, self._crops)
         pipeline.build()
         _live_pipelines.add(pipeline)
         self._pipeline = pipeline
@@ -145,9 +171,7 @@ def _quieten() -> None:
 def _abandon_inherited_pipelines() -> None:
     """Shutting a pipeline down joins threads that a forked child does not have, and so hangs."""
     for pipeline in _live_pipelines:
-        # Leaked for good: even a module's references are dropped at exit.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline._pipe))
-        pipeline._pipe = None
+        _private.abandon(pipeline)
     _live_pipelines.clear()
 
 

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -13,10 +12,12 @@ from torch import Tensor
 
 from gpuaug._cuda import staging, upload
 from gpuaug.decode.dali import DaliDecoder
+from gpuaug.decode.files import Files
 from gpuaug.decode.header import Probed
-from gpuaug.decode.packed import image_view
 from gpuaug.decode.pillow import decode_into
-from gpuaug.errors import ArgumentError, GpuaugWarning, ImageError
+from gpuaug.errors import ArgumentError, GpuaugWarning, ImageError, without_traceback
+from gpuaug.pixels import Pixels
+from gpuaug.plan.polygons import frame_boxes
 
 DecoderKind = Literal["dali", "pillow"]
 
@@ -52,23 +53,22 @@ class Decoder:
             reductions: For each image 1, or for a JPEG also 2, 4 or 8: its size is then
                 `image.decoded_size(reduction)`, and it is decoded on the CPU.
         """
-        if reductions is None:
-            reductions = [1] * len(images)
-        _check_reductions(images, reductions)
-        results: dict[int, Tensor | ImageError] = {}
+        if reductions is not None:
+            _check_reductions(images, reductions)
+        pixels = Pixels(len(images))
+        errors = self.decode_into(pixels, Files.of(images, reductions))
+        return [errors.get(number) or pixels[number] for number in range(len(images))]
+
+    def decode_into(self, pixels: Pixels, files: Files) -> dict[int, ImageError]:
+        """Put the images in `pixels`, and return the errors of the others by their numbers."""
         if self._dali is not None:
-            whole = [index for index, reduction in enumerate(reductions) if reduction == 1]
             try:
-                decoded = self._dali.decode([images[index] for index in whole])
+                self._dali.decode(files, pixels)
             except RuntimeError as error:
                 message = f"DALI failed on a batch, so Pillow decodes it: {error}"
                 warnings.warn(message, GpuaugWarning, stacklevel=2)
-            else:
-                results = {i: pixels for i, pixels in zip(whole, decoded, strict=True) if pixels is not None}
-        if rest := [index for index in range(len(images)) if index not in results]:
-            outcomes = self._pillow.decode([images[i] for i in rest], [reductions[i] for i in rest])
-            results.update(zip(rest, outcomes, strict=True))
-        return [results[index] for index in range(len(images))]
+        left = ~pixels.holds(files.number)
+        return self._pillow.decode(files.only(left), pixels) if left.any() else {}
 
     def rest(self) -> None:
         """End the Python threads. A DALI pipeline is costly to build, so it stays."""
@@ -90,21 +90,27 @@ class PillowDecoder:
         self._pool: ThreadPoolExecutor | None = None
         self._pool_pid = 0
 
-    def decode(self, images: Sequence[Probed], reductions: Sequence[int]) -> list[Tensor | ImageError]:
-        sizes = [image.decoded_size(reduction) for image, reduction in zip(images, reductions, strict=True)]
-        *offsets, total = accumulate((3 * height * width for height, width in sizes), initial=0)
-        host = staging(total, self._device)
+    def decode(self, files: Files, pixels: Pixels) -> dict[int, ImageError]:
+        size = files.decoded_size
+        lengths = 3 * size[:, 0] * size[:, 1]
+        offsets, host = lengths.cumsum() - lengths, staging(int(lengths.sum()), self._device)
         flat = host.numpy()
-        slots = [
-            flat[at : at + 3 * h * w].reshape(h, w, 3) for at, (h, w) in zip(offsets, sizes, strict=True)
-        ]
-        spread = self._own_pool().map if self._threads > 1 and len(images) > 1 else map
-        errors = list(spread(_try_decode, slots, images, reductions))
-        buffer = upload(host, self._device)
-        return [
-            image_view(buffer, offset, *size) if error is None else error
-            for error, offset, size in zip(errors, offsets, sizes, strict=True)
-        ]
+
+        def attempt(row: int) -> ImageError | None:
+            slot = flat[offsets[row] : offsets[row] + lengths[row]].reshape(*size[row, ::-1], 3)
+            try:
+                decode_into(slot, files.probed(row), int(files.reduction[row]))
+            except ImageError as error:
+                return without_traceback(error)
+            return None
+
+        spread = self._own_pool().map if self._threads > 1 and len(files) > 1 else map
+        errors = list(spread(attempt, range(len(files))))
+        sound = np.array([error is None for error in errors])
+        pixels.place(
+            files.number[sound], [upload(host, self._device)], 0, offsets[sound], frame_boxes(size[sound])
+        )
+        return {number: error for number, error in zip(files.number.tolist(), errors, strict=True) if error}
 
     def close(self) -> None:
         if self._pool is not None and self._pool_pid == os.getpid():
@@ -117,15 +123,6 @@ class PillowDecoder:
             self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="gpuaug-pillow")
             self._pool_pid = os.getpid()
         return self._pool
-
-
-def _try_decode(out: np.ndarray, image: Probed, reduction: int) -> ImageError | None:
-    try:
-        decode_into(out, image, reduction)
-    except ImageError as error:
-        # Without its traceback, which would keep the batch alive for as long as the error is listed.
-        return ImageError(error.source, error.reason)
-    return None
 
 
 def _check_reductions(images: Sequence[Probed], reductions: Sequence[int]) -> None:

@@ -3,13 +3,15 @@
 import hashlib
 import os
 import stat
-from collections.abc import Hashable
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gpuaug.decode.catalogue import KEY_BYTES
 from gpuaug.decode.header import Probed, orientation_to_apply, screen
 from gpuaug.decode.pillow import decode_upright
 from gpuaug.errors import ArgumentError, ImageError, InputError
@@ -58,14 +60,14 @@ class EncodedImage:
     @property
     def size(self) -> tuple[int, int]:
         """(height, width) as the image will be delivered. Reads the file, but does not decode it."""
-        return probe(self).size
+        return probe_for_size.get()(self).size
 
     def decode(self) -> Tensor:
         """The pixels as a (3, height, width) uint8 RGB tensor on the CPU, turned as `size` says."""
         return torch.from_numpy(decode_upright(probe(self)).transpose(2, 0, 1).copy())
 
     def __repr__(self) -> str:
-        return f"EncodedImage({_name(self) if self.path is None else repr(self.path)})"
+        return f"EncodedImage({name_of(self) if self.path is None else repr(self.path)})"
 
     # A tuple pickles smaller and faster than the default mapping of slot names.
     def __getstate__(self) -> tuple[Any, ...]:
@@ -95,23 +97,29 @@ def probe(image: EncodedImage) -> Probed:
     if isinstance(source, str):
         probed = screen(source, _read_file(source, image._max_bytes), image._max_pixels)
     elif len(source) > image._max_bytes:
-        raise _too_many_bytes(_name(image), len(source), image._max_bytes)
+        raise _too_many_bytes(name_of(image), len(source), image._max_bytes)
     else:
-        probed = screen(_name(image), source, image._max_pixels)
+        probed = screen(name_of(image), source, image._max_pixels)
     probed.orientation = orientation_to_apply(probed, image._exif, image._labelled_size)
     return probed
 
 
-def identity(image: EncodedImage) -> Hashable:
+probe_for_size: ContextVar[Callable[[EncodedImage], Probed]] = ContextVar("probe_for_size", default=probe)
+"""While the loader calls a dataset it puts its own here, so that the file is not read a second time."""
+
+
+def identity(image: EncodedImage) -> bytes:
     """Equal for two images only if `probe` gives the same for both. Costs one `stat`, or one hash."""
-    source, *options = image.__getstate__()
+    source, *facts = image.__getstate__()
     if isinstance(source, bytes):
-        return hashlib.sha256(source).digest(), *options
-    try:
-        status = os.stat(source)
-    except (OSError, ValueError) as error:
-        raise _unreadable(source, error) from error
-    return source, status.st_ino, status.st_size, status.st_mtime_ns, *options
+        facts.append(hashlib.sha256(source).digest())
+    else:
+        try:
+            status = os.stat(source)
+        except (OSError, ValueError) as error:
+            raise _unreadable(source, error) from error
+        facts += source, status.st_ino, status.st_size, status.st_mtime_ns
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=KEY_BYTES).digest()
 
 
 def _path_or_bytes(source: object) -> str | bytes:
@@ -136,7 +144,7 @@ def _limit(name: str, value: int) -> int:
     return value
 
 
-def _name(image: EncodedImage) -> str:
+def name_of(image: EncodedImage) -> str:
     return image._source if isinstance(image._source, str) else f"<{len(image._source)} bytes>"
 
 

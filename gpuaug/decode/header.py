@@ -36,9 +36,18 @@ class Header:
 
 @dataclass(slots=True)
 class Probed(Header):
-    """An image that has passed the header screen, with its bytes."""
+    """An image that has passed the header screen, with its bytes or its place in the cache.
+
+    Attributes:
+        key: What a cache knows it by.
+        entry: Its number in the cache, or -1.
+        reduction: The scale of that entry is 1 / this.
+    """
 
     data: bytes = field(repr=False)
+    key: bytes = b""
+    entry: int = -1
+    reduction: int = 1
 
 
 def screen(name: str, data: bytes, max_pixels: int) -> Probed:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from gpuaug import _private
 from gpuaug.errors import ArgumentError, UnavailableError
 
 
@@ -76,18 +77,17 @@ def _prepared_twin(accelerator: Any, loader: Any) -> Any:
         even_batches=accelerator.even_batches,
         use_seedable_sampler=accelerator.use_seedable_sampler,
         data_seed=accelerator.dataloader_config.data_seed,
-        torch_device_mesh=accelerator._prepare_device_mesh(),
+        torch_device_mesh=_private.device_mesh(accelerator),
     )
 
 
 class PreparedLoader:
     """This process's share of a `gpuaug.DataLoader`, with that loader's attributes. Made by `prepare`."""
 
-    _is_accelerate_prepared = True
     use_stateful_dataloader = True
 
     def __init__(self, loader: Any, twin: Any) -> None:
-        vars(self).update(_loader=loader, _twin=twin, _epoch=0)
+        vars(self).update(_loader=loader, _twin=twin, _epoch=0, **{_private.ACCELERATE_MARK: True})
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next `iter()` this epoch."""
@@ -103,7 +103,7 @@ class PreparedLoader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` continue where `state` was saved."""
         self._loader.load_state_dict(state)
-        vars(self)["_epoch"] = self._loader._epochs.upcoming(self._loader)
+        vars(self)["_epoch"] = self._loader._epochs.upcoming(self._loader._sampling())
 
     def __iter__(self) -> Iterator[Any]:
         self._synchronise()
@@ -111,9 +111,8 @@ class PreparedLoader:
         vars(self)["_epoch"] += 1
         self._twin.begin()
         try:
-            batches = iter(self._loader)
-            for batch in batches:
-                self._twin.end_of_dataloader = batches.is_exhausted()  # type: ignore[attr-defined]
+            batches: Any = iter(self._loader)
+            for batch, self._twin.end_of_dataloader in iter(batches.next_and_whether_last, None):
                 yield batch
         finally:
             self._twin.end()
@@ -136,7 +135,7 @@ class PreparedLoader:
         return getattr(self._twin if name in _ACCELERATES_NAMES else self._loader, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "_is_accelerate_prepared":
+        if name != _private.ACCELERATE_MARK:
             setattr(self._loader, name, value)
 
     def _synchronise(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from gpuaug import datasets
+from gpuaug import _private, datasets
 from gpuaug.decode import EncodedImage, read
 
 
@@ -21,6 +21,13 @@ class Routed(NamedTuple):
 
     item: Any
     route: int
+
+
+class Pick(NamedTuple):
+    """An item that is yet to be fetched, which any thread may do."""
+
+    member: "Member"
+    position: Any
 
 
 class UnknownDatasetError(Exception):
@@ -32,7 +39,7 @@ class UnknownDatasetError(Exception):
 
 
 @dataclass
-class Member(Dataset[Routed]):
+class Member(Dataset[Routed | Pick]):
     """One known dataset, which gives undecoded images and leaves its transform to us."""
 
     dataset: Any
@@ -46,7 +53,11 @@ class Member(Dataset[Routed]):
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, index: int) -> Routed:
+    def __getitem__(self, index: int) -> Routed | Pick:
+        """The user's `target_transform` must run where torch would run it."""
+        return Pick(self, index) if self.target_transform is None else self.item(index)
+
+    def item(self, index: int) -> Routed:
         image, target = self.fetch(self.dataset, index)
         return Routed(
             (image, target if self.target_transform is None else self.target_transform(target)), self.route
@@ -64,11 +75,11 @@ class Member(Dataset[Routed]):
         return self.fetch is _folder and self.target_transform is None
 
 
-def see_through(dataset: Any) -> tuple[Dataset[Routed], list[Member]]:
+def see_through(dataset: Any) -> tuple[Dataset[Routed | Pick], list[Member]]:
     """The same samples, undecoded, and the datasets inside. Raises `UnknownDatasetError`."""
     members: list[Member] = []
 
-    def visit(node: Any) -> Dataset[Routed]:
+    def visit(node: Any) -> Dataset[Routed | Pick]:
         if _behaves_as(node, Subset):
             return Subset(visit(node.dataset), node.indices)
         if _behaves_as(node, ConcatDataset):
@@ -90,17 +101,16 @@ def _member(dataset: Any, route: int) -> Member:
         return Member(dataset, _ours, route)
     if "torchvision" not in sys.modules:
         raise UnknownDatasetError(dataset)
-    from torchvision.datasets.vision import StandardTransform
-    from torchvision.tv_tensors._dataset_wrapper import VisionDatasetTVTensorWrapper
 
-    is_wrapped = _behaves_as(dataset, VisionDatasetTVTensorWrapper)
-    fetch = _fetcher(dataset._dataset if is_wrapped else dataset)
+    wrapper = _private.v2_wrapper_class(dataset)
+    is_wrapped = wrapper is not None and _behaves_as(dataset, wrapper)
+    fetch = _fetcher(_unwrapped(dataset)[0] if is_wrapped else dataset)
     if fetch is _folder and not is_wrapped:
         return Member(dataset, fetch, route, dataset.transform, dataset.target_transform)
     if is_wrapped:
         fetch = _wrapped_folder if fetch is _folder else _wrapped
     both = dataset.transforms
-    if type(both) is StandardTransform:
+    if _private.is_standard_transform(both):
         return Member(dataset, fetch, route, both.transform, both.target_transform)
     return Member(dataset, fetch, route, both, moves_targets=both is not None)
 
@@ -114,7 +124,7 @@ def _fetcher(dataset: Any) -> Callable[[Any, int], tuple[EncodedImage, Any]]:
         return _folder
     if _behaves_as(dataset, VOCDetection, "parse_voc_xml"):
         return _voc
-    if _behaves_as(dataset, CocoDetection, "_load_image", "_load_target"):
+    if _behaves_as(dataset, CocoDetection, *_private.COCO_LOADING_METHODS):
         return _coco
     raise UnknownDatasetError(dataset)
 
@@ -130,27 +140,30 @@ def _folder(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
 
 
 def _voc(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
-    from torchvision.datasets.voc import ET_parse
-
-    target = dataset.parse_voc_xml(ET_parse(dataset.annotations[index]).getroot())
+    target = dataset.parse_voc_xml(_private.voc_parser()(dataset.annotations[index]).getroot())
     return read(dataset.images[index], exif=False), target
 
 
 def _coco(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
     image_id = dataset.ids[index]
     name = dataset.coco.loadImgs(image_id)[0]["file_name"]
-    return read(os.path.join(dataset.root, name), exif=False), dataset._load_target(image_id)
+    return read(os.path.join(dataset.root, name), exif=False), _private.coco_annotations(dataset, image_id)
+
+
+def _unwrapped(wrapper: Any) -> tuple[Any, Callable[[int, Any], Any]]:
+    if (parts := _private.v2_wrapper_parts(wrapper)) is None:
+        raise UnknownDatasetError(
+            wrapper, "This torchvision's wrap_dataset_for_transforms_v2 is new to gpuaug"
+        )
+    return parts
 
 
 def _wrapped_folder(wrapper: Any, index: int) -> tuple[EncodedImage, Any]:
-    return _folder(wrapper._dataset, index)
+    return _folder(_unwrapped(wrapper)[0], index)
 
 
 def _wrapped(wrapper: Any, index: int) -> tuple[EncodedImage, Any]:
-    from PIL import Image
-
-    image, target = _fetcher(wrapper._dataset)(wrapper._dataset, index)
-    # torchvision's wrapper asks the image for its size only, so it gets one that has nothing else.
-    stand_in = Image.new("1", (0, 0))
-    stand_in._size = image.size[::-1]
-    return image, wrapper._wrapper(index, (stand_in, target))[1]
+    dataset, wrap = _unwrapped(wrapper)
+    image, target = _fetcher(dataset)(dataset, index)
+    # torchvision's wrapper asks the image for its size only.
+    return image, wrap(index, (_private.image_without_pixels(*image.size[::-1]), target))[1]

@@ -4,32 +4,45 @@ import copy
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
-from torch.utils.data import Dataset, IterableDataset, default_collate
+from torch.utils.data import Dataset
 
-from gpuaug import _cuda
+from gpuaug import _cuda, _private
 from gpuaug.decode.cache import parse_budget
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
-from gpuaug.loader import items, ranks
-from gpuaug.loader.batch import Context
+from gpuaug.loader import ranks
 from gpuaug.loader.describe import describe
-from gpuaug.loader.engine import Setup
+from gpuaug.loader.engine import Engine, Setup
+from gpuaug.loader.epoch import Epoch
 from gpuaug.loader.epochs import Epochs, sampler_epoch, tell_sampler
 from gpuaug.loader.iterator import LoaderIterator
 from gpuaug.loader.live import Live
+from gpuaug.loader.lookahead import Equipment
 from gpuaug.loader.order import Order
-from gpuaug.loader.prefetch import Prefetcher
 from gpuaug.loader.route import Route, as_transform, choose_route
+from gpuaug.loader.settings import Sampling, Settings
 from gpuaug.loader.skipped import SkipLog, Skipped
 from gpuaug.loader.stages import Meters
+from gpuaug.options import Options
+from gpuaug.pipeline.recipe import Place, Recipe
 from gpuaug.plan.draws import derive_seed
-from gpuaug.render.backends import Backend, choose_renderer, renderer
+from gpuaug.render.backends import Backend, choose_renderer
+from gpuaug.targets import trees
 from gpuaug.transforms import Compose
 from gpuaug.transforms import _arguments as arguments
-from gpuaug.transforms._options import Options
-from gpuaug.transforms._recipe import Recipe
+
+# torch's arguments that only its own machinery needs.
+_PASSED_ON = (
+    "pin_memory",
+    "pin_memory_device",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+)
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -48,8 +61,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         max_skipped: How many samples an epoch may skip before it raises: a count, or as a float, a share.
         cache: A budget such as "8GB" for decoded images, kept on `device`.
         reduced_decode: Decode large JPEGs at 1/2, 1/4 or 1/8 scale where the first resize discards that much.
-        threads: For decoding and rendering; by default this process's share of the cores. `num_workers` stays
-            torch's: processes that run your dataset's `__getitem__`.
+        threads: For decoding and rendering; by default this process's share of the cores. Files are read and
+            batches planned by the `num_workers` processes, or without them by one more thread.
         strict: Raise, instead of warning, when the dataset's images cannot be accelerated.
         dtype: The images' dtype, overruling the transform's.
         memory_format: The images' layout, overruling the transform's.
@@ -115,15 +128,15 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Make the next `iter()` this epoch, and tell the sampler. Otherwise each is the next epoch."""
         self._epochs.set(arguments.whole("epoch", epoch, 0))
-        tell_sampler(self, int(epoch))
+        tell_sampler(self._sampling(), int(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands. Small, and loadable with `torch.load(weights_only=True)`."""
-        return self._epochs.state(self, self._live.draws_base_seed)
+        return self._epochs.state(self._sampling(), self._live.draws_base_seed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` continue where `state` was saved. Rank 0's state serves every rank."""
-        self._epochs.load(self, state)
+        self._epochs.load(self._sampling(), state)
 
     def close(self) -> None:
         """End all iterators, threads and workers, and free the cache. Iterating again starts them anew."""
@@ -138,18 +151,17 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         reused = next(iter(live.iterators), None) if self.persistent_workers else None
         if reused is not None:
             reused.close()
-        prefetcher = self._start_epoch(route)
-        iterator = LoaderIterator(prefetcher, self._index_sampler) if reused is None else reused
-        iterator.serve(prefetcher, functools.partial(self._confirm_epoch, route, sampler_epoch(self)))
+        epoch, sampling = self._start_epoch(route), self._sampling()
+        iterator = LoaderIterator(epoch, sampling.index_sampler) if reused is None else reused
+        iterator.serve(epoch, functools.partial(self._confirm_epoch, route, sampler_epoch(sampling)))
         live.iterators.add(iterator)
         return iterator
 
     def __str__(self) -> str:
-        return describe(self, choose_route(self.dataset, self.transform))
+        return describe(self._settings(choose_route(self.dataset, self.transform)), self.device, self._setup)
 
     def __getattr__(self, name: str) -> Any:
-        # Accelerate asks this just before it swaps a loader for a stock one.
-        if name == "_is_accelerate_prepared":
+        if name == _private.ACCELERATE_MARK:
             raise UnavailableError(
                 "accelerator.prepare() would replace this gpuaug.DataLoader by a stock one, without its "
                 "decoding and augmentation. Use loader = gpuaug.prepare(accelerator, loader) instead."
@@ -160,10 +172,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def _live(self) -> Live:
         self._process: Live = self._process.here()
         return self._process
-
-    @property
-    def _stage_seconds(self) -> dict[str, float]:
-        return self._meters.cpu
 
     def _start_afresh(self) -> None:
         self._epochs, self._process, self._meters = Epochs(), Live(), Meters()
@@ -205,37 +213,67 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             self._warned = message
             warnings.warn(message, GpuaugWarning, stacklevel=3)
 
-    def _start_epoch(self, route: Route) -> Prefetcher:
-        device = None if self.device is None else _cuda.resolve_device(self.device)
-        fetcher, cursor = self._live.fetcher_for(self, route), self._epochs.begin(self)
-        rank, world = ranks.rank_and_world(self._index_sampler)
+    def _sampling(self) -> Sampling:
+        return Sampling(
+            self.dataset,
+            _private.index_sampler(self),
+            self.batch_size,
+            self.batch_sampler is not None,
+            self.drop_last,
+            self.generator,
+            self.seed,
+            self.num_workers,
+            self.persistent_workers,
+            self.in_order,
+        )
+
+    def _settings(self, route: Route) -> Settings:
+        sampling = self._sampling()
+        recipe = replace(
+            Recipe.of(route.transform or Compose([]), self._options()),
+            moves_targets=route.moves_targets,
+            guarded=route.translated is None,
+            crops=self.cache is None and self.decoder != "pillow" and _cuda.will_be_cpu(self.device),
+        )
+        stock = {name: getattr(self, name) for name in _PASSED_ON}
+        rules = (self.collate_fn, self.on_error == "skip", self.reduced_decode)
+        _, world = ranks.rank_and_world(sampling.index_sampler)
+        return Settings(sampling, stock, route, recipe, *rules, world, _private.promised_length(self))
+
+    def _start_epoch(self, route: Route) -> Epoch:
+        settings, device = (
+            self._settings(route),
+            None if self.device is None else _cuda.resolve_device(self.device),
+        )
+        sampling, fetcher = settings.sampling, self._live.fetcher_for(settings)
+        cursor, (rank, _) = self._epochs.begin(sampling), ranks.rank_and_world(sampling.index_sampler)
         seed, generator, shuffle_seed = self._epochs.seed or 0, self.generator, None
         if self._epochs.seed_shuffles:
             shuffle_seed = derive_seed(seed, cursor.epoch)
             generator = generator or torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
         if cursor.batches:  # The saved run drew this epoch's worker seed, and its generators may be restored.
             generator = (generator or torch.default_generator).clone_state()
-        is_stream = isinstance(self.dataset, IterableDataset)
-        lead = 0 if is_stream else self.num_workers * (self.prefetch_factor or 2)
-        order = Order(self._index_sampler, cursor, lead, shuffle_seed)
-        return Prefetcher(
-            fetcher.start(order, generator),
+        if not fetcher.draws_base_seed:
+            generator = torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
+        lead = 0 if sampling.is_stream else self.num_workers * (self.prefetch_factor or 2)
+        engine = functools.cache(self._engine)
+        return Epoch(
+            settings,
+            Equipment(engine, None if self.cache is None else engine().cache, self._meters),
             fetcher,
-            order,
+            Order(sampling.index_sampler, cursor, lead, shuffle_seed),
             cursor,
-            functools.partial(self._context, route, fetcher.dataset, seed, cursor.epoch, rank),
-            functools.partial(self._pass_on, route, device),
+            Place(seed, cursor.epoch, rank, cursor.batches, cursor.samples),
+            generator,
             SkipLog(self._skipped, self.max_skipped),
-            self._meters,
-            world,
-            owns_workers=not self.persistent_workers,
+            functools.partial(self._pass_on, route, device),
         )
 
-    def _confirm_epoch(self, route: Route, expected: int | None, prefetcher: Prefetcher) -> Prefetcher:
+    def _confirm_epoch(self, route: Route, expected: int | None, epoch: Epoch) -> Epoch:
         """A resumed Lightning run sets the sampler's epoch only after it has called `iter()`."""
-        if sampler_epoch(self) == expected or prefetcher.cursor is not self._epochs.cursor:
-            return prefetcher
-        prefetcher.close()
+        if sampler_epoch(self._sampling()) == expected or epoch.cursor is not self._epochs.cursor:
+            return epoch
+        epoch.close()
         return self._start_epoch(route)
 
     def _pass_on(self, route: Route, device: torch.device | None, batch: Any) -> Any:
@@ -243,7 +281,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         idle = [name for name in ("dtype", "memory_format", "cache", "reduced_decode") if getattr(self, name)]
         if idle and route.obstacle is None:
             self._complain(f"{idle[0]}= has no effect: without a transform=, these batches are torch's own")
-        return batch if device is None else items.move(batch, device)
+        return batch if device is None else trees.move(batch, device)
 
     def _options(self) -> Options:
         return Options(self.backend, self.dtype, self.memory_format)
@@ -252,26 +290,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         threads = self.threads or ranks.share_of_cores()
         return Setup(ranks.own_device(self.device), self.decoder, threads, self.cache, self.reduced_decode)
 
-    def _recipe(self, route: Route) -> Recipe:
-        return Recipe.of(route.transform or Compose([]), self._options())
+    def _engine(self) -> Engine:
+        return self._live.engine_for(self._setup())
 
     def _engines(self) -> tuple[str, str]:
         """The decoder and the renderer that are really used."""
-        setup, recipe = self._setup(), self._recipe(choose_route(self.dataset, self.transform))
+        setup, recipe = self._setup(), self._settings(choose_route(self.dataset, self.transform)).recipe
         return setup.choose_decoder(), choose_renderer(recipe.options.backend, setup.device)
-
-    def _context(self, route: Route, dataset: Any, seed: int, epoch: int, rank: int) -> Context:
-        setup, recipe, batched = self._setup(), self._recipe(route), self.batch_sampler is not None
-        return Context(
-            self._live.engine_for(setup),
-            route,
-            recipe,
-            renderer(choose_renderer(recipe.options.backend, setup.device)),
-            dataset,
-            seed,
-            epoch,
-            rank,
-            skips=self.on_error == "skip",
-            collate_fn=None if self.collate_fn is default_collate and batched else self.collate_fn,
-            batched=batched,
-        )

@@ -1,41 +1,39 @@
 """What `print(loader)` says."""
 
 import textwrap
-from typing import Any
+from collections.abc import Callable
 
-from torch.utils.data import default_collate
+from gpuaug.loader.engine import Setup
+from gpuaug.loader.settings import Settings
+from gpuaug.render.backends import choose_renderer
 
-from gpuaug.loader.fetch import fetches_on_threads
-from gpuaug.loader.route import Route
 
-
-def describe(loader: Any, route: Route) -> str:
-    workers = f"{loader.num_workers} worker processes" if loader.num_workers else "the calling thread"
+def describe(settings: Settings, device: object, make_setup: Callable[[], Setup]) -> str:
+    """`device` is as it was given. A loader that only passes torch's batches on needs no setup."""
+    route, count = settings.route, settings.sampling.num_workers
+    workers = f"{count} worker processes" if count else None
     if route.transform is None:
         rows = {
-            "all": f"torch's own batches, made on {workers}"
-            + (f", moved to {loader.device}" if loader.device else "")
+            "all": f"torch's own batches, made on {workers or 'the calling thread'}"
+            + (f", moved to {device}" if device else ""),
+            "why": route.obstacle
+            or "there is no transform=; only images from gpuaug.read(...) would be ours to decode",
         }
-        rows["why"] = (
-            route.obstacle
-            or "there is no transform=; only images from gpuaug.read(...) would be ours to decode"
-        )
         return _table("level 3, not accelerated", rows)
 
-    (decoder, renderer), setup = loader._engines(), loader._setup()
-    on_threads = fetches_on_threads(loader, route)
-    where = "the calling thread" if route.transform._uses_global_generator() else "our threads"
+    setup, host = make_setup(), workers or "our threads"
+    renderer = choose_renderer(settings.recipe.options.backend, setup.device)
+    stays = "" if settings.draws_in_background else "the calling thread"
     rows = {
-        "items": "on our threads; no worker process is needed"
-        if on_threads
-        else f"the dataset's, on {workers}",
-        "decode": f"{decoder} on {setup.device}, {setup.threads} threads"
-        + (f", cache {loader.cache}" if loader.cache else ""),
-        "plan": f"on the host, on {where}",
-        "render": f"{renderer} on {setup.device}",
-        "collate": "the default"
-        if loader.collate_fn is default_collate
-        else "collate_fn, on the calling thread",
+        "items": f"the dataset's, on {workers or 'the calling thread'}"
+        if route.runs_user_code
+        else f"on {host}",
+        "read": f"on {host}",
+        "plan": f"on {stays or host}",
+        "decode": f"{setup.choose_decoder()} on {setup.device}, {setup.threads} threads"
+        + (f", cache {setup.cache}" if setup.cache else ""),
+        "render": f"{renderer} on {setup.device}" + (stays and f", from {stays}"),
+        "collate": "collate_fn, on the calling thread" if settings.own_collate_fn else "the default",
         "transform": repr(route.transform),
     }
     if route.obstacle:

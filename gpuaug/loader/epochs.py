@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset
 
 from gpuaug.errors import GpuaugWarning
 from gpuaug.loader.order import Cursor, generator_of
 from gpuaug.loader.ranks import samplers
+from gpuaug.loader.settings import Sampling
 from gpuaug.loader.state import check, heading
 
 
@@ -25,23 +25,23 @@ class _Seen(int):
         return int, (int(self),)
 
 
-def _epoch_keeper(loader: Any) -> Any:
-    found = samplers(loader._index_sampler)
+def _epoch_keeper(sampling: Sampling) -> Any:
+    found = samplers(sampling.index_sampler)
     return next((s for s in found if isinstance(getattr(s, "__dict__", {}).get("epoch"), int)), None)
 
 
-def sampler_epoch(loader: Any) -> int | None:
-    keeper = _epoch_keeper(loader)
+def sampler_epoch(sampling: Sampling) -> int | None:
+    keeper = _epoch_keeper(sampling)
     return None if keeper is None else int(keeper.epoch)
 
 
-def _mark_seen(loader: Any, epoch: int | None) -> None:
-    if epoch is not None and (keeper := _epoch_keeper(loader)) is not None:
+def _mark_seen(sampling: Sampling, epoch: int | None) -> None:
+    if epoch is not None and (keeper := _epoch_keeper(sampling)) is not None:
         keeper.epoch = _Seen(epoch)
 
 
-def tell_sampler(loader: Any, epoch: int) -> None:
-    for sampler in samplers(loader._index_sampler):
+def tell_sampler(sampling: Sampling, epoch: int) -> None:
+    for sampler in samplers(sampling.index_sampler):
         if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(epoch)
 
@@ -61,49 +61,51 @@ class Epochs:
     def set(self, epoch: int) -> None:
         self._asked = epoch
 
-    def upcoming(self, loader: Any) -> int:
+    def upcoming(self, sampling: Sampling) -> int:
         """The epoch that the next `iter()` would be."""
-        keeper = _epoch_keeper(loader)
+        keeper = _epoch_keeper(sampling)
         if keeper is not None and not isinstance(keeper.epoch, _Seen):
             return keeper.epoch
         if self._asked is not None:
             return self._asked
         # A state may have been saved after the last batch, before the loop had noticed.
-        return self._next + (self._resumes and _is_complete(self.cursor, loader))
+        return self._next + (self._resumes and _is_complete(self.cursor, sampling))
 
-    def begin(self, loader: Any) -> Cursor:
+    def begin(self, sampling: Sampling) -> Cursor:
         """The place at which this `iter()` starts."""
         if self.seed is None:
-            self.seed_shuffles = loader.seed is not None
-            self.seed = _peek_base_seed(loader.generator)[0] if loader.seed is None else int(loader.seed)
-        epoch, saved = self.upcoming(loader), self.cursor if self._resumes else None
-        self._sampler_epoch = sampler_epoch(loader)
+            self.seed_shuffles = sampling.seed is not None
+            self.seed = (
+                _peek_base_seed(sampling.generator)[0] if sampling.seed is None else int(sampling.seed)
+            )
+        epoch, saved = self.upcoming(sampling), self.cursor if self._resumes else None
+        self._sampler_epoch = sampler_epoch(sampling)
         self.cursor = saved if saved is not None and saved.epoch == epoch else Cursor(epoch)
         if saved is not None and saved is not self.cursor:
-            if _is_complete(saved, loader):
-                self.cursor.generator_state = _generator_state_after(saved, loader)
+            if _is_complete(saved, sampling):
+                self.cursor.generator_state = _generator_state_after(saved, sampling)
             elif saved.batches:
                 message = (
                     f"the state is from epoch {saved.epoch}, but epoch {epoch} was set, and starts afresh"
                 )
                 warnings.warn(message, GpuaugWarning, stacklevel=4)
-        _mark_seen(loader, self._sampler_epoch)
+        _mark_seen(sampling, self._sampler_epoch)
         self._next, self._asked, self._resumes = epoch + 1, None, False
         return self.cursor
 
-    def state(self, loader: Any, draws_base_seed: bool) -> dict[str, Any]:
+    def state(self, sampling: Sampling, draws_base_seed: bool) -> dict[str, Any]:
         cursor, its_sampler_epoch = self.cursor, self._sampler_epoch
         moved_on = self._asked is not None and not (self._resumes and self._asked == self._next)
         if cursor is None or cursor.finished or moved_on:
-            cursor, its_sampler_epoch = Cursor(self.upcoming(loader)), sampler_epoch(loader)
+            cursor, its_sampler_epoch = Cursor(self.upcoming(sampling)), sampler_epoch(sampling)
         generator_state = cursor.generator_state
         if generator_state is None:
-            generator_state = _first_draw_state(loader, draws_base_seed and cursor is not self.cursor)
-        is_fresh = self.seed is None and loader.seed is not None
+            generator_state = _first_draw_state(sampling, draws_base_seed and cursor is not self.cursor)
+        given_seed = sampling.seed if self.seed is None else None
         return {
-            **heading(loader),
-            "seed": int(loader.seed) if is_fresh else self.seed,
-            "seed_shuffles": is_fresh or self.seed_shuffles,
+            **heading(sampling),
+            "seed": self.seed if given_seed is None else int(given_seed),
+            "seed_shuffles": given_seed is not None or self.seed_shuffles,
             "epoch": int(cursor.epoch),
             "sampler_epoch": its_sampler_epoch,
             "batches": cursor.batches,
@@ -113,26 +115,26 @@ class Epochs:
             "generator_state": generator_state,
         }
 
-    def load(self, loader: Any, state: Mapping[str, Any]) -> None:
-        check(state, own := heading(loader))
+    def load(self, sampling: Sampling, state: Mapping[str, Any]) -> None:
+        check(state, own := heading(sampling))
         # `torch.load(map_location=)` may have moved these.
         states = {name: _on_host(state[name]) for name in ("global_state", "generator_state")}
         is_own = state["rank"] == own["rank"]
         checksum = state["checksum"] if is_own else None
         cursor = Cursor(state["epoch"], state["batches"], state["samples"], checksum, **states)
-        unordered = loader.num_workers and not loader.in_order
-        if cursor.batches and (isinstance(loader.dataset, IterableDataset) or unordered):
+        unordered = sampling.num_workers and not sampling.in_order
+        if cursor.batches and (sampling.is_stream or unordered):
             what = "a loader with in_order=False" if unordered else "a stream"
             message = f"{what} cannot continue mid-epoch: epoch {cursor.epoch} restarts from its beginning"
             warnings.warn(message, GpuaugWarning, stacklevel=3)
             cursor.batches = cursor.samples = cursor.checksum = 0
-        if state["seed"] is not None and (is_own or loader.seed is None):
+        if state["seed"] is not None and (is_own or sampling.seed is None):
             self.seed, self.seed_shuffles = state["seed"], state["seed_shuffles"]
         self.cursor, self._next, self._resumes, self._asked = cursor, cursor.epoch, True, None
         self._sampler_epoch = state["sampler_epoch"]
         if self._sampler_epoch is not None:
-            tell_sampler(loader, self._sampler_epoch)
-            _mark_seen(loader, self._sampler_epoch)
+            tell_sampler(sampling, self._sampler_epoch)
+            _mark_seen(sampling, self._sampler_epoch)
 
 
 def _on_host(state: Tensor | None) -> Any:
@@ -146,25 +148,25 @@ def _peek_base_seed(generator: torch.Generator | None) -> tuple[int, Tensor]:
     return int(seed), copy.get_state()
 
 
-def _first_draw_state(loader: Any, draws_base_seed: bool) -> Tensor | None:
+def _first_draw_state(sampling: Sampling, draws_base_seed: bool) -> Tensor | None:
     """The state in which the sampler will find its generator."""
-    if (generator := generator_of(loader._index_sampler)) is None:
+    if (generator := generator_of(sampling.index_sampler)) is None:
         return None
-    is_drawn_from = draws_base_seed and generator is loader.generator
+    is_drawn_from = draws_base_seed and generator is sampling.generator
     return _peek_base_seed(generator)[1] if is_drawn_from else generator.get_state()
 
 
-def _generator_state_after(saved: Cursor, loader: Any) -> Tensor | None:
+def _generator_state_after(saved: Cursor, sampling: Sampling) -> Tensor | None:
     """Runs the saved epoch's sampler to its end, which may draw once more."""
-    if saved.generator_state is None or (generator := generator_of(loader._index_sampler)) is None:
+    if saved.generator_state is None or (generator := generator_of(sampling.index_sampler)) is None:
         return None
     generator.set_state(saved.generator_state)
-    deque(loader._index_sampler, maxlen=0)
-    return _first_draw_state(loader, not loader.persistent_workers)
+    deque(sampling.index_sampler, maxlen=0)
+    return _first_draw_state(sampling, not sampling.persistent_workers)
 
 
-def _is_complete(cursor: Cursor | None, loader: Any) -> bool:
+def _is_complete(cursor: Cursor | None, sampling: Sampling) -> bool:
     if cursor is None or not cursor.batches:
         return False
-    has_length = all(hasattr(sampler, "__len__") for sampler in samplers(loader._index_sampler))
-    return has_length and cursor.batches == len(loader)
+    has_length = all(hasattr(sampler, "__len__") for sampler in samplers(sampling.index_sampler))
+    return has_length and cursor.batches == len(sampling.index_sampler)

@@ -1,28 +1,36 @@
 """torch's own machinery, which samples, runs the workers and calls the user's dataset."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+from torch.utils.data import Dataset
 
-from gpuaug.decode import EncodedImage
-from gpuaug.errors import ImageError
-from gpuaug.interop.torchvision import Routed
-from gpuaug.loader.items import ByValue, image_of, map_tensors
-from gpuaug.loader.order import Order
-from gpuaug.loader.route import Route
+from gpuaug import _private
+from gpuaug._shared_memory import Block
+from gpuaug.decode import DecodedCache, EncodedImage
+from gpuaug.decode.opener import Opener
+from gpuaug.errors import ImageError, without_traceback
+from gpuaug.interop.torchvision import Pick
+from gpuaug.loader import workers
+from gpuaug.loader.items import image_of
+from gpuaug.loader.parcels import Inbox
+from gpuaug.loader.settings import Settings
+from gpuaug.loader.workers import Briefing, Sent, Ticket, Worker
+from gpuaug.pipeline.recipe import Place
 
 
 @dataclass
 class Raw:
-    """A batch's items on their way to us. `None` means that our threads will fetch them."""
+    """A batch's items, fetched without workers."""
 
-    items: list[Any] | None
+    items: list[Any]
+    opener: Opener = field(init=False)
 
 
 class Thinned(NamedTuple):
@@ -34,20 +42,22 @@ class Thinned(NamedTuple):
 
 @dataclass
 class Triage:
-    """Stands in for `collate_fn`: items that we render pass uncollated, and others get the user's."""
+    """Stands in for `collate_fn`: items that we render go to the host half, and others get the user's."""
 
     collate_fn: Callable[[Any], Any]
     batched: bool
     ours: bool
+    is_indexed: bool
+    in_worker: bool
 
     def __call__(self, fetched: Any) -> Any:
         items = fetched if self.batched else [fetched]
         if not self.ours and not isinstance(items, list):  # a `__getitems__` that collates
             return self.collate_fn(fetched)
         if self.ours or any(isinstance(image_of(item), EncodedImage) for item in items):
-            items = [_loaded(item) for item in items]
-            if get_worker_info() is not None:
-                return Raw(map_tensors(items, ByValue.if_small))
+            items = [item if type(item) is Pick else _loaded(item) for item in items]
+            if self.in_worker:
+                return workers.current().send(items, self.is_indexed, self.batched)
             return Raw([_copied(items[0])] if len(items) == 1 else items)
         sound = [item for item in items if not isinstance(item, ImageError)]
         if len(sound) == len(items):
@@ -98,7 +108,7 @@ class Tolerant(Dataset[Any]):
         try:
             return self._dataset[index]
         except ImageError as error:
-            return ImageError(error.source, error.reason)
+            return without_traceback(error)
 
     def __getitems__(self, indices: list[Any]) -> list[Any]:
         if not getattr(self._dataset, "__getitems__", None):
@@ -109,105 +119,155 @@ class Tolerant(Dataset[Any]):
             return [self[index] for index in indices]
 
 
-class _Nothing(Dataset[Any]):
-    def __getitem__(self, index: Any) -> None:
-        return None
+class _Tickets:
+    """Batches of indices, as tickets for the workers.
 
-    def __getitems__(self, indices: Any) -> None:
-        return None
+    A ticket's place is a forecast. It fails after a batch that comes back short or not at all, as where a
+    stream's shards end unevenly. Such batches are planned again, and `shift` mends the later forecasts.
+    """
 
+    def __init__(
+        self,
+        batches: Iterable[Any],
+        batched: bool,
+        first: Place,
+        briefing: Briefing,
+        cache: DecodedCache | None,
+    ) -> None:
+        self._batches, self._batched, self._first = batches, batched, first
+        self._briefing, self._cache = briefing, cache
+        self.shift = (0, 0)
 
-def _unfetched(_: Any) -> Raw:
-    return Raw(None)
+    def __iter__(self) -> Iterator[Ticket]:
+        return self._tickets(iter(self._batches))  # at once, for some samplers shuffle here
+
+    def _tickets(self, batches: Iterator[Any]) -> Iterator[Ticket]:
+        seed, epoch, rank, first_step, start = self._first
+        for step, indices in enumerate(batches, first_step):
+            place = Place(seed, epoch, rank, step + self.shift[0], start + self.shift[1])
+            cached = 0 if self._cache is None else len(self._cache.catalogue.listings)
+            yield Ticket(indices, place, (step, start), self._briefing, cached)
+            start += size_of(indices, self._batched)
 
 
 class _Feed:
     """The sampler of a torch loader that may outlive an epoch."""
 
-    order: Order
+    batches: Any
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.order)
+        return iter(self.batches)
+
+
+def size_of(indices: Any, batched: bool) -> int:
+    return len(indices) if batched and hasattr(indices, "__len__") else 1
+
+
+class Run:
+    """One pass of torch's iterator."""
+
+    def __init__(
+        self, iterator: Iterator[Any], batches: Any, fetcher: "Fetcher", cache: DecodedCache | None
+    ) -> None:
+        self._iterator, self._batches, self._fetcher, self._cache = iterator, batches, fetcher, cache
+        self._inbox = Inbox()
+
+    def fetch(self, place: Place) -> Any:
+        """The next batch, which really stands at `place`: torch's own, `Thinned`, `Raw` or `Sent`."""
+        opener = Opener(None if self._cache is None else self._cache.catalogue.listings)
+        with opener.answering_sizes():
+            fetched = next(self._iterator)
+        if type(fetched) is Sent:
+            self._batches.shift = place.step - fetched.count[0], place.start - fetched.count[1]
+            fetched.parcel = self._inbox.receive(fetched.parcel)
+        elif type(fetched) is Raw:
+            fetched.opener = opener
+        return fetched
+
+    def stop(self, persistent_too: bool = False) -> None:
+        self._inbox = Inbox()
+        if not self._fetcher.is_persistent:
+            _private.stop_workers(self._iterator)
+        elif persistent_too:
+            self._fetcher.close()
 
 
 class Fetcher:
-    """A stock `DataLoader` with the user's settings."""
+    """A stock `DataLoader` with the user's settings. With persistent workers it outlives an epoch."""
 
-    def __init__(self, loader: Any, route: Route) -> None:
-        self.signature = self.signature_of(loader, route)
-        self._feed, self._started = _Feed(), False
-        self._persistent, self._has_workers = loader.persistent_workers, loader.num_workers > 0
-        self.on_threads = fetches_on_threads(loader, route)
-        self.batched = batched = loader.batch_sampler is not None
-        dataset = route.dataset
-        if isinstance(dataset, IterableDataset):
-            sampling = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
+    def __init__(self, settings: Settings) -> None:
+        sampling, route = settings.sampling, settings.route
+        self.signature, self.is_persistent = self.signature_of(settings), sampling.persistent_workers
+        self._briefings = 0
+        self._catalogue: Block | None = None
+        ours, has_workers = route.transform is not None, sampling.num_workers > 0
+        stock = {**settings.stock, "pin_memory": settings.stock["pin_memory"] and not ours}
+        if sampling.is_stream:
+            stock |= {"batch_size": sampling.batch_size, "drop_last": sampling.drop_last}
         else:
-            sampling = (
-                {"batch_sampler": self._feed} if batched else {"sampler": self._feed, "batch_size": None}
-            )
-            dataset = Tolerant(dataset) if loader.on_error == "skip" else dataset
-        self.dataset = dataset
-        if self.on_threads:
-            timeout = 0 if self._has_workers else loader.timeout  # which torch refuses
-            self._loader = DataLoader(_Nothing(), collate_fn=_unfetched, timeout=timeout, **sampling)
-            return
-        ours = route.transform is not None
-        self._loader = DataLoader(
-            dataset,
-            collate_fn=Triage(loader.collate_fn, batched, ours),
-            num_workers=loader.num_workers,
-            pin_memory=loader.pin_memory and not ours,
-            timeout=loader.timeout,
-            worker_init_fn=loader.worker_init_fn,
-            multiprocessing_context=loader.multiprocessing_context,
-            prefetch_factor=(loader.prefetch_factor or 2) if loader.num_workers else None,
-            persistent_workers=loader.persistent_workers and loader.num_workers > 0,
-            pin_memory_device=loader.pin_memory_device,
-            in_order=loader.in_order or ours,
-            **sampling,
+            stock |= {"batch_sampler": []} if sampling.batched else {"sampler": [], "batch_size": None}
+        self.in_order = sampling.in_order or ours or not has_workers
+        self._loader = _private.FedLoader(
+            Tolerant(route.dataset) if settings.skips and not sampling.is_stream else route.dataset,
+            collate_fn=Triage(
+                settings.collate_fn, sampling.batched, ours, not sampling.is_stream, has_workers
+            ),
+            num_workers=sampling.num_workers,
+            persistent_workers=self.is_persistent,
+            in_order=self.in_order,
+            **stock,
         )
-        self._loader._IterableDataset_len_called = loader._IterableDataset_len_called
+        self._loader.feed = self._feed = _Feed()
 
     @staticmethod
-    def signature_of(loader: Any, route: Route) -> tuple[Any, ...]:
+    def signature_of(settings: Settings) -> tuple[Any, ...]:
         """Persistent workers hold a copy of the dataset, which serves as long as this stays the same."""
-        settings = (loader.on_error, loader.num_workers, fetches_on_threads(loader, route))
-        return route.known, route.transform is None, *settings
-
-    @property
-    def in_order(self) -> bool:
-        return self._loader.in_order or not self._loader.num_workers
+        route = settings.route
+        return (
+            route.known,
+            route.transform is None,
+            route.runs_user_code,
+            settings.skips,
+            settings.sampling.num_workers,
+        )
 
     @property
     def draws_base_seed(self) -> bool:
         """torch draws a seed for its workers at each `iter()`, but for persistent ones only at the first."""
-        return not (self._persistent and self._started)
+        return not (self.is_persistent and self._briefings)
 
-    def start(self, order: Order, generator: torch.Generator | None) -> Iterator[Any]:
-        self._feed.order = order
-        self._loader.generator = generator if self.draws_base_seed else torch.Generator()
-        fetched = iter(self._loader)
-        if self.on_threads and self._has_workers:  # use the sampler as torch does when it starts workers
-            if self.draws_base_seed:
-                iter(order)
-            order.fill()
-        self._started = True
-        return fetched
+    def start(
+        self,
+        settings: Settings,
+        batches: Iterable[Any],
+        first: Place,
+        generator: torch.Generator | None,
+        cache: DecodedCache | None,
+    ) -> Run:
+        """Fetch `batches` of indices, the first of which stands at `first`. `generator` seeds new workers."""
+        sampling, loader = settings.sampling, self._loader
+        self._briefings += 1
+        if sampling.is_stream:
+            batches = itertools.repeat([None] * (sampling.batch_size or 1) if sampling.batched else None)
+            loader.expect_length(settings.promised_length)
+        if sampling.num_workers:
+            batches = _Tickets(batches, sampling.batched, first, self._brief(settings, cache), cache)
+        self._feed.batches, loader.generator = batches, generator
+        return Run(iter(loader), batches, self, cache)
+
+    def _brief(self, settings: Settings, cache: DecodedCache | None) -> Briefing:
+        """Set up the workers that are about to start, and give the epoch's news for those that have."""
+        catalogue = None if cache is None else cache.share_catalogue()
+        if catalogue is not self._catalogue:
+            self.close()
+        self._catalogue, recipe = catalogue, settings.recipe if settings.draws_in_background else None
+        self._loader.worker_init_fn = Worker(
+            settings.stock["worker_init_fn"],
+            catalogue,
+            outlives_ctrl_c=not settings.route.runs_user_code,
+            inherited=None if recipe is None else (self._briefings, recipe),
+        )
+        return Briefing.of(self._briefings, settings.rules, recipe)
 
     def close(self) -> None:
-        stop_workers(self._loader._iterator)
-        self._loader._iterator = None
-
-
-def fetches_on_threads(loader: Any, route: Route) -> bool:
-    return not route.runs_user_code and (loader.worker_init_fn is None or not loader.num_workers)
-
-
-def stop_workers(iterator: Any) -> None:
-    if hasattr(iterator, "_shutdown_workers"):
-        iterator._shutdown_workers()
-
-
-def unroute(item: Any) -> tuple[Any, int]:
-    return (item.item, item.route) if isinstance(item, Routed) else (item, 0)
+        self._loader.stop_persistent_workers()

@@ -1,8 +1,8 @@
 """A dataset's items, taken apart into an image and the rest, and put together again as a batch."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Hashable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from gpuaug import _cuda
 from gpuaug.decode import EncodedImage, read
 from gpuaug.errors import InputError
-from gpuaug.transforms._images import torchvision_kind
-from gpuaug.transforms._targets.columns import PER_BOX
-
-_SEQUENCES = (list, tuple)
-_MAPPINGS = (dict, Mapping)  # dict first, because an abstract class is slow to test
+from gpuaug.images import torchvision_kind
+from gpuaug.targets import trees
+from gpuaug.targets.columns import PER_BOX
+from gpuaug.targets.table import Packed, Table
 
 
 def image_of(item: Any) -> Any:
@@ -64,19 +62,47 @@ def rebuild(like: Any, image: Any, rest: dict[Any, Any], batched: bool = False) 
     return parts if batched or isinstance(like, list) else tuple(parts)
 
 
-def collate(rests: Sequence[Mapping[Any, Any]], per_box: tuple[Hashable, ...]) -> dict[Any, Any]:
+def is_blank(item: Any) -> bool:
+    """`None`, or an item with `None` for its image, as datasets give for what they could not load."""
+    has_place = (
+        bool(item) if isinstance(item, tuple | list) else not isinstance(item, Mapping) or "image" in item
+    )
+    return has_place and image_of(item) is None
+
+
+def shell_of(item: Any) -> Any:
+    """All that `rebuild` needs to know of an item."""
+    if isinstance(item, MutableMapping) and type(item) is not dict:
+        (shell := copy.copy(item)).update(dict.fromkeys(item))
+        return shell
+    if isinstance(item, Mapping):
+        return _dict_shell(tuple(item))
+    if hasattr(item, "_fields"):
+        return type(item)(*[None] * len(item))
+    return () if isinstance(item, tuple) else [] if isinstance(item, list) else None
+
+
+@functools.lru_cache(64)
+def _dict_shell(keys: tuple[Hashable, ...]) -> dict[Hashable, None]:
+    """One object for all the items that have these keys."""
+    return dict.fromkeys(keys)
+
+
+def collate(table: Table, per_box: tuple[Hashable, ...], device: torch.device) -> dict[Any, Any]:
     """Whatever has an entry for each object stays a list, and the rest follows `default_collate`."""
-    ragged = {"boxes", "masks", "keypoints", *PER_BOX, *per_box} if _has_objects(rests) else set()
+    ragged = {"boxes", "masks", "keypoints", *PER_BOX, *per_box} if _has_objects(table) else set()
     columns: dict[Any, Any] = {}
-    for key in dict.fromkeys(key for rest in rests for key in rest):
-        values: list[Any] = [rest.get(key) for rest in rests]
-        if key in ragged or torchvision_kind(values[0]) == "BoundingBoxes":
-            columns[key] = values
-        elif all(issubclass(kind, Mapping) for kind in set(map(type, values))):
-            columns[key] = values if _has_objects(values) else collate(values, per_box)
+    for key, cell in table.cells.items():
+        nested = None if key in ragged else _nested(table, key)
+        if nested is not None and not _has_objects(nested):
+            columns[key] = collate(nested, per_box, device)
+        elif nested is not None or key in ragged or _holds_boxes(cell):
+            columns[key] = list(table.values(key, device))
+        elif isinstance(cell, Packed) and key not in table.gaps and (stacked := cell.stacked()) is not None:
+            columns[key] = stacked
         else:
             try:
-                columns[key] = default_collate(values)
+                columns[key] = trees.move(default_collate(list(table.values(key))), device)
             except (TypeError, RuntimeError, KeyError) as error:
                 raise InputError(
                     f"the samples' {key!r} cannot be stacked ({error}); pass a collate_fn"
@@ -84,68 +110,23 @@ def collate(rests: Sequence[Mapping[Any, Any]], per_box: tuple[Hashable, ...]) -
     return columns
 
 
-def _has_objects(targets: Sequence[Mapping[Any, Any]]) -> bool:
-    if any("boxes" in target or "masks" in target for target in targets):
-        return True
-    return any(torchvision_kind(value) == "BoundingBoxes" for value in targets[0].values())
+def _nested(table: Table, key: Hashable) -> Table | None:
+    """The table of a key's values, if they are all dicts."""
+    cell = table.cells[key]
+    if isinstance(cell, Packed):
+        return None
+    if isinstance(cell, Table) and key not in table.gaps:
+        return cell
+    values = table.values(key)
+    return Table.of(values) if all(issubclass(kind, Mapping) for kind in set(map(type, values))) else None
 
 
-def tensors_in(tree: Any) -> Iterator[Tensor]:
-    branches = [tree]
-    for branch in branches:
-        if isinstance(branch, Tensor):
-            yield branch
-        elif isinstance(branch, _SEQUENCES):
-            branches += branch
-        elif isinstance(branch, _MAPPINGS):
-            branches += branch.values()
+def _has_objects(table: Table) -> bool:
+    return "boxes" in table.cells or "masks" in table.cells or any(map(_holds_boxes, table.cells.values()))
 
 
-def map_tensors(tree: Any, function: Callable[[Tensor], Any]) -> Any:
-    if isinstance(tree, Tensor):
-        return function(tree)
-    if isinstance(tree, MutableMapping):
-        (mapped := copy.copy(tree)).update({key: map_tensors(value, function) for key, value in tree.items()})
-        return mapped
-    if type(tree) in (list, tuple) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
-        values = [map_tensors(value, function) for value in tree]
-        return type(tree)(*values) if hasattr(tree, "_fields") else type(tree)(values)
-    return tree
-
-
-def move(tree: Any, device: torch.device) -> Any:
-    """`tree` with its tensors on `device`. Small ones of one dtype share an upload."""
-    away = [tensor for tensor in tensors_in(tree) if tensor.device != device]
-    if not away:
-        return tree
-    small: dict[torch.dtype, list[Tensor]] = {}
-    for tensor in away:
-        if _is_small(tensor):
-            small.setdefault(tensor.dtype, []).append(tensor)
-    moved = {}
-    for group in small.values():
-        joined = _cuda.upload(torch.cat([tensor.reshape(-1) for tensor in group]), device)
-        parts = joined.split_with_sizes([tensor.numel() for tensor in group])
-        moved.update({id(tensor): part.view(tensor.shape) for tensor, part in zip(group, parts, strict=True)})
-    return map_tensors(
-        tree, lambda tensor: moved[id(tensor)] if id(tensor) in moved else _cuda.upload(tensor, device)
+def _holds_boxes(cell: Any) -> bool:
+    example = (
+        cell[0] if type(cell) is list else isinstance(cell, Packed) and cell.wrapping and cell.wrapping.like
     )
-
-
-def _is_small(tensor: Tensor) -> bool:
-    is_ordinary = type(tensor) is Tensor and tensor.is_cpu and tensor.layout == torch.strided
-    return is_ordinary and not tensor.requires_grad and tensor.numel() <= 4096
-
-
-@dataclass
-class ByValue:
-    """Pickles as a tensor, but as its bytes: torch would give each tiny tensor a shared-memory file."""
-
-    array: np.ndarray
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return torch.from_numpy, (self.array,)
-
-    @classmethod
-    def if_small(cls, tensor: Tensor) -> Any:
-        return cls(tensor.numpy()) if _is_small(tensor) and tensor.dtype != torch.bfloat16 else tensor
+    return torchvision_kind(example) == "BoundingBoxes"

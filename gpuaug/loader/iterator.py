@@ -3,34 +3,32 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpuaug.loader.prefetch import Prefetcher
+from gpuaug.loader.epoch import Epoch
 
 
 class LoaderIterator:
     """When the last reference to it goes, its threads and workers stop."""
 
-    def __init__(self, prefetcher: Prefetcher, index_sampler: Any) -> None:
-        self._prefetcher, self._index_sampler = prefetcher, index_sampler
-        self._confirm: Callable[[Prefetcher], Prefetcher] | None = None
+    def __init__(self, epoch: Epoch, index_sampler: Any) -> None:
+        self._epoch, self._index_sampler = epoch, index_sampler
+        self._confirm: Callable[[Epoch], Epoch] | None = None
 
-    def serve(self, prefetcher: Prefetcher, confirm: Callable[[Prefetcher], Prefetcher]) -> None:
+    def serve(self, epoch: Epoch, confirm: Callable[[Epoch], Epoch]) -> None:
         """Take on an epoch. `confirm` may replace it, just before its first batch."""
-        self._prefetcher, self._confirm = prefetcher, confirm
+        self._epoch, self._confirm = epoch, confirm
 
-    def is_exhausted(self) -> bool:
-        return self._prefetcher.is_exhausted()
+    def next_and_whether_last(self) -> tuple[Any, bool]:
+        return self._give(lambda epoch: (epoch.next(), epoch.is_exhausted()))
 
     def close(self) -> None:
         self._confirm = None
-        self._prefetcher.close()
+        self._epoch.close()
 
     def __iter__(self) -> "LoaderIterator":
         return self
 
     def __next__(self) -> Any:
-        if self._confirm is not None:
-            self._prefetcher, self._confirm = self._confirm(self._prefetcher), None
-        return self._prefetcher.next()
+        return self._give(Epoch.next)
 
     def __len__(self) -> int:
         return len(self._index_sampler)
@@ -40,3 +38,15 @@ class LoaderIterator:
 
     def __del__(self) -> None:
         self.close()
+
+    def _give(self, take: Callable[[Epoch], Any]) -> Any:
+        if self._confirm is not None:
+            self._epoch, self._confirm = self._confirm(self._epoch), None
+        progress = self._epoch.cursor.progress
+        try:
+            return take(self._epoch)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._epoch.take_back(progress, error)
+            raise

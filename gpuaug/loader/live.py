@@ -8,7 +8,7 @@ from typing import Any
 from gpuaug.loader.engine import Engine, Setup
 from gpuaug.loader.fetch import Fetcher
 from gpuaug.loader.iterator import LoaderIterator
-from gpuaug.loader.route import Route
+from gpuaug.loader.settings import Settings
 
 
 class Live:
@@ -38,13 +38,13 @@ class Live:
             self._engine = Engine(setup)
         return self._engine
 
-    def fetcher_for(self, loader: Any, route: Route) -> Fetcher:
+    def fetcher_for(self, settings: Settings) -> Fetcher:
         if self._persistent is not None:
-            if self._persistent.signature == Fetcher.signature_of(loader, route):
+            if self._persistent.signature == Fetcher.signature_of(settings):
                 return self._persistent
             self._persistent.close()
-        fetcher = Fetcher(loader, route)
-        self._persistent = fetcher if loader.persistent_workers else None
+        fetcher = Fetcher(settings)
+        self._persistent = fetcher if fetcher.is_persistent else None
         return fetcher
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """One epoch's batches of indices: torch's order, though we read ahead, and replayable for a resume."""
 
+import itertools
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ from gpuaug.errors import StateError
 from gpuaug.loader.ranks import samplers
 
 _END: Any = object()
+_NEIGHBOURS = 8
+
+Progress = tuple[int, int, int | None]
 
 
 @dataclass
@@ -31,6 +35,14 @@ class Cursor:
     """Those of torch's generator and of the sampler's, just before the sampler first drew."""
     finished: bool = False
 
+    @property
+    def progress(self) -> Progress:
+        return self.batches, self.samples, self.checksum
+
+    @progress.setter
+    def progress(self, progress: Progress) -> None:
+        self.batches, self.samples, self.checksum = progress
+
 
 def generator_of(index_sampler: Any) -> torch.Generator | None:
     found = (getattr(sampler, "generator", None) for sampler in samplers(index_sampler))
@@ -39,11 +51,13 @@ def generator_of(index_sampler: Any) -> torch.Generator | None:
 
 def checksum_after(checksum: int | None, indices: Any) -> int | None:
     flat = indices if isinstance(indices, list | tuple | np.ndarray | Tensor) else [indices]
-    if checksum is None or not all(
-        hasattr(index, "__index__") and not getattr(index, "ndim", 0) for index in flat
-    ):
+    if checksum is None:
         return None
-    return zlib.crc32(np.array([int(index) for index in flat], "<i8").tobytes(), checksum)
+    if set(map(type, flat)) != {int}:
+        if not all(hasattr(index, "__index__") and not getattr(index, "ndim", 0) for index in flat):
+            return None
+        flat = [int(index) for index in flat]
+    return zlib.crc32(np.array(flat, "<i8").tobytes(), checksum)
 
 
 class Order:
@@ -59,7 +73,7 @@ class Order:
     def __init__(self, index_sampler: Any, cursor: Cursor, lead: int, shuffle_seed: int | None) -> None:
         self._sampler, self._cursor, self._lead = index_sampler, cursor, lead
         self._generator = generator_of(index_sampler)
-        self._seeded = shuffle_seed is not None
+        self._shuffle_seed, self._seeded = shuffle_seed, shuffle_seed is not None
         self._own_state = cursor.global_state
         if shuffle_seed is not None:
             self._own_state = torch.Generator().manual_seed(shuffle_seed).get_state()
@@ -67,15 +81,14 @@ class Order:
         self._batches: Iterator[Any] | None = None
         self._pulled, self._ended = 0, False
         self._horizon = cursor.batches + max(lead, 1)
-        self._ready: deque[Any] = deque()
+        self._log: dict[int, Any] = {}
+        self._is_pulling = False
         self._held_back: deque[tuple[int, Tensor]] = deque()
-        self.issued: deque[Any] = deque()
-        """The batches of indices that torch has taken and whose items have not come back yet."""
 
     def __iter__(self) -> Iterator[Any]:
         # torch calls this before it draws its workers' seed and, with workers, again after. Some samplers
         # shuffle here and others on the first `next`, so torch's order needs each call passed on.
-        if not self._replays:
+        if not self._replays and not self._pulled:
             self._cursor.global_state = self._cursor.generator_state = None
             with self._noting_states():
                 self._batches = iter(self._sampler)
@@ -84,33 +97,54 @@ class Order:
     def handing_out(self, count: int) -> None:
         """The user asks for the epoch's `count`th batch: leave the sampler where torch would."""
         self._horizon = count + self._lead
+        for number in [*itertools.takewhile(lambda number: number < count - 1 - _NEIGHBOURS, self._log)]:
+            del self._log[number]
         while self._generator is not None and self._held_back and self._held_back[0][0] < self._horizon:
             self._generator.set_state(self._held_back.popleft()[1])
-        self.fill()
+        if self._lead:
+            self._batch(self._horizon - 1)
 
-    def fill(self) -> None:
-        while self._lead and self._pulled < self._horizon and not self._ended:
-            self._read_ahead()
+    def issued(self, number: int) -> Any:
+        """The indices of a batch that torch has taken, or `None` if the sampler failed to give them."""
+        return self._log.get(number)
+
+    def neighbours(self, number: int) -> Iterator[Any]:
+        """The indices of the few batches before this one, nearest first, and then of the few after it."""
+        near = (
+            *range(number - 1, max(number - 1 - _NEIGHBOURS, -1), -1),
+            *range(number + 1, number + 1 + _NEIGHBOURS),
+        )
+        return (indices for other in near if (indices := self._batch(other)) is not _END)
+
+    def rewound(self) -> "Order":
+        """An order to iterate again after an interrupt. If that hit the sampler, it is replayed."""
+        return (
+            Order(self._sampler, self._cursor, self._lead, self._shuffle_seed) if self._is_pulling else self
+        )
 
     def _issue(self) -> Iterator[Any]:
-        while self._ready or not self._ended:
-            if self._ready:
-                self.issued.append(indices := self._ready.popleft())
-                yield indices
-            else:
-                self._read_ahead()
+        for number in itertools.count(self._cursor.batches):
+            if (indices := self._batch(number)) is _END:
+                return
+            yield indices
 
-    def _read_ahead(self) -> None:
-        if self._pulled < self._cursor.batches:
-            self._catch_up()
-        if (indices := self._pull()) is not _END:
-            self._ready.append(indices)
+    def _batch(self, number: int) -> Any:
+        while self._pulled <= number and not self._ended:
+            self._is_pulling = True
+            if self._pulled < self._cursor.batches:
+                self._catch_up()
+            if (indices := self._pull()) is not _END:
+                self._log[self._pulled - 1] = indices
+            self._is_pulling = False
+        return self._log.get(number, _END)
 
     def _catch_up(self) -> None:
         cursor = self._cursor
         checksum: int | None = 0
-        for _ in range(cursor.batches):
-            checksum = checksum_after(checksum, self._pull())
+        for number in range(cursor.batches):
+            checksum = checksum_after(checksum, indices := self._pull())
+            if number >= cursor.batches - _NEIGHBOURS:
+                self._log[number] = indices
         if self._ended or cursor.checksum not in (None, checksum):
             raise StateError(
                 "the sampler does not repeat the order in which the state was saved; it must have the "

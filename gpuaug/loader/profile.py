@@ -9,10 +9,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from gpuaug import _cuda
+from gpuaug import _cuda, _private
 from gpuaug.errors import ArgumentError, GpuaugWarning
 from gpuaug.loader.ranks import rank_and_world, shard_of
-from gpuaug.loader.stages import STAGES
+from gpuaug.pipeline.stages import STAGES
 
 Item = TypeVar("Item")
 
@@ -176,7 +176,7 @@ def _warn_if_unsharded(loader: object) -> None:
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
         return
     _, world = rank_and_world(loader)
-    if world > 1 and not shard_of(loader) and not getattr(loader, "_is_accelerate_prepared", False):
+    if world > 1 and not shard_of(loader) and not getattr(loader, _private.ACCELERATE_MARK, False):
         warnings.warn(
             f"the profiled loader has no distributed sampler, so each of the {world} ranks gets all of its "
             "samples. Lightning and Accelerate cannot add one through gpuaug.profile(): give the loader a "

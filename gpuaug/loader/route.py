@@ -31,7 +31,7 @@ class Route:
     """`None` leaves the batches to torch, unless the items turn out to hold undecoded images."""
     known: bool = False
     runs_user_code: bool = True
-    """If not, items can be fetched on our threads, and no worker process is needed."""
+    """If not, torch only picks the samples, and the host half fetches them."""
     translated: Form | None = None
     """Set when the dataset's own transform is all there is: batches then keep torch's structure."""
     moves_targets: bool = True

@@ -21,12 +21,19 @@ class SkipLog:
 
     def __init__(self, listed: dict[Any, Skipped], budget: float) -> None:
         self._listed, self._budget = listed, budget
+        self._counts: dict[int, int] = {}
         self._count, self._last = 0, ""
 
-    def note(self, failures: list[tuple[Any, ImageError]]) -> None:
+    def note(self, step: int, failures: list[tuple[Any, ImageError]]) -> None:
+        """A batch that is made again, after an interrupt, counts once."""
         for index, error in failures:
             self._listed.setdefault((error.source, repr(index)), Skipped(error.source, error.reason, index))
-            self._count, self._last = self._count + 1, str(error)
+            self._last = str(error)
+        if failures:
+            self._count, self._counts[step] = (
+                self._count + len(failures) - self._counts.get(step, 0),
+                len(failures),
+            )
 
     def check(self, seen: int, final: bool) -> None:
         if isinstance(self._budget, int):

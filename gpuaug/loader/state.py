@@ -11,6 +11,7 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from gpuaug.errors import StateError
 from gpuaug.loader.ranks import rank_and_world, samplers
+from gpuaug.loader.settings import Sampling
 from gpuaug.plan.draws import ALGORITHM
 
 VERSION = 1
@@ -34,14 +35,14 @@ _FIELDS: dict[str, Any] = {
 }
 
 
-def heading(loader: Any) -> dict[str, Any]:
+def heading(sampling: Sampling) -> dict[str, Any]:
     """The fields that say whose state it is."""
-    rank, world = rank_and_world(loader._index_sampler)
-    sizes = (getattr(holder, "batch_size", None) for holder in (loader, *samplers(loader._index_sampler)))
+    rank, world = rank_and_world(sampling.index_sampler)
+    sizes = (getattr(holder, "batch_size", None) for holder in (sampling, *samplers(sampling.index_sampler)))
     return {
         "version": VERSION,
         "draws": ALGORITHM,
-        "dataset": _fingerprint(loader.dataset),
+        "dataset": _fingerprint(sampling.dataset),
         "batch_size": next((size for size in sizes if isinstance(size, int)), None),
         "world_size": world,
         "rank": rank,

@@ -72,6 +72,7 @@ class Pass:
     faded: np.ndarray  # (L,) blends into `colour` across the window's rim, as torchvision's bilinear warps do
     colour: np.ndarray  # (L, 3)
     steps: np.ndarray  # (L, S, STEP_WIDTH)
+    tables: Any = None  # all this as the fused kernels read it, if `render.tables` has prepared it
 
     def __len__(self) -> int:
         return len(self.size)
@@ -79,7 +80,7 @@ class Pass:
     def part(self, start: int, stop: int) -> "Pass":
         """The pass that draws images `start:stop` alone."""
         layers = slice(self.first[start], self.first[stop])
-        per_layer = {field.name: getattr(self, field.name)[layers] for field in fields(self)[2:]}
+        per_layer = {name: getattr(self, name)[layers] for name in LAYER_FIELDS}
         return Pass(self.size[start:stop], self.first[start : stop + 1] - layers.start, **per_layer)
 
     @cached_property
@@ -90,15 +91,20 @@ class Pass:
         return np.minimum(taps, self.window[:, 2:] - self.window[:, :2]).astype(np.int64)
 
 
+LAYER_FIELDS = tuple(field.name for field in fields(Pass)[2:-1])
+"""Those with a row for each layer."""
+
+
 @dataclass(frozen=True)
 class Operation:
-    """Pixel work with no fused form: `function(rows, *batches)` gives a batch like its first.
+    """Pixel work with no fused form: `function(samples, *batches)` gives a batch like its first.
 
-    There is one batch for each column of `inputs`, and one call for each size of image. `rows` says which
-    rows of `inputs` a call holds.
+    There is one batch for each column of `inputs`, and one call for each size of image. Our own functions
+    can be pickled, so that a worker can plan them.
     """
 
     inputs: np.ndarray  # (N, K) numbers of images
+    samples: np.ndarray  # (N,) whose they are
     function: Callable[..., Any]
 
 
@@ -115,6 +121,10 @@ class Program:
     final: Pass | np.ndarray
     """The last pass, or the numbers of images that already are the result."""
     image_count: int
+
+    @property
+    def passes(self) -> list[Pass]:
+        return [stage for stage in (*self.stages, self.final) if isinstance(stage, Pass)]
 
     def intermediate_pixels(self) -> int:
         return sum(int(stage.size.prod(axis=1).sum()) for stage in self.stages if isinstance(stage, Pass))

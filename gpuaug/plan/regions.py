@@ -55,11 +55,11 @@ class Regions:
             return parts[0]
         corners = max(part.region.shape[1] for part in parts)
         tables = [{**vars(part), "region": polygons.padded(part.region, corners)} for part in parts]
-        joined = cls(*(_concatenate([table[name] for table in tables]) for name in tables[0]))
+        joined = cls(*(concatenate_padded([table[name] for table in tables]) for name in tables[0]))
         return joined.take(np.argsort(joined.sample, kind="stable"))
 
 
-def _concatenate(columns: list[np.ndarray]) -> np.ndarray:
+def concatenate_padded(columns: list[np.ndarray]) -> np.ndarray:
     """Join along the first axis, filling a shorter second axis with zeros."""
     if len({column.shape[1:] for column in columns}) > 1:
         width = max(column.shape[1] for column in columns)

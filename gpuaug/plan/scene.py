@@ -104,7 +104,7 @@ class Scene:
         columns = [samples] if partner is None else [samples, partner[samples]]
         self.draw(np.isin(np.arange(self._count), columns))
         inputs = self._drawn[np.stack(columns, axis=1)]
-        self._stages.append(Operation(inputs, lambda rows, *batches: function(samples[rows], *batches)))
+        self._stages.append(Operation(inputs, samples, function))
         self._adopt(chosen)
 
     def draw(self, chosen: np.ndarray) -> None:

@@ -11,10 +11,10 @@ from typing import Literal, get_args
 import numpy as np
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 
-from gpuaug import _cuda
+from gpuaug import _cuda, _private
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
+from gpuaug.pixels import Pixels
 from gpuaug.plan.matrices import affine_matrix
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Colour, Pass
@@ -22,7 +22,7 @@ from gpuaug.render.canvas import Canvas
 from gpuaug.render.threads import Crew
 
 Backend = Literal["auto", "kornia", "fused"]
-Draw = Callable[[Pass, Sequence[Tensor | None], Tensor | None, Canvas, Crew], None]
+Draw = Callable[[Pass, Pixels, Tensor | None, Canvas, Crew], None]
 """`draw(job, images, means, canvas, crew)`: all that a renderer is."""
 
 _MODULES = {"kornia": "eager.draw", "numba": "cpu.draw", "triton": "triton_kernel"}
@@ -49,7 +49,7 @@ def needs_kornia(images: Sequence[Tensor], parameters: Iterable[Tensor]) -> str 
         return "the images or a step's parameters require gradients"
     if any(image.dtype == torch.float64 for image in images):
         return "the images are float64"
-    if any(isinstance(image, FakeTensor) for image in images):
+    if any(map(_private.is_fake, images)):
         return "the images are fake tensors"
     return None
 
@@ -99,7 +99,7 @@ def self_check(draw: Draw, device: torch.device) -> None:
     packed = [
         torch.from_numpy(noise.integers(0, 256, (height, width, 3), np.uint8)) for width, height in size
     ]
-    images = [_cuda.upload(image, device).permute(2, 0, 1) for image in packed]
+    images = Pixels.of([_cuda.upload(image, device).permute(2, 0, 1) for image in packed])
     plan = Plan(size)
     matrix = affine_matrix(scale=(0.37, 0.43), angle=np.array([0, 17]), translate=(1.3, 2.1))
     plan.warp(matrix, (19, 16), fill=(0.2, 0.4, 0.6))

@@ -1,6 +1,6 @@
 """Runs a program's stages in turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,21 +8,18 @@ import torch
 from torch import Tensor
 
 from gpuaug import _cuda
+from gpuaug.pixels import Pixels
 from gpuaug.plan.program import GREY_WEIGHTS, Measure, Operation, Pass, Program
 from gpuaug.render.backends import Draw
 from gpuaug.render.canvas import Allocator, Canvas, allocate, to_dtype
 from gpuaug.render.threads import Crew
 
+Serve = Callable[[Pass, Pixels], Iterator[tuple[int, int, Pixels]]]
+"""Cuts a pass into ranges of its outputs, and gives for each the images that it needs."""
 
-class Sources:
-    """The batch's own images, each `(C, H, W)` with any strides."""
 
-    def __init__(self, images: Sequence[Tensor | None]) -> None:
-        self.images = list(images)
-
-    def serve(self, job: Pass) -> Iterator[tuple[int, int]]:
-        """Ranges of the pass's outputs, yielded while `images` holds what they need."""
-        yield 0, len(job)
+def _at_once(job: Pass, images: Pixels) -> Iterator[tuple[int, int, Pixels]]:
+    yield 0, len(job), images
 
 
 @dataclass(frozen=True)
@@ -38,31 +35,33 @@ class Studio:
     allocator: Allocator = allocate
 
 
-def render(program: Program, sources: Sources, studio: Studio) -> Tensor | list[Tensor]:
+def render(
+    program: Program, sources: Pixels, studio: Studio, serve: Serve = _at_once
+) -> Tensor | list[Tensor]:
     """One `(N, C, H, W)` tensor, or a list if the sizes differ."""
     if studio.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(studio.device.type):
         with torch.autocast(studio.device.type, enabled=False):
-            return render(program, sources, studio)
-    return _Execution(program, sources, studio).run()
+            return render(program, sources, studio, serve)
+    return _Execution(program, sources, studio, serve).run()
 
 
 class _Execution:
-    def __init__(self, program: Program, sources: Sources, studio: Studio) -> None:
-        self._program, self._sources, self._studio = program, sources, studio
+    def __init__(self, program: Program, sources: Pixels, studio: Studio, serve: Serve) -> None:
+        self._program, self._studio, self._serve, self._count = program, studio, serve, len(sources)
+        room = program.image_count - len(sources)
+        self._images = sources.take(np.arange(len(sources)), room) if room else sources
         self._working_dtype = torch.promote_types(studio.dtype, torch.float32)
         self._batches: dict[tuple[int, ...], Tensor] = {}  # images that already lie in one tensor
         self._means: Tensor | None = None
 
     def run(self) -> Tensor | list[Tensor]:
-        studio, images = self._studio, self._sources.images
+        studio = self._studio
         for stage in self._program.stages:
             if isinstance(stage, Measure):
                 self._measure(stage.images)
                 continue
-            numbers = np.arange(
-                len(images), len(images) + len(stage if isinstance(stage, Pass) else stage.inputs)
-            )
-            images.extend([None] * len(numbers))
+            numbers = self._count + np.arange(len(stage if isinstance(stage, Pass) else stage.inputs))
+            self._count += len(numbers)
             if isinstance(stage, Pass):
                 self._keep(numbers, self._draw(stage, self._working_dtype, False))
             else:
@@ -72,7 +71,7 @@ class _Execution:
         if isinstance(final, Pass):
             return self._draw(final, studio.dtype, studio.channels_last)
         if len(self._by_size(final)) > 1:
-            return [to_dtype(self._image(number), studio.dtype) for number in final]
+            return [to_dtype(self._images[number], studio.dtype) for number in final]
         layout = torch.channels_last if studio.channels_last else torch.contiguous_format
         return to_dtype(self._batch(final), studio.dtype).contiguous(memory_format=layout)
 
@@ -81,15 +80,18 @@ class _Execution:
         canvas = Canvas.blank(
             job.size, studio.channels, dtype, studio.device, channels_last, studio.allocator
         )
-        for start, stop in self._sources.serve(job):
-            part = job if stop - start == len(job) else job.part(start, stop)
-            studio.draw(part, self._sources.images, self._means, canvas.part(start, stop), studio.crew)
+        for start, stop, images in self._serve(job, self._images):
+            if stop - start == len(job):
+                studio.draw(job, images, self._means, canvas, studio.crew)
+            else:
+                studio.draw(job.part(start, stop), images, self._means, canvas.part(start, stop), studio.crew)
+            del images  # before the next part is decoded
         return canvas.images()
 
     def _operate(self, operation: Operation, numbers: np.ndarray) -> None:
         for rows in self._by_size(operation.inputs[:, 0]):
             batches = [self._batch(column) for column in operation.inputs[rows].T]
-            result = operation.function(rows, *batches)
+            result = operation.function(operation.samples[rows], *batches)
             self._keep(numbers[rows], to_dtype(result, self._working_dtype))
 
     def _measure(self, numbers: np.ndarray) -> None:
@@ -107,24 +109,18 @@ class _Execution:
     def _keep(self, numbers: np.ndarray, images: Tensor | list[Tensor]) -> None:
         if isinstance(images, Tensor):
             self._batches[tuple(numbers.tolist())] = images
-        for number, image in zip(numbers.tolist(), images, strict=True):
-            self._sources.images[number] = image
-
-    def _image(self, number: int) -> Tensor:
-        image = self._sources.images[number]
-        assert image is not None
-        return image
+        self._images.put(numbers, images)
 
     def _batch(self, numbers: np.ndarray) -> Tensor:
         key = tuple(numbers.tolist())
         return (
             self._batches[key]
             if key in self._batches
-            else torch.stack([self._image(number) for number in key])
+            else torch.stack([self._images[number] for number in key])
         )
 
     def _by_size(self, numbers: np.ndarray) -> list[np.ndarray]:
-        groups: dict[torch.Size, list[int]] = {}
-        for row, number in enumerate(numbers.tolist()):
-            groups.setdefault(self._image(number).shape, []).append(row)
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for row, held in enumerate(self._images.held[numbers].tolist()):
+            groups.setdefault(tuple(held), []).append(row)
         return [np.array(rows) for rows in groups.values()]

@@ -4,13 +4,12 @@
 fixed columns are followed by its edges and then its colour steps.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from gpuaug.pixels import Pixels
 from gpuaug.plan.matrices import is_upright
 from gpuaug.plan.program import SOLID, Pass
 from gpuaug.render.canvas import Canvas
@@ -28,6 +27,18 @@ SUPPORT, COLOUR, EDGES = 9, 11, 14
 
 # KIND: what lies at ADDRESS.
 NOTHING, BYTES, FLOATS = range(3)
+_KIND_BY_ITEMSIZE = np.array([NOTHING, BYTES, NOTHING, NOTHING, FLOATS])
+
+
+class Extremes(NamedTuple):
+    """The most that any output image, or any layer, has of each."""
+
+    width: int
+    side: int
+    area: int
+    layers: int
+    taps: int
+    window_width: int
 
 
 @dataclass(frozen=True)
@@ -36,34 +47,51 @@ class Tables:
     real: np.ndarray
     edge_count: int
     step_count: int
-    sources: list[Tensor]
-    """The tensors behind the addresses, which must outlive the kernel's launch."""
+    most: Extremes
 
 
-def tabulate(job: Pass, images: Sequence[Tensor | None], canvas: Canvas) -> Tables:
-    used, slot = np.unique(np.append(job.source, SOLID), return_inverse=True)
-    sources, memory = [], [(0, NOTHING, 0, 0, 0, 0, 0)]
-    for number in used[1:].tolist():
-        image = images[number]
-        assert image is not None and image.device == canvas.flat.device
-        if image.dtype not in (torch.uint8, torch.float32):
-            image = image.float()
-        sources.append(image)
-        (channels, height, width), (plane, row, column) = image.shape, image.stride()
-        kind = BYTES if image.dtype == torch.uint8 else FLOATS
-        memory.append((image.data_ptr(), kind, plane if channels == 3 else 0, row, column, width, height))
-    by_layer = np.array(memory, np.int64)[slot[:-1]]
-
+def tabulated(job: Pass) -> Pass:
+    """`job` with all of its tables that need no device, which is all but the addresses."""
+    layer_counts, (width, height) = job.first[1:] - job.first[:-1], job.size.T
     # The kernels trust these tables with raw pointers.
-    pictured = job.source != SOLID
-    assert (job.window >= 0).all() and (job.window[pictured, 2:] <= by_layer[pictured, 5:]).all()
-    assert (job.box >= 0).all() and (job.box[:, 2:] <= job.size.repeat(np.diff(job.first), axis=0)).all()
-    assert np.isfinite(job.matrix).all() and np.array_equal(job.size, canvas.size)
+    assert job.window.min() >= 0 and job.box.min() >= 0 and np.isfinite(job.matrix).all()
+    assert (job.box[:, 2:] <= job.size.repeat(layer_counts, axis=0)).all()
 
-    outputs = np.column_stack([canvas.offset, job.size, job.first[:-1], job.first[1:]])
-    flags = (job.source, job.filter, job.faded, is_upright(job.matrix) & ~job.faded)
-    layers = np.column_stack([by_layer[:, :5], *flags, job.reach, job.window, job.box])
+    whole = np.zeros(len(job) * IMAGE_COLUMNS + len(job.source) * LAYER_COLUMNS, np.int64)
+    outputs, layers = _split(whole, len(job))
+    outputs[:, WIDTH:FIRST_LAYER] = job.size
+    outputs[:, FIRST_LAYER], outputs[:, END_LAYER] = job.first[:-1], job.first[1:]
+    layers[:, SOURCE], layers[:, FILTER], layers[:, FADED] = job.source, job.filter, job.faded
+    layers[:, UPRIGHT] = is_upright(job.matrix) & ~job.faded
+    layers[:, TAPS:WINDOW], layers[:, WINDOW:BOX], layers[:, BOX:] = job.reach, job.window, job.box
     floats = (job.matrix, job.support, job.colour, job.edges, job.steps)
     real = np.concatenate([block.reshape(len(layers), block[0].size) for block in floats], axis=1)
-    whole = np.concatenate([outputs.ravel(), layers.ravel()])
-    return Tables(whole, real, job.edges.shape[1], job.steps.shape[1], sources)
+    taps, window_width = job.reach[:, 0] + job.reach[:, 1], job.window[:, 2] - job.window[:, 0]
+    figures = (width, job.size, width * height, layer_counts, taps, window_width)
+    most = Extremes(*(int(figure.max()) for figure in figures))
+    return replace(job, tables=Tables(whole, real, job.edges.shape[1], job.steps.shape[1], most))
+
+
+def addressed(job: Pass, images: Pixels, canvas: Canvas) -> Tables:
+    """The whole tables. `images` must outlive the kernel's launch."""
+    tables: Tables = job.tables or tabulated(job).tables
+    whole = tables.whole.copy()
+    outputs, layers = _split(whole, len(job))
+    images.make_addressable()
+    outputs[:, OFFSET] = canvas.offset
+    layers[:, ADDRESS], itemsize = images.addresses(job.source)
+    layers[:, KIND] = _KIND_BY_ITEMSIZE[itemsize]
+    layers[:, CHANNEL_STRIDE:SOURCE] = images.strides[job.source]
+
+    # The kernels read nothing outside a window, so this keeps them inside what was decoded.
+    held, window = images.held[job.source], layers[:, WINDOW:BOX]
+    np.maximum(window[:, :2], held[:, :2], out=window[:, :2])
+    np.minimum(window[:, 2:], held[:, 2:], out=window[:, 2:])
+    has_room = window[:, 2:] - window[:, :2] >= layers[:, TAPS:WINDOW]
+    assert has_room[job.source != SOLID].all() and (job.size == canvas.size).all()
+    return Tables(whole, tables.real, tables.edge_count, tables.step_count, tables.most)
+
+
+def _split(whole: np.ndarray, image_count: int) -> tuple[np.ndarray, np.ndarray]:
+    border = image_count * IMAGE_COLUMNS
+    return whole[:border].reshape(-1, IMAGE_COLUMNS), whole[border:].reshape(-1, LAYER_COLUMNS)

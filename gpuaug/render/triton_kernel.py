@@ -4,7 +4,6 @@ A program instance paints BLOCK consecutive pixels of one image, so its stores c
 between batches is read from the tables, and only the output's dtype and layout choose a compiled variant.
 """
 
-from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuaug import _cuda
+from gpuaug.pixels import Pixels
 from gpuaug.plan.program import GREY_WEIGHTS, STEP_WIDTH, Colour, Filter, Pass
 from gpuaug.render import tables as t
 from gpuaug.render.canvas import Canvas
@@ -261,10 +261,8 @@ def paint(
             _store(out + area + area + position, blue, position < area)
 
 
-def draw(
-    job: Pass, images: Sequence[Tensor | None], means: Tensor | None, canvas: Canvas, crew: Crew
-) -> None:
-    packed, device = t.tabulate(job, images, canvas), canvas.flat.device
+def draw(job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, crew: Crew) -> None:
+    packed, device = t.addressed(job, images, canvas), canvas.flat.device
     split = packed.whole.nbytes
     staged = _cuda.staging(split + 4 * packed.real.size, device)
     staged.numpy()[:split].view(np.int64)[:] = packed.whole
@@ -272,7 +270,7 @@ def draw(
     sent = _cuda.upload(staged, device)
     whole, reals = sent[:split].view(torch.int64), sent[split:].view(torch.float32)
 
-    blocks = triton.cdiv(int(job.size.prod(axis=1).max()), BLOCK)
+    blocks = triton.cdiv(packed.most.area, BLOCK)
     counts = (len(job), blocks, packed.real.shape[1], packed.edge_count, packed.step_count)
     layout = (canvas.channels, canvas.channels_last and canvas.channels == 3, BLOCK)
     with _cuda.current(device):

@@ -1,6 +1,7 @@
 """A transform called on tensors, outside the loader."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,16 +9,20 @@ import torch
 from torch import Tensor
 
 from gpuaug.errors import InputError
-from gpuaug.plan.draws import derive_seed, draws_for
-from gpuaug.plan.plan import Plan
+from gpuaug.images import as_image, check_pixels, plain, torchvision_kind
+from gpuaug.options import Options
+from gpuaug.pipeline import flow
+from gpuaug.pipeline.inputs import Inputs
+from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.sources import Supply
+from gpuaug.pipeline.stages import Stages
+from gpuaug.plan.draws import derive_seed
 from gpuaug.render.backends import choose_renderer, needs_kornia, renderer
-from gpuaug.render.execute import Sources, Studio, render
+from gpuaug.render.execute import Studio
 from gpuaug.render.memory import fresh
 from gpuaug.render.threads import Crew
+from gpuaug.targets.table import Table
 from gpuaug.transforms import _arguments as arguments
-from gpuaug.transforms._images import as_image, check_pixels, plain, torchvision_kind
-from gpuaug.transforms._options import Options
-from gpuaug.transforms._recipe import Recipe
 
 if TYPE_CHECKING:
     from gpuaug.transforms._base import Transform
@@ -42,32 +47,28 @@ def call_alone(
     dtypes = {source.dtype for source in sources}
     keeps_dtype = len(dtypes) == 1 and sources[0].is_floating_point()
     recipe = Recipe.of(transform, Options(), sources[0].dtype if keeps_dtype else torch.float32)
-    channels, device = max(source.shape[0] for source in sources), sources[0].device
-    plan = Plan(
-        np.array([(source.shape[2], source.shape[1]) for source in sources]),
-        is_float=np.array([source.is_floating_point() for source in sources]),
-        channels=channels,
-        epoch=arguments.whole("epoch", epoch, 0),
-        step=derive_seed(seed) if step is None else arguments.whole("step", step, 0),
+    epoch, step = (
+        arguments.whole("epoch", epoch, 0),
+        step if step is None else arguments.whole("step", step, 0),
     )
-    key = seed if step is None else derive_seed(seed, step)
-    program = recipe.plan(plan, draws_for(np.arange(len(sources)), key, epoch))
-    if per_sample is not None:
-        names = [f"sample {index}" for index in range(len(sources))]
-        per_sample = [
-            item[1] for item in recipe.carry(plan, [{1: target} for target in per_sample], names, None)
-        ]
+    key, step = (seed, derive_seed(seed)) if step is None else (derive_seed(seed, step), step)
+    place = Place(key, epoch, rank=0, step=step, start=0)
+    named = [(f"sample {index}", source) for index, source in enumerate(sources)]
+    inputs = Inputs.of(
+        named, None if per_sample is None else Table.of([{1: target} for target in per_sample])
+    )
+    order = flow.plan(inputs, recipe, place)
 
-    layout = recipe.options.memory_format
+    layout, device = recipe.options.memory_format, sources[0].device
     channels_last = layout == torch.channels_last if layout else is_batch and _is_channels_last(images)
-    obstacle = needs_kornia(sources, transform.parameters())
-    draw = renderer(choose_renderer(recipe.options.backend, device, obstacle))
-    crew = Crew(min(torch.get_num_threads(), int(plan.size.prod(axis=1).sum()) // _PIXELS_A_THREAD + 1))
-    try:
-        studio = Studio(draw, device, channels, recipe.dtype, channels_last, crew, fresh)
-        result = render(program, Sources(sources), studio)
-    finally:
-        crew.close()
+    draw = renderer(
+        choose_renderer(recipe.options.backend, device, needs_kornia(sources, transform.parameters()))
+    )
+    pixels = max(int(job.size.prod(axis=1).sum()) for job in order.program.passes)
+    with closing(Crew(min(torch.get_num_threads(), pixels // _PIXELS_A_THREAD + 1))) as crew:
+        studio = Studio(draw, device, inputs.channels, recipe.dtype, channels_last, crew, fresh)
+        _, _, result, moved = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
+    per_sample = None if moved is None else list(moved.values(1))
 
     output = _like(result[0] if is_single else result, images)
     if per_sample is None:

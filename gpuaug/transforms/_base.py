@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from gpuaug.options import Options
 from gpuaug.plan.draws import Draws, branch
 from gpuaug.plan.plan import Plan
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._alone import call_alone
-from gpuaug.transforms._options import Options
 from gpuaug.transforms._repr import shown_arguments
 
 
@@ -77,6 +77,12 @@ class Transform(nn.Module):
     def _depends_on_batch(self) -> bool:
         parts = self._children()
         return self._mixes or self._uses_global_generator() or any(part._depends_on_batch() for part in parts)
+
+    def _plans_across_batches(self) -> bool:
+        """Whether several batches may share a plan. A user's class might look at its whole batch."""
+        is_ours = type(self).__module__.startswith("gpuaug.")
+        parts = all(child._plans_across_batches() for child in self._children())
+        return is_ours and parts and not self._depends_on_batch()
 
     def _dtype_after(self, dtype: torch.dtype | None) -> torch.dtype | None:
         for child in self._children():

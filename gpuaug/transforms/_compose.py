@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from gpuaug import _private
 from gpuaug.errors import ArgumentError
+from gpuaug.options import Options
 from gpuaug.plan.draws import Draws, branch
 from gpuaug.plan.plan import Plan
 from gpuaug.render.backends import Backend
@@ -15,7 +17,6 @@ from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms import _kornia
 from gpuaug.transforms._base import Transform, plan_in_turn
 from gpuaug.transforms._foreign import OnBatch
-from gpuaug.transforms._options import Options
 
 Step = Callable[..., Any]
 
@@ -32,7 +33,7 @@ def adopt(step: Step) -> Transform:
     if _torchvision.is_torchvision(step):
         return _torchvision.translate_step(step)
     if isinstance(step, nn.Module) and (type(step) is nn.Sequential or _kornia.is_sequential(step)):
-        return Compose(child for child in step._modules.values() if child is not None)
+        return Compose(_private.steps_of(step))
     return _kornia.KorniaGeometry(step) if _kornia.has_matrix(step) else OnBatch(step)
 
 

@@ -1,5 +1,7 @@
 """Transforms that mix a sample with partners from its batch, so that no image is decoded twice."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -96,11 +98,12 @@ class Mosaic(Transform):
 
 
 def _blend(plan: Plan, partner: np.ndarray, own_share: np.ndarray) -> None:
-    def blend(samples: np.ndarray, own: Tensor, other: Tensor) -> Tensor:
-        weight = _cuda.upload(torch.from_numpy(own_share[samples]).to(own.dtype), own.device)
-        return torch.lerp(other, own, weight.view(-1, 1, 1, 1))
+    plan.operate(functools.partial(_blended, own_share), partner)
 
-    plan.operate(blend, partner)
+
+def _blended(own_share: np.ndarray, samples: np.ndarray, own: Tensor, other: Tensor) -> Tensor:
+    weight = _cuda.upload(torch.from_numpy(own_share[samples]).to(own.dtype), own.device)
+    return torch.lerp(other, own, weight.view(-1, 1, 1, 1))
 
 
 class _ClassMixer(RandomTransform):

@@ -1,44 +1,5 @@
-"""The settings that hold for a whole chain."""
+"""Transforms pickled by version 0.1.0 look for their options here."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, fields
-from typing import Any
+from gpuaug.options import Options
 
-import torch
-
-from gpuaug.errors import ArgumentError
-from gpuaug.render.backends import Backend, check_backend
-
-DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
-
-
-@dataclass(frozen=True)
-class Options:
-    """See `Compose`."""
-
-    backend: Backend = "auto"
-    dtype: torch.dtype | None = None
-    memory_format: torch.memory_format | None = None
-    per_box: tuple[Hashable, ...] = ()
-    passthrough: tuple[Hashable, ...] = ()
-    mask_fill: float | None = None
-    keypoint_pairs: tuple[tuple[int, int], ...] | None = None
-    record_geometry: bool = False
-
-    def __post_init__(self) -> None:
-        check_backend(self.backend)
-        if self.dtype not in (None, *DTYPES):
-            raise ArgumentError(f"dtype must be one of {DTYPES}, not {self.dtype!r}")
-        if self.memory_format not in (None, torch.contiguous_format, torch.channels_last):
-            allowed = "torch.contiguous_format or torch.channels_last"
-            raise ArgumentError(f"memory_format must be {allowed}, not {self.memory_format!r}")
-
-    def given(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
-
-    def over(self, other: "Options") -> "Options":
-        """These settings, with `other`'s where none is given. Declared keys add up."""
-        if not (given := self.given()):
-            return other
-        keys = {name: getattr(other, name) + getattr(self, name) for name in ("per_box", "passthrough")}
-        return Options(**{**other.given(), **given, **keys})
+__all__ = ["Options"]

@@ -151,5 +151,8 @@ class MultiScale(Transform):
         size = self.sizes[derive_seed(plan.epoch, plan.step // self.every) % len(self.sizes)]
         resize(plan, np.array(size[::-1]))
 
+    def _plans_across_batches(self) -> bool:
+        return False
+
     def _detail_needed(self, size: np.ndarray) -> np.ndarray:
         return (np.max(self.sizes, axis=0)[::-1] / size).max(axis=1)

@@ -12,7 +12,8 @@ import pytest
 import torch
 from PIL import Image
 
-from gpuaug.decode import probe, read
+from gpuaug.decode import Files, probe, read
+from gpuaug.pixels import Pixels
 
 CPU = torch.device("cpu")
 CUDA = torch.device("cuda", 0)
@@ -72,6 +73,20 @@ def with_missing_table(data):
 
 def probed(source, **options):
     return probe(read(source, **options))
+
+
+def by_dali_alone(dali, files):
+    """With no Pillow behind it."""
+    dali.decode(Files.of([probed(file) for file in files]), pixels := Pixels(len(files)))
+    return [pixels[number] for number in range(len(files))]
+
+
+def cached(cache, key):
+    """An entry's pixels, or `None`."""
+    if (listing := cache.catalogue.listings.get(key)) is None:
+        return None
+    cache.get(np.array([listing.entry]), pixels := Pixels(1), np.array([0]))
+    return pixels[0]
 
 
 def by_pillow(data):

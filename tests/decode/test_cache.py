@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from gpuaug.decode import DecodedCache, Decoder, EncodedImage, Header, read
+from gpuaug.decode.catalogue import Listing
+from gpuaug.decode.encoded import identity
 from gpuaug.errors import ArgumentError, ImageError
-from tests.decode.samples import CPU, jpeg, probed
+from tests.decode.samples import CPU, cached, jpeg, probed
 
 HEADER = Header("a.jpg", 100, 100, 1, True)
 
@@ -34,21 +36,20 @@ def test_an_entry_is_a_packed_copy_without_the_bytes():
     image = probed(jpeg(orientation=6))
     (pixels,) = Decoder("pillow", CPU, threads=1).decode([image], [2])
     expected = pixels.clone()
-    assert cache.get("key") is None
+    assert cached(cache, "key") is None
     cache.put("key", image, pixels, 2)
     pixels.zero_()
-    header, cached, reduction = cache.get("key")
-    assert (header, reduction) == (Header(image.name, 40, 56, 6, True), 2)
-    assert torch.equal(cached, expected)
-    assert cached.stride() == pixels.stride()
+    assert cache.catalogue.listings == {"key": Listing(0, 40, 56, 6, True, 2)}
+    assert torch.equal(kept := cached(cache, "key"), expected)
+    assert kept.stride() == pixels.stride()
     cache.clear()
-    assert (cache.get("key"), cache.nbytes) == (None, 0)
+    assert (cached(cache, "key"), cache.nbytes) == (None, 0)
     cache.put("other", image, pixels, 2)
-    assert torch.equal(cached, expected)
+    assert torch.equal(kept, expected)
 
 
 def test_keys_follow_the_file_and_the_options(tmp_path):
-    key = DecodedCache(0, CPU).key
+    key = identity
     path = tmp_path / "a.jpg"
     with pytest.raises(ImageError, match=r"a\.jpg"):
         key(read(path))
@@ -67,7 +68,7 @@ def test_it_fills_its_budget_and_keeps_the_first_entries(budget, sides):
     cache = DecodedCache(budget, CPU)
     for index in range(27):
         cache.put(index, HEADER, filled(index, sides[index % len(sides)]), 1)
-    kept = {index: entry[1] for index in range(27) if (entry := cache.get(index))}
+    kept = {index: entry for index in range(27) if (entry := cached(cache, index)) is not None}
     slabs = {
         pixels.untyped_storage().data_ptr(): pixels.untyped_storage().nbytes() for pixels in kept.values()
     }
@@ -83,8 +84,8 @@ def test_threads_see_only_complete_entries():
     def work(start):
         for index in [*range(start, 200), *range(start)]:
             cache.put(index, HEADER, filled(index), 1)
-            if entry := cache.get((index + 1) % 200):
-                assert (entry[1].numpy() == (index + 1) % 200).all()
+            if (entry := cached(cache, (index + 1) % 200)) is not None:
+                assert (entry.numpy() == (index + 1) % 200).all()
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [0, 1, 2, 100]))

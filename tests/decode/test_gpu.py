@@ -14,7 +14,9 @@ from tests.decode.samples import (
     CPU,
     CUDA,
     KINDS,
+    by_dali_alone,
     by_pillow,
+    cached,
     difference,
     hwc,
     jpeg,
@@ -55,7 +57,7 @@ def test_the_self_check_passes():
 @needs_dali
 def test_the_mixed_output_is_one_flat_buffer():
     with closing(DaliDecoder(CUDA, threads=2)) as dali:
-        decoded = decode(dali, FILES)
+        decoded = by_dali_alone(dali, FILES)
     assert_close(decoded, FILES)
     assert decoded[1].data_ptr() == decoded[0].data_ptr() + decoded[0].numel()
 
@@ -175,4 +177,4 @@ def test_a_cached_entry_is_complete_on_another_stream():
     thread.start()
     thread.join()
     with torch.cuda.stream(torch.cuda.Stream(CUDA)):
-        assert (cache.get("key")[1] == 7).all()
+        assert (cached(cache, "key") == 7).all()

@@ -10,6 +10,7 @@ from gpuaug.errors import ArgumentError, ImageError
 from tests.decode.samples import (
     CPU,
     TO_UPRIGHT,
+    by_dali_alone,
     by_pillow,
     difference,
     encode,
@@ -73,7 +74,7 @@ def test_dali_itself_decodes_the_common_formats():
         encode(picture(), "WEBP"),
     ]
     with closing(DaliDecoder(CPU, threads=1)) as dali:
-        for file, pixels in zip(files, dali.decode([probed(file) for file in files]), strict=True):
+        for file, pixels in zip(files, by_dali_alone(dali, files), strict=True):
             np.testing.assert_array_equal(hwc(pixels), by_pillow(file))
 
 

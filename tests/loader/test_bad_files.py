@@ -4,9 +4,11 @@ from PIL import Image
 from torch.utils.data import DistributedSampler
 
 import gpuaug
+from tests.decode.samples import with_missing_table
 from tests.loader.helpers import Files, Stream, assert_same, augment, encoded, labels, picture
 
 WHOLE = encoded(picture(0, 200, 200), quality=100)
+UNDECODABLE = with_missing_table(WHOLE)
 FAULTS = {"empty": b"", "text": b"404 Not Found", "half-written": WHOLE[: len(WHOLE) // 2], "missing": None}
 
 
@@ -35,11 +37,72 @@ def test_one_bad_file_among_64(paths, tmp_path, decoder, fault):
     assert (source, index) == (str(bad), 70) and reason
 
 
-def test_a_wholly_bad_batch_is_dropped_alone_and_raises_among_ranks(paths):
-    files = [*paths[:2], b"", b"", *paths[:2]]
-    assert labels(make(files, 2, on_error="skip")) == [[0, 1], [4, 5]]
+def test_a_wholly_bad_batch_is_dropped_in_a_single_process(paths):
+    assert labels(make([*paths[:2], b"", b"", *paths[:2]], 2, on_error="skip")) == [[0, 1], [4, 5]]
+
+
+@pytest.mark.parametrize("bad", [b"", UNDECODABLE], ids=["header", "scan"])
+def test_ranks_keep_equal_step_counts_when_a_bad_file_is_alone_in_the_last_batch(paths, bad):
+    files, stand_ins = [bad, *(paths * 2)[:16]], 0
+    for rank in range(2):
+        sampler = DistributedSampler(files, 2, rank)
+        loader = make(files, 4, on_error="skip", sampler=sampler)
+        for epoch in range(12):
+            loader.set_epoch(epoch)
+            seen, share = labels(loader), list(sampler)
+            assert len(seen) == 3 and {label for batch in seen for label in batch} == set(share) - {0}
+            stand_ins += share[-1] == 0
+        assert [entry.index for entry in loader.skipped] == [0]
+    assert stand_ins
+
+
+class Shard(list):
+    rank, num_replicas = 0, 2
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stand_in_has_new_draws_and_is_the_same_after_a_resume(paths, workers):
+    def start():
+        return make(
+            [b"", paths[0], b""],
+            1,
+            on_error="skip",
+            max_skipped=2,
+            sampler=Shard(range(3)),
+            num_workers=workers,
+        )
+
+    batches = iter(loader := start())
+    given = [next(batches), next(batches)]
+    (resumed := start()).load_state_dict(loader.state_dict())
+    given += batches
+    assert labels(given) == [[1], [1], [1]]
+    assert len(torch.cat([images for images, _ in given]).unique(dim=0)) == 3
+    assert_same(list(resumed), given[2:])
+
+
+def test_streams_and_torchs_own_batches_get_stand_ins_too(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    settings = {"batch_size": 2, "on_error": "skip", "max_skipped": 3}
+    stream = Stream([(b"", 0), (b"", 1), (WHOLE, 2), (WHOLE, 3), (b"", 4)])
+    assert labels(gpuaug.DataLoader(stream, transform=augment(), **settings)) == [[2, 3], [2, 3], [2]]
+    assert labels(gpuaug.DataLoader(DecodesItself([WHOLE, WHOLE, b""]), **settings)) == [[0, 1], [0]]
+
+
+def test_a_rank_with_nothing_to_stand_in_raises():
     with pytest.raises(gpuaug.DatasetError, match="other ranks"):
-        list(make(files, 1, on_error="skip", sampler=DistributedSampler(files, 2, 0, shuffle=False)))
+        list(make([b""] * 3, 1, on_error="skip", max_skipped=3, sampler=Shard(range(3))))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("blank", [None, (None, 7), {"image": None}], ids=repr)
+def test_a_collate_fn_gets_the_items_that_have_no_image(blank, workers):
+    items, settings = [(gpuaug.read(WHOLE), 0), blank, blank, blank], {"transform": augment(), "seed": 0}
+    first, second = gpuaug.DataLoader(items, 2, collate_fn=list, num_workers=workers, **settings)
+    assert first[1:] + second == [blank] * 3
+    assert_same(first[0][0], next(iter(gpuaug.DataLoader(items[:1], **settings)))[0][0])
+    with pytest.raises(gpuaug.InputError, match="sample 1.*NoneType"):
+        list(gpuaug.DataLoader(items, 2, **settings))
 
 
 def test_the_failure_budget(paths):

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.loader import sources
+from gpuaug.pipeline import sources
 from tests.loader.helpers import Files, assert_same, augment, picture
 
 pytestmark = pytest.mark.gpu

@@ -9,7 +9,7 @@ import torch
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.loader import sources
+from gpuaug.pipeline import sources
 from gpuaug.render.memory import BatchMemory
 from tests.loader.helpers import Files, assert_same, augment, encoded, picture, write_pictures
 

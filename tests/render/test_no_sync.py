@@ -7,7 +7,7 @@ import torch
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.loader.items import move
+from gpuaug.targets.trees import move
 from tests.render.cases import CASES
 from tests.render.fake_cuda import HostSyncError, fake_cuda
 from tests.render.test_contract import every_case, targets_for

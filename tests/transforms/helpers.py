@@ -2,11 +2,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from gpuaug.options import Options
+from gpuaug.pipeline.recipe import Recipe
 from gpuaug.plan.draws import draws_for
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Pass
-from gpuaug.transforms._options import Options
-from gpuaug.transforms._recipe import Recipe
 
 
 def noise(*shape, seed=0):

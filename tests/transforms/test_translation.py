@@ -10,10 +10,12 @@ from torchvision.transforms import InterpolationMode, v2
 
 import gpuaug
 from gpuaug import transforms as T
+from gpuaug.options import Options
+from gpuaug.pipeline.recipe import Recipe
 from gpuaug.plan.draws import draws_for
 from gpuaug.plan.plan import Plan
-from gpuaug.transforms._options import Options
-from gpuaug.transforms._recipe import Recipe
+from gpuaug.targets.carry import carry
+from gpuaug.targets.table import Table
 from gpuaug.transforms._torchvision import Form, UntranslatableError, translate_chain, translate_for_loader
 from tests.transforms.helpers import drawn_matrices, levels, noise, share_differing, to_bytes
 
@@ -220,6 +222,6 @@ def test_a_datasets_own_chain_moves_only_what_torchvision_moves():
     raw = {"keypoints": [[0] * 51] * 40, "area": [1.0] * 40, "bbox": [[0, 0, 1, 1]] * 40}
     recipe, plan = Recipe.of(translate_for_loader(chain), Options()), Plan(np.array([[48, 36]]))
     recipe.plan(plan, draws_for([0], 0))
-    (sample,) = recipe.carry(plan, [{1: {**box_target(), **raw}}], ["a"], None, guarded=False)
+    (sample,) = carry(Table.of([{1: {**box_target(), **raw}}]), plan, recipe.options, ["a"], False).rows()
     assert {key: sample[1][key] for key in raw} == raw
     assert sample[1]["labels"].tolist() == chain(noise(3, 36, 48), box_target())[1]["labels"].tolist()

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from gpuaug.errors import GpuaugWarning
+from gpuaug.pixels import Pixels
 from gpuaug.plan import program
 from gpuaug.plan.program import Pass
 from gpuaug.render import tables
@@ -55,13 +56,12 @@ def entry_point() -> Callable[..., int]:
     return function
 
 
-def draw(
-    job: Pass, images: Sequence[Tensor | None], means: Tensor | None, canvas: Canvas, crew: Crew
-) -> None:
+def draw(job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, crew: Crew) -> None:
     if canvas.flat.dtype not in (torch.float32, torch.uint8):
+        images.make_addressable()  # before several threads would
         crew.share(len(job), functools.partial(_draw_halves, job, images, means, canvas))
         return
-    packed, paint = tables.tabulate(job, images, canvas), entry_point()
+    packed, paint = tables.addressed(job, images, canvas), entry_point()
     greys = np.zeros(len(images), np.float32) if means is None else means.numpy()
     whole = packed.whole.ctypes.data
     addresses = (
@@ -73,7 +73,7 @@ def draw(
     counts = (packed.real.shape[1], packed.edge_count, packed.step_count)
     interleaved = int(canvas.channels_last and canvas.channels == 3)
     target = (canvas.flat.data_ptr(), canvas.flat.element_size(), canvas.channels, interleaved)
-    *layout, floats = kernel.workspace(job)
+    *layout, floats = kernel.workspace(packed)
 
     def paint_share(start: int, stop: int) -> None:
         memory = np.zeros(floats + simd.LANES, np.float32)
@@ -84,7 +84,7 @@ def draw(
 
 
 def _draw_halves(
-    job: Pass, images: Sequence[Tensor | None], means: Tensor | None, canvas: Canvas, start: int, stop: int
+    job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, start: int, stop: int
 ) -> None:
     """Numba has no 16-bit floats, so torch converts each image while it is still in the cache."""
     lengths = (job.size.prod(axis=1) * canvas.channels).tolist()

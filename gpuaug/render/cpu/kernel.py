@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.plan.program import Filter, Pass
+from gpuaug.plan.program import Filter
 from gpuaug.render import tables as t
 from gpuaug.render.cpu import simd
 from gpuaug.render.cpu.colour import recolour
@@ -15,13 +15,13 @@ from gpuaug.render.cpu.upright import sample_upright
 from gpuaug.render.cpu.warped import sample_warped
 
 
-def workspace(job: Pass) -> tuple[int, int, int, int]:
+def workspace(tables: t.Tables) -> tuple[int, int, int, int]:
     """The floats in a plane of a row, in a row of a table of taps, in a layer's share, and in all."""
-    plane, pitch = ((side // LANES + 3) * LANES for side in (int(job.size[:, 0].max()), int(job.size.max())))
-    taps = int(job.reach.sum(axis=1).max())
-    share = max((taps + 2) * pitch, 3 * LANES)
-    scratch = max(6 * int((job.window[:, 2] - job.window[:, 0]).max()), taps * LANES) + 8 * LANES
-    return plane, pitch, share, 3 * plane + int(np.diff(job.first).max()) * share + scratch
+    most = tables.most
+    plane, pitch = ((side // LANES + 3) * LANES for side in (most.width, most.side))
+    share = max((most.taps + 2) * pitch, 3 * LANES)
+    scratch = max(6 * most.window_width, most.taps * LANES) + 8 * LANES
+    return plane, pitch, share, 3 * plane + most.layers * share + scratch
 
 
 @inlined

@@ -1,11 +1,12 @@
 """Paints a pass a few images at a time: first everyone's lowest layer, then the next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gpuaug.pixels import Pixels
 from gpuaug.plan.program import SOLID, Pass
 from gpuaug.render.canvas import Canvas, to_dtype
 from gpuaug.render.eager.colour import recolour
@@ -17,9 +18,7 @@ from gpuaug.render.threads import Crew
 _CHUNK_PIXELS_CPU, _CHUNK_PIXELS_OTHER = 1 << 18, 1 << 24
 
 
-def draw(
-    job: Pass, images: Sequence[Tensor | None], means: Tensor | None, canvas: Canvas, crew: Crew
-) -> None:
+def draw(job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, crew: Crew) -> None:
     like = canvas.flat.new_empty(0, dtype=torch.promote_types(canvas.flat.dtype, torch.float32))
     for start, stop in _chunks(job, _CHUNK_PIXELS_CPU if like.device.type == "cpu" else _CHUNK_PIXELS_OTHER):
         pixels = _paint(job.part(start, stop), images, means, like)[:, : canvas.channels]
@@ -38,7 +37,7 @@ def _chunks(job: Pass, budget: int) -> Iterator[tuple[int, int]]:
     yield start, len(job)
 
 
-def _paint(job: Pass, images: Sequence[Tensor | None], means: Tensor | None, like: Tensor) -> Tensor:
+def _paint(job: Pass, images: Pixels, means: Tensor | None, like: Tensor) -> Tensor:
     width, height = job.size[0].tolist()
     picture = like.new_empty((len(job), 3, height, width))
     owner = np.repeat(np.arange(len(job)), np.diff(job.first))
@@ -62,7 +61,7 @@ def _paint(job: Pass, images: Sequence[Tensor | None], means: Tensor | None, lik
     return picture
 
 
-def _groups(job: Pass, owner: np.ndarray, images: Sequence[Tensor | None]) -> Iterator[np.ndarray]:
+def _groups(job: Pass, owner: np.ndarray, images: Pixels) -> Iterator[np.ndarray]:
     """Layers that can be painted together, lowest first. Counting from the top keeps the photos in step."""
     groups: dict[tuple[int, int, str], list[int]] = {}
     depth = np.arange(len(owner)) - job.first[owner + 1]

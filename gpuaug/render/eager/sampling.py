@@ -4,7 +4,6 @@ Kornia's warps do not antialias, so a wide filter is summed from several of its 
 two at a time. Upright layers need no 2-D warp: they are filtered down the columns, then along the rows.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from kornia.geometry.transform import remap
 from torch import Tensor
 
+from gpuaug.pixels import Pixels
 from gpuaug.plan.matrices import is_upright, shift
 from gpuaug.plan.program import Filter, Pass
 from gpuaug.render.canvas import to_dtype
@@ -62,9 +62,7 @@ def _cubic(distance: Tensor) -> Tensor:
     return torch.where(distance < 1, near, far * (distance < 2))
 
 
-def sample(
-    job: Pass, rows: np.ndarray, images: Sequence[Tensor | None], area: list[int], like: Tensor
-) -> Tensor:
+def sample(job: Pass, rows: np.ndarray, images: Pixels, area: list[int], like: Tensor) -> Tensor:
     """`(N, 3, H, W)`: the xyxy `area` of the output, from layers that share a filter and a source dtype."""
     window = job.window[rows]
     source = _stack_windows([images[number] for number in job.source[rows].tolist()], window)
@@ -97,11 +95,10 @@ def sample(
     return pixels.expand(-1, 3, -1, -1)
 
 
-def _stack_windows(images: list[Tensor | None], windows: np.ndarray) -> Tensor:
+def _stack_windows(images: list[Tensor], windows: np.ndarray) -> Tensor:
     """One batch, with each window in the top left corner."""
     crops = []
     for image, (left, top, right, bottom) in zip(images, windows.tolist(), strict=True):
-        assert image is not None
         crops.append(image[:, top:bottom, left:right])
     if len({crop.shape for crop in crops}) == 1:
         return torch.stack(crops)

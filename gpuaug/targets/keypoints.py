@@ -1,7 +1,6 @@
 """A column of keypoints: moved, hidden where the picture was cut off, and swapped in a mirror."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,8 +8,9 @@ import torch
 from gpuaug.errors import GpuaugWarning, InputError
 from gpuaug.plan.boxes import move_keypoints
 from gpuaug.plan.plan import Plan
-from gpuaug.transforms._targets.columns import Column
-from gpuaug.transforms._targets.objects import Objects, to_numpy, wrapped_like
+from gpuaug.targets.columns import Column
+from gpuaug.targets.objects import Objects, to_numpy
+from gpuaug.targets.table import Packed, Table
 
 Pairs = tuple[tuple[int, int], ...] | None
 
@@ -32,18 +32,19 @@ def carry_keypoints(column: Column, objects: Objects, pairs: Pairs) -> None:
     objects.deal(column, torch.from_numpy(points).float(), joined.device)
 
 
-def carry_skeleton(column: Column, plan: Plan, pairs: Pairs, device: torch.device | None) -> None:
+def carry_skeleton(column: Column, plan: Plan, pairs: Pairs) -> None:
     """`(points, 2 or 3)` with no boxes beside it: each sample is one object."""
     if plan.trail.mixers:
         raise InputError(f"to be mixed, {column.title} must have the shape (objects, points, 2 or 3)")
     skeletons = [tensor[None] if len(tensor) else tensor for tensor in column.tensors()]
-    stacked = Column(column.key, [{} for _ in skeletons], skeletons, column.names, "keypoints")
     if len({skeleton.shape for skeleton in skeletons if len(skeleton)}) > 1:
-        stacked = replace(stacked, values=column.tensors())  # loose points, with no sides to swap
-    carry_keypoints(stacked, Objects([stacked], plan, device), pairs)
-    column.write(
-        wrapped_like(column, [holder[column.key].flatten(0, -2) for holder in stacked.holders], plan)
-    )
+        skeletons = column.tensors()  # loose points, with no sides to swap
+    table = Table(len(skeletons), {column.key: skeletons})
+    stacked = Column(table, column.key, column.names, "keypoints")
+    carry_keypoints(stacked, Objects([stacked], plan), pairs)
+    moved = table.cells[column.key]
+    points = moved.flat.flatten(0, -2) if moved.flat.ndim == 3 else moved.flat
+    column.write(Packed(points, column.lengths(), column.wrapping(plan.size), moved.home))
 
 
 def _mirror_order(column: Column, count: int, pairs: Pairs, needed: bool) -> np.ndarray:

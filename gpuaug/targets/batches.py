@@ -1,4 +1,4 @@
-"""Other shapes for a batch's list of targets. None of these makes the host wait for a GPU."""
+"""The public helpers: a batch's targets packed or padded, and boxes mapped back to their image."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,11 +9,9 @@ from torch import Tensor
 
 from gpuaug import _cuda
 from gpuaug.errors import InputError
+from gpuaug.images import plain
 from gpuaug.plan.regions import expand_ranges
-from gpuaug.transforms._images import plain
-from gpuaug.transforms._targets.columns import PER_BOX
-
-__all__ = ["pack", "pad", "restore_boxes"]
+from gpuaug.targets.columns import PER_BOX
 
 _PER_OBJECT = ("boxes", "masks", "keypoints", *PER_BOX)
 

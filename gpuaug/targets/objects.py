@@ -1,8 +1,5 @@
 """The objects of a batch, and the columns that have one entry for each: mixed and dropped together."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,11 +8,12 @@ from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.plan.boxes import Instances
 from gpuaug.plan.plan import Plan
-from gpuaug.transforms._targets.columns import OBJECT_ROLES, Column
+from gpuaug.targets.columns import OBJECT_ROLES, Column
+from gpuaug.targets.table import Packed
 
 
 class Objects:
-    """One dict's worth of objects across the batch. `device=None` leaves each column where it was.
+    """One dict's worth of objects across the batch.
 
     Attributes:
         columns: What describes the objects. The first counts them; boxes come first, as they drop some.
@@ -24,8 +22,8 @@ class Objects:
         stepwise: Whether the boxes are torchvision's, in a chain that keeps its results.
     """
 
-    def __init__(self, columns: list[Column], plan: Plan, device: torch.device | None) -> None:
-        self.plan, self.device, trail = plan, device, plan.trail
+    def __init__(self, columns: list[Column], plan: Plan) -> None:
+        self.plan, trail = plan, plan.trail
         self.columns = [c for role in (*OBJECT_ROLES, "per_box") for c in columns if c.role == role]
         leader = self.columns[0]
         self.counts = leader.lengths()
@@ -59,6 +57,8 @@ class Objects:
 
     def join(self, column: Column) -> Tensor:
         """All the column's entries end to end. Empty ones, whose dtype and shape mean little, have no say."""
+        if column.packed is not None:
+            return column.packed.flat
         tensors = column.tensors()
         present = [tensor for tensor, count in zip(tensors, self.counts, strict=True) if count]
         try:
@@ -71,8 +71,7 @@ class Objects:
 
     def deal(self, column: Column, results: Tensor, home: torch.device) -> None:
         """Give each sample its share of `results`, which has a row for each instance."""
-        parts = _cuda.upload(results, self.device or home).split_with_sizes(self.counts_after())
-        column.write(wrapped_like(column, parts, self.plan))
+        column.write(Packed(results, self.counts_after(), column.wrapping(self.plan.size), home))
 
     def counts_after(self) -> list[int]:
         return np.bincount(self.instances.sample, minlength=len(self.counts)).tolist()
@@ -81,7 +80,8 @@ class Objects:
 def carry_per_box(column: Column, objects: Objects) -> None:
     """Arrays of numbers, and lists of class numbers, come out as tensors. Other lists stay lists."""
     origin = objects.instances.origin
-    first = next((v for v, count in zip(column.values, objects.counts, strict=True) if count), column.example)
+    present = () if column.is_plain else zip(column.values, objects.counts, strict=True)
+    first = next((value for value, count in present if count), column.example)
     is_array = isinstance(first, Tensor) or (isinstance(first, np.ndarray) and first.dtype.kind in "biuf")
     if is_array or (column.key == "labels" and not any(isinstance(entry, str) for entry in first)):
         joined = objects.join(column)
@@ -94,18 +94,6 @@ def carry_per_box(column: Column, objects: Objects) -> None:
         entries = [entry for value in column.values if value is not None for entry in value]
         rows = np.split(origin, np.cumsum(objects.counts_after())[:-1])
         column.write([[entries[row] for row in part.tolist()] for part in rows])
-
-
-def wrapped_like(column: Column, results: Sequence[Tensor], plan: Plan) -> Sequence[Any]:
-    """`results` as the `tv_tensors` that the column held, if it did."""
-    if column.kind is None:
-        return results
-    from torchvision import tv_tensors
-
-    has_canvas = column.kind in ("BoundingBoxes", "KeyPoints")
-    sizes = [{"canvas_size": (height, width)} if has_canvas else {} for width, height in plan.size.tolist()]
-    like = column.example
-    return [tv_tensors.wrap(result, like=like, **size) for result, size in zip(results, sizes, strict=True)]
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

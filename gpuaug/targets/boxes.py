@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
+from gpuaug.images import torchvision_kind
 from gpuaug.plan.boxes import move_boxes, move_boxes_stepwise
-from gpuaug.transforms._images import torchvision_kind
-from gpuaug.transforms._targets.columns import Column
-from gpuaug.transforms._targets.objects import Objects, to_numpy
+from gpuaug.targets.columns import Column
+from gpuaug.targets.objects import Objects, to_numpy
 
 # xyxy from each of torchvision's upright formats, as a matrix on the right.
 _TO_XYXY = {

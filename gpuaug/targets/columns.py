@@ -1,8 +1,8 @@
 """A batch's targets as columns: one key's values in every sample, and what that key means."""
 
-import itertools
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from torch import Tensor
 
 from gpuaug.decode import EncodedImage
 from gpuaug.errors import InputError
-from gpuaug.transforms._images import plain, torchvision_kind
-from gpuaug.transforms._options import Options
+from gpuaug.images import plain, torchvision_kind
+from gpuaug.options import Options
+from gpuaug.targets.table import Packed, Table, Wrapping
 
 GEOMETRIC = ("boxes", "masks", "mask", "keypoints")
 OBJECT_ROLES = ("boxes", "masks", "keypoints")
@@ -21,22 +22,31 @@ PER_BOX = ("labels", "iscrowd", "difficult", "area")
 _KINDS = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints", "Mask": "mask"}
 
 
-@dataclass(eq=False)
 class Column:
-    key: Hashable
-    holders: list[dict[Any, Any]]
-    """Each sample's own copy of the dict with this key, which takes the result."""
-    values: list[Any]
-    """`None` where a sample lacks the key."""
-    names: list[str]
-    role: str = "plain"
-    """One of `GEOMETRIC`, "skeleton" (a lone object's keypoints), "per_box", "passthrough" or "plain"."""
+    """One key of a table that is being carried. `write` puts the result in the table.
 
-    def __post_init__(self) -> None:
-        self.types = set(map(type, self.values))  # so that most checks need no loop over the samples
+    Attributes:
+        role: One of `GEOMETRIC`, "skeleton" (a lone object's keypoints), "per_box", "passthrough" or "plain".
+        packed: The values, if they are one tensor already.
+        types: Those of the values, so that most checks need no loop over the samples.
+    """
+
+    def __init__(self, table: Table, key: Hashable, names: list[str], role: str = "plain") -> None:
+        self.key, self.names, self.role = key, names, role
+        self._table, self._given = table, replace(table, cells={key: (cell := table.cells[key])})
+        self.packed = cell if isinstance(cell, Packed) and cell.counts is not None else None
+        if self.packed is None:
+            self.types = set(map(type, self.values))
+            self.example: Any = next((value for value in self.values if value is not None), None)
+        else:
+            self.types, self.example = {Tensor}, cell.flat
         self.is_plain = self.types == {Tensor}
-        self.example: Any = next((value for value in self.values if value is not None), None)
         self.kind = torchvision_kind(self.example)
+
+    @cached_property
+    def values(self) -> list[Any]:
+        """`None` where a sample lacks the key."""
+        return list(self._given.values(self.key))
 
     @property
     def title(self) -> str:
@@ -47,6 +57,8 @@ class Column:
 
     def lengths(self) -> list[int]:
         """-1 where a value has no length."""
+        if self.packed is not None and self.packed.counts is not None:
+            return self.packed.counts
         if self.is_plain:
             return [shape[0] if (shape := value.shape) else -1 for value in self.values]
         return [_length(value) for value in self.values]
@@ -69,10 +81,12 @@ class Column:
         except (TypeError, ValueError, RuntimeError) as error:
             raise self.error(sample, f"is not an array of numbers: {error}") from error
 
-    def write(self, results: Any) -> None:
-        for holder, before, result in zip(self.holders, self.values, results, strict=True):
-            if before is not None or len(result):
-                holder[self.key] = result
+    def write(self, cell: Any) -> None:
+        self._table.cells[self.key] = cell
+
+    def wrapping(self, size: np.ndarray) -> Wrapping | None:
+        """What makes results on canvases of this size the `tv_tensors` that the column held, if it did."""
+        return None if self.kind is None else Wrapping(self.example, size)
 
 
 def _length(value: Any) -> int:
@@ -81,24 +95,26 @@ def _length(value: Any) -> int:
     return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else -1
 
 
-def groups(
-    holders: list[dict[Any, Any]], names: list[str], options: Options, by_key: bool
-) -> Iterator[list[Column]]:
-    """The columns of each level of nested dicts. Nested dicts are replaced by copies, to be written to.
+def groups(table: Table, names: list[str], options: Options, by_key: bool) -> Iterator[list[Column]]:
+    """The columns of each level of nested dicts. Nested tables are replaced by copies, to be written to.
 
     Without `by_key` only types count, and "labels", as in torchvision.
     """
     columns = []
-    for key in dict.fromkeys(itertools.chain.from_iterable(holders)):
-        column = Column(key, holders, [holder.get(key) for holder in holders], names)
+    for key, cell in table.cells.items():
+        may_open = key not in options.passthrough and key not in GEOMETRIC
+        if may_open and isinstance(cell, Table):
+            nested = table.cells[key] = replace(cell, cells=dict(cell.cells))
+            yield from groups(nested, names, options, by_key)
+            continue
+        column = Column(table, key, names)
         if key in options.passthrough:
             column.role = "passthrough"
-        elif isinstance(column.example, Mapping) and key not in GEOMETRIC:
+        elif may_open and isinstance(column.example, Mapping):
             if not all(issubclass(kind, Mapping | None) for kind in column.types):
                 raise InputError(f"{column.title} is a dict in some samples only")
-            copies = [dict(value or {}) for value in column.values]
-            column.write(copies)
-            yield from groups(copies, names, options, by_key)
+            column.write(nested := Table.of([value or {} for value in column.values]))
+            yield from groups(nested, names, options, by_key)
             continue
         elif column.example is not None:
             column.role = _role(column, options, by_key)

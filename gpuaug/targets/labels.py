@@ -6,7 +6,8 @@ from torch import Tensor
 
 from gpuaug import _cuda
 from gpuaug.errors import InputError
-from gpuaug.transforms._targets.columns import Column
+from gpuaug.targets.columns import Column
+from gpuaug.targets.table import Packed
 
 
 def find_class_label(columns: list[Column]) -> Column | None:
@@ -14,16 +15,14 @@ def find_class_label(columns: list[Column]) -> Column | None:
     return next((c for c in candidates if not isinstance(c.example, str | bytes | None)), None)
 
 
-def mix_labels(
-    column: Column, weights: np.ndarray, class_count: int | None, device: torch.device | None
-) -> None:
+def mix_labels(column: Column, weights: np.ndarray, class_count: int | None) -> None:
     vectors = _vectors(column, class_count)
     # Each row has few partners; a sum over them is exact under autocast and TF32, unlike a matrix product.
     partners = np.argsort(-weights, axis=1)[:, : np.count_nonzero(weights, axis=1).max()].copy()
     shares = np.take_along_axis(weights, partners, axis=1).astype(np.float32)
     index, share = (_cuda.upload(torch.from_numpy(array), vectors.device) for array in (partners, shares))
     soft = (vectors[index].float() * share[..., None]).sum(dim=1)
-    column.write(_cuda.upload(soft, device or soft.device).unbind())
+    column.write(Packed(soft))
 
 
 def _vectors(column: Column, class_count: int | None) -> Tensor:

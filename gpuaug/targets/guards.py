@@ -10,9 +10,9 @@ import numpy as np
 from torch import Tensor
 
 from gpuaug.errors import GpuaugWarning, InputError
+from gpuaug.images import torchvision_kind
 from gpuaug.plan.trail import Trail
-from gpuaug.transforms._images import torchvision_kind
-from gpuaug.transforms._targets.columns import GEOMETRIC, Column, is_picture
+from gpuaug.targets.columns import GEOMETRIC, Column, is_picture
 
 _SPATIAL_NAME = re.compile(
     r"box|segmentation|polygon|landmark|keypoint|points$|^xy|^[xy]_?(min|max)$", re.IGNORECASE

@@ -1,50 +1,41 @@
 """Takes each sample's targets to where the plan takes its image."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpuaug import _cuda
 from gpuaug.errors import ArgumentError, InputError
+from gpuaug.options import Options
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.trail import Trail
-from gpuaug.transforms._options import Options
-from gpuaug.transforms._targets import guards
-from gpuaug.transforms._targets.boxes import carry_boxes
-from gpuaug.transforms._targets.columns import GEOMETRIC, OBJECT_ROLES, groups
-from gpuaug.transforms._targets.keypoints import carry_keypoints, carry_skeleton
-from gpuaug.transforms._targets.labels import find_class_label, mix_labels
-from gpuaug.transforms._targets.masks import carry_instance_masks, carry_semantic_mask
-from gpuaug.transforms._targets.objects import Objects, carry_per_box
+from gpuaug.targets import guards
+from gpuaug.targets.boxes import carry_boxes
+from gpuaug.targets.columns import GEOMETRIC, OBJECT_ROLES, groups
+from gpuaug.targets.keypoints import carry_keypoints, carry_skeleton
+from gpuaug.targets.labels import find_class_label, mix_labels
+from gpuaug.targets.masks import carry_instance_masks, carry_semantic_mask
+from gpuaug.targets.objects import Objects, carry_per_box
+from gpuaug.targets.table import Packed, Table
 
 
-def carry(
-    samples: list[dict[Any, Any]],
-    plan: Plan,
-    options: Options,
-    names: list[str],
-    device: torch.device | None,
-    guarded: bool,
-) -> list[dict[Any, Any]]:
-    """New targets for `samples`, each a dict of all but the image, by key or by position.
+def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded: bool) -> Table:
+    """New targets for the table of all but the images, by key or by position. It needs no device.
 
-    What moves goes to `device`; with `None`, it stays on the device that it came on. Without `guarded`, a
-    translated chain does as torchvision does: it moves `tv_tensors` alone, and leaves the rest unremarked.
+    Without `guarded`, a translated chain does as torchvision does: it moves `tv_tensors` alone, and leaves
+    the rest unremarked.
     """
-    samples, trail = [dict(sample) for sample in samples], plan.trail
+    table, trail = replace(given, cells=dict(given.cells)), plan.trail
     guarded = guarded or not trail.keeps_torchvision_boxes
-    levels = list(groups(samples, names, options, by_key=guarded))
+    levels = list(groups(table, names, options, by_key=guarded))
     columns = [column for level in levels for column in level]
     roles = {column.role for column in columns if column.role in (*GEOMETRIC, "skeleton")}
     label = None if roles - {"mask"} else find_class_label(columns)
     guards.refuse_unmovable(roles | ({"label"} if label else set()), trail)
 
-    all_objects = [
-        Objects(level, plan, device) for level in levels if any(c.role in OBJECT_ROLES for c in level)
-    ]
+    all_objects = [Objects(level, plan) for level in levels if any(c.role in OBJECT_ROLES for c in level)]
     carried = [column for objects in all_objects for column in objects.columns]
     if label and trail.label_weights is not None:
         carried.append(label)
@@ -58,19 +49,19 @@ def carry(
             guards.check_left_behind(column, objects.counts)
     for column in columns:
         if column.role == "mask":
-            carry_semantic_mask(column, plan, options.mask_fill, device)
+            carry_semantic_mask(column, plan, options.mask_fill)
         elif column.role == "skeleton":
-            carry_skeleton(column, plan, options.keypoint_pairs, device)
+            carry_skeleton(column, plan, options.keypoint_pairs)
     if trail.label_weights is not None:
         if label:
-            mix_labels(label, trail.label_weights, trail.class_count, device)
+            mix_labels(label, trail.label_weights, trail.class_count)
         elif columns and "mask" not in roles:
             raise InputError(
                 'MixUp and CutMix need a class label: the second element, or "label" or "labels"'
             )
     if options.record_geometry:
-        _record_geometry(samples, trail, device)
-    return samples
+        _record_geometry(table, trail)
+    return table
 
 
 def _carry_objects(objects: Objects, options: Options) -> None:
@@ -86,18 +77,28 @@ def _carry_objects(objects: Objects, options: Options) -> None:
                 carry_per_box(column, objects)
 
 
-def _record_geometry(samples: list[dict[Any, Any]], trail: Trail, device: torch.device | None) -> None:
+def _record_geometry(table: Table, trail: Trail) -> None:
     if trail.mixers or trail.distortions:
         name = next(iter(trail.mixers), None) or trail.distortions[0].name
         raise ArgumentError(f"record_geometry=True needs one matrix for each image, and {name} has none")
-    holders = [sample.get(1, sample) for sample in samples]
-    if not all(isinstance(holder, Mapping) for holder in holders):
+    holder = table.cells.get(1, table)
+    if type(holder) is list and all(isinstance(target, Mapping) for target in holder):  # passed through
+        holder = Table.of(holder)
+    if not isinstance(holder, Table) or 1 in table.gaps:
         return  # a bare class label has nowhere to keep it, and no boxes to restore
-    example = next((value for value in holders[0].values() if isinstance(value, Tensor)), None)
-    device = device or (torch.device("cpu") if example is None else example.device)
+    if holder is not table:
+        holder = table.cells[1] = replace(holder, cells=dict(holder.cells))
+    home = next(filter(None, map(_home, holder.cells.values())), None)
     matrix, size = trail.total_matrix().astype(np.float32), trail.source_size[:, ::-1].copy()
-    for key, table in (("matrix", matrix), ("source_size", size)):
-        for holder, row in zip(holders, _cuda.upload(torch.from_numpy(table), device).unbind(), strict=True):
-            if key in holder:
-                raise InputError(f"record_geometry=True would overwrite the target's {key!r}")
-            holder[key] = row
+    for key, rows in (("matrix", matrix), ("source_size", size)):
+        if key in holder.cells:
+            raise InputError(f"record_geometry=True would overwrite the target's {key!r}")
+        holder.cells[key] = Packed(torch.from_numpy(rows), home=home)
+
+
+def _home(cell: object) -> torch.device | None:
+    """The device that a cell's tensors came on."""
+    if isinstance(cell, Packed):
+        return cell.home or cell.flat.device
+    first = next(iter(cell if isinstance(cell, list) else getattr(cell, "masks", ())), None)
+    return first.device if isinstance(first, Tensor) else None

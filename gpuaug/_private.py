@@ -1,0 +1,114 @@
+"""Every use of another library's private names. `tests/test_private_names.py` tries each by itself."""
+
+import ctypes
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+ACCELERATE_MARK = "_is_accelerate_prepared"
+"""What Accelerate asks a loader just before it swaps it for a stock one."""
+
+COCO_LOADING_METHODS = ("_load_image", "_load_target")
+"""A subclass of torchvision's `CocoDetection` that overrides one of these loads items in its own way."""
+
+
+def index_sampler(loader: DataLoader[Any]) -> Any:
+    """The batch sampler, or without one the sampler."""
+    return loader._index_sampler
+
+
+def promised_length(loader: DataLoader[Any]) -> int | None:
+    """What a stream's `len()` was when the loader's was asked for."""
+    return loader._IterableDataset_len_called
+
+
+class FedLoader(DataLoader[Any]):
+    """A stock loader whose fetchers get their indices from `feed`, even a stream's, which has no sampler."""
+
+    feed: Iterable[Any]  # Persistent workers keep to the one that they started with.
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self.feed
+
+    def expect_length(self, length: int | None) -> None:
+        """Warn, as the user's loader would, if a stream gives more than its `len()` promised."""
+        self._IterableDataset_len_called: Any = length
+
+    def stop_persistent_workers(self) -> None:
+        stop_workers(self._iterator)
+        self._iterator = None
+
+
+def stop_workers(iterator: Any) -> None:
+    if hasattr(iterator, "_shutdown_workers"):
+        iterator._shutdown_workers()
+
+
+def is_timeout(error: Exception) -> bool:
+    """Whether a loader's iterator gave up waiting, and so has not used up a batch."""
+    return type(error) is RuntimeError and str(error).startswith("DataLoader timed out")
+
+
+def is_profiling() -> bool:
+    """Whether `torch.profiler` is running, on whichever thread."""
+    return torch.autograd.profiler._is_profiler_enabled
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return type(tensor) is not Tensor and isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def steps_of(container: nn.Module) -> list[nn.Module]:
+    """Unlike `children()`, this lists a step as often as it was added."""
+    return [step for step in container._modules.values() if step is not None]
+
+
+def v2_wrapper_class(dataset: object) -> type | None:
+    """The class that `wrap_dataset_for_transforms_v2` mixed in, if it did. Its module is never imported."""
+    bases = (base for base in type(dataset).__mro__ if base.__module__.startswith("torchvision."))
+    return next((base for base in bases if base.__name__ == "VisionDatasetTVTensorWrapper"), None)
+
+
+def v2_wrapper_parts(wrapper: Any) -> tuple[Any, Callable[[int, Any], Any]] | None:
+    """The dataset inside, and the function that wraps its samples; `None` if torchvision has moved them."""
+    held = vars(wrapper)
+    return (held["_dataset"], held["_wrapper"]) if {"_dataset", "_wrapper"} <= held.keys() else None
+
+
+def is_standard_transform(transforms: object) -> bool:
+    """Whether a torchvision dataset's `transforms` only joins its `transform` and `target_transform`."""
+    kind = type(transforms)
+    return kind.__name__ == "StandardTransform" and kind.__module__.startswith("torchvision.")
+
+
+def voc_parser() -> Callable[[str], Any]:
+    """The XML parser that `VOCDetection` uses, which is defusedxml's where that is installed."""
+    from torchvision.datasets.voc import ET_parse
+
+    return ET_parse
+
+
+def coco_annotations(dataset: Any, image_id: int) -> list[Any]:
+    return dataset._load_target(image_id)
+
+
+def image_without_pixels(width: int, height: int) -> Image.Image:
+    """For code that only asks a PIL image for its size."""
+    image = Image.new("1", (0, 0))
+    image._size = (width, height)
+    return image
+
+
+def device_mesh(accelerator: Any) -> Any:
+    return accelerator._prepare_device_mesh()
+
+
+def abandon(dali_pipeline: Any) -> None:
+    """Leak the pipeline's native half for good: even a module's references are dropped at exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(dali_pipeline._pipe))
+    dali_pipeline._pipe = None

@@ -1,0 +1,52 @@
+"""What a decoder is given: screened files, as columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuaug.decode.header import Probed
+
+
+@dataclass(frozen=True)
+class Files:
+    number: np.ndarray  # (N,) each image's number among the `Pixels` that it is decoded into
+    name: Sequence[str]
+    data: Sequence[Any]  # bytes, or views of shared memory
+    size: np.ndarray  # (N, 2) width and height, as stored
+    is_jpeg: np.ndarray  # (N,)
+    reduction: np.ndarray  # (N,) 1, or for a JPEG also 2, 4 or 8
+    region: np.ndarray | None = None  # (N, 4) the xyxy part that is needed; a decoder may give more
+
+    @classmethod
+    def of(cls, images: Sequence[Probed], reductions: Sequence[int] | None = None) -> "Files":
+        return cls(
+            np.arange(len(images)),
+            [image.name for image in images],
+            [image.data for image in images],
+            np.array([(image.width, image.height) for image in images], np.int64).reshape(-1, 2),
+            np.array([image.is_jpeg for image in images], bool),
+            np.ones(len(images), np.int64) if reductions is None else np.array(reductions, np.int64),
+        )
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+    @property
+    def decoded_size(self) -> np.ndarray:
+        return -(-self.size // self.reduction[:, None])
+
+    def only(self, chosen: np.ndarray) -> "Files":
+        if chosen.all():
+            return self
+        rows = np.flatnonzero(chosen)
+        name, data = ([column[row] for row in rows.tolist()] for column in (self.name, self.data))
+        arrays = (self.size[rows], self.is_jpeg[rows], self.reduction[rows])
+        return Files(
+            self.number[rows], name, data, *arrays, None if self.region is None else self.region[rows]
+        )
+
+    def probed(self, row: int) -> Probed:
+        width, height = self.size[row].tolist()
+        return Probed(self.name[row], height, width, 1, bool(self.is_jpeg[row]), bytes(self.data[row]))

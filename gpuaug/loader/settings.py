@@ -1,0 +1,68 @@
+"""The loader's arguments, frozen when an epoch starts. Only `dataloader.py` sees the loader itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.utils.data import IterableDataset, default_collate
+
+from gpuaug.loader.reading import Rules
+from gpuaug.loader.route import Route
+from gpuaug.pipeline.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What decides the order of the samples. All are torch's arguments, but for `seed`."""
+
+    dataset: Any
+    index_sampler: Any
+    batch_size: int | None
+    batched: bool
+    drop_last: bool
+    generator: torch.Generator | None
+    seed: int | None
+    num_workers: int
+    persistent_workers: bool
+    in_order: bool
+
+    @property
+    def is_stream(self) -> bool:
+        return isinstance(self.dataset, IterableDataset)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See `DataLoader`. `stock` holds torch's other arguments, which are only passed on."""
+
+    sampling: Sampling
+    stock: dict[str, Any]
+    route: Route
+    recipe: Recipe
+    collate_fn: Callable[[Any], Any]
+    skips: bool
+    reduces: bool
+    world: int
+    promised_length: int | None
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.reduces, passes_blanks=self.own_collate_fn is not None)
+
+    @property
+    def own_collate_fn(self) -> Callable[[Any], Any] | None:
+        """The user's, or without batching torch's `default_convert`; `None` for the default collation."""
+        return None if self.collate_fn is default_collate and self.sampling.batched else self.collate_fn
+
+    @property
+    def draws_in_background(self) -> bool:
+        """Kornia's modules and callables use the global generators, so they stay on the user's thread."""
+        return not self.recipe.transform._uses_global_generator()
+
+    def for_one_batch(self) -> "Settings":
+        """For a batch out of turn. A dataset that is written for workers may not work without one."""
+        workers = int(self.sampling.num_workers > 0 and self.route.runs_user_code)
+        alone = {"timeout": 0, "prefetch_factor": None, "multiprocessing_context": None}
+        sampling = replace(self.sampling, num_workers=workers, persistent_workers=False, in_order=True)
+        return replace(self, sampling=sampling, stock=self.stock if workers else self.stock | alone)

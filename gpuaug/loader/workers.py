@@ -1,0 +1,148 @@
+"""The host half inside torch's workers.
+
+torch tells a worker nothing but indices. So each batch of them travels as a `Ticket`, which on arrival leaves
+the batch's place and the epoch's transform with the worker, and turns into the bare indices.
+"""
+
+import pickle
+import signal
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gpuaug._shared_memory import Block
+from gpuaug.decode import catalogue
+from gpuaug.decode.opener import Opener
+from gpuaug.errors import Error, GpuaugWarning
+from gpuaug.loader.host import Host
+from gpuaug.loader.parcels import Outbox, Parcel
+from gpuaug.loader.reading import Fetched, Rules
+from gpuaug.pipeline.recipe import Place, Recipe
+
+
+class Briefing(NamedTuple):
+    """What is the same all through an epoch. `number` tells it from the last one that the workers had."""
+
+    number: int
+    rules: Rules
+    recipe: bytes | str | None
+    """Pickled; or why it cannot be; or `None` if it is to stay in the training process."""
+
+    @classmethod
+    def of(cls, number: int, rules: Rules, recipe: Recipe | None) -> "Briefing":
+        try:
+            return cls(number, rules, None if recipe is None else pickle.dumps(recipe))
+        except Exception as error:  # A user's class may raise anything. The workers report it, if it matters.
+            return cls(number, rules, str(error))
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """`count` is the step and start that the batch would have if all before it were whole."""
+
+    indices: Any
+    place: Place
+    count: tuple[int, int]
+    briefing: Briefing
+    cached: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, tuple(vars(self).values())
+
+
+@dataclass
+class Sent:
+    """A worker's answer to a ticket."""
+
+    parcel: Parcel
+    size: int
+    count: tuple[int, int]
+    elapsed: dict[str, float]
+
+
+@dataclass
+class Worker:
+    """Our part of a worker process. It is the `worker_init_fn`, and calls the user's.
+
+    Attributes:
+        inherited: The first briefing's number and its recipe, which a fork needs no pickle for.
+        outlives_ctrl_c: A terminal sends that to the workers too, and a loop may go on after it.
+    """
+
+    user_init: Callable[[int], None] | None
+    catalogue_block: Block | None
+    outlives_ctrl_c: bool
+    inherited: tuple[int, Recipe] | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "inherited": None}
+
+    def __call__(self, number: int) -> None:
+        global _current
+        _current, self._number, self._briefed = self, number, -1
+        self._catalogue = None if self.catalogue_block is None else catalogue.Copy(self.catalogue_block)
+        self._host: Host | None = None
+        if self.outlives_ctrl_c:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if self.user_init is not None:
+            self.user_init(number)
+
+    def begin(self, ticket: Ticket) -> None:
+        self._ticket, self._began = ticket, time.perf_counter()
+        self._opener = Opener(None if self._catalogue is None else self._catalogue.up_to(ticket.cached))
+        self._opener.answer_sizes()
+
+    def send(self, items: list[Any], is_indexed: bool, batched: bool) -> Sent:
+        ticket, fetching = self._ticket, time.perf_counter() - self._began
+        indices = (ticket.indices if batched else [ticket.indices]) if is_indexed else None
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", GpuaugWarning)
+            host = self._host_for(ticket.briefing)
+            (prepared,) = host.prepare([Fetched.of(items, indices, ticket.place, self._opener)])
+        if prepared.error is not None and not isinstance(prepared.error, Error):
+            raise prepared.error  # torch brings it over with its traceback, even if it cannot be pickled
+        prepared.warnings = [(str(warning.message), warning.category) for warning in caught]
+        elapsed, prepared.elapsed = prepared.elapsed, {}
+        elapsed["read"] += fetching
+        return Sent(self._outbox.pack(prepared), len(items), ticket.count, elapsed)
+
+    def _host_for(self, briefing: Briefing) -> Host:
+        if self._host is None or briefing.number != self._briefed:
+            if self._host is not None:
+                self._host.readers.close()
+            # Parcels that an abandoned epoch never opened would keep their blocks for good.
+            self._outbox, self._briefed = Outbox(self._number), briefing.number
+            self._host = Host(briefing.rules, self._recipe_of(briefing))
+        return self._host
+
+    def _recipe_of(self, briefing: Briefing) -> Recipe | None:
+        if self.inherited is not None and self.inherited[0] == briefing.number:
+            return self.inherited[1]
+        if not isinstance(obstacle := briefing.recipe, bytes | str):
+            return None
+        try:
+            if isinstance(obstacle, bytes):
+                return pickle.loads(obstacle)
+        except Exception as error:  # such as a class that was defined after this process started
+            obstacle = str(error)
+        message = (
+            f"the transform cannot be sent to the workers ({obstacle}), so the training process plans the "
+            "batches, which is slower. Define its classes at the top level of a module."
+        )
+        warnings.warn(message, GpuaugWarning, stacklevel=1)
+        return None
+
+
+_current: Worker | None = None
+
+
+def current() -> Worker:
+    assert _current is not None
+    return _current
+
+
+def _arrive(*fields: Any) -> Any:
+    current().begin(ticket := Ticket(*fields))
+    return ticket.indices

@@ -1,0 +1,134 @@
+"""The way of one batch. `plan` is the host half, and needs no device; `make` does the rest."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpuaug.errors import ImageError
+from gpuaug.pipeline.inputs import Inputs
+from gpuaug.pipeline.parts import decoded_once
+from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.regions import needed_regions
+from gpuaug.pipeline.sources import Sources, Supply, UndecodableError
+from gpuaug.pipeline.stages import Stages
+from gpuaug.plan.draws import draws_for
+from gpuaug.plan.plan import Plan
+from gpuaug.plan.program import Pass, Program
+from gpuaug.render.execute import Studio, render
+from gpuaug.render.tables import tabulated
+from gpuaug.targets.carry import carry
+from gpuaug.targets.table import Table
+
+
+@dataclass(frozen=True)
+class WorkOrder:
+    """All that the device half needs beside the inputs. It is plain data, so a worker can make it."""
+
+    place: Place
+    program: Program
+    regions: np.ndarray | None
+    """The xyxy part of each image that the program reads, if decoding only that would pay."""
+    targets: Table | None
+
+
+class Made(NamedTuple):
+    """A batch on its device. `images` is a list if their sizes differ."""
+
+    inputs: Inputs
+    """Without those that could not be decoded, whose errors are listed by slot in `failures`."""
+    failures: dict[int, ImageError]
+    images: Tensor | list[Tensor]
+    targets: Table | None
+
+
+def plan(inputs: Inputs, recipe: Recipe, place: Place) -> WorkOrder:
+    """Draw the random numbers, say how the pixels are to be made, and move the targets."""
+    scene, program = plan_pixels(inputs, recipe, place)
+    return order_for(inputs, recipe, place, program, move_targets(inputs, recipe, scene))
+
+
+def make(
+    inputs: Inputs,
+    recipe: Recipe,
+    place: Place,
+    studio: Studio,
+    supply: Supply,
+    stages: Stages,
+    order: WorkOrder | None = None,
+    sources: Sources | None = None,
+) -> Made:
+    """Plan, decode and render. The `order`, or the decoded `sources`, may have been made beforehand."""
+    failures: dict[int, ImageError] = {}
+    while len(inputs):
+        if order is None or order.place != place:
+            with stages.running("plan"):
+                order = plan(inputs, recipe, place)
+        try:
+            in_halves = _is_too_large(inputs, recipe, order.program, supply)
+            with stages.running("decode"):
+                sources = sources or Sources(inputs, supply, None if in_halves else order.regions)
+            with stages.running("render"):
+                images = _render(inputs, recipe, place, order.program, sources, studio)
+                return Made(inputs, failures, images, order.targets and order.targets.to(supply.device))
+        except UndecodableError as undecodable:
+            # Draws depend on positions, so the other samples get the same ones again.
+            failures |= {int(inputs.slot[row]): error for row, error in undecodable.errors.items()}
+            inputs = inputs.take(np.setdiff1d(np.arange(len(inputs)), list(undecodable.errors)))
+            order = sources = None
+    return Made(inputs, failures, [], None)
+
+
+def plan_pixels(inputs: Inputs, recipe: Recipe, place: Place) -> tuple[Plan, Program]:
+    facts = (inputs.size, inputs.orientation, inputs.reduction)
+    scene = Plan(
+        *facts, is_float=inputs.is_float, channels=inputs.channels, epoch=place.epoch, step=place.step
+    )
+    scene.route = inputs.route
+    draws = draws_for(place.start + inputs.slot, place.seed, place.epoch, place.rank)
+    return scene, recipe.plan(scene, draws)
+
+
+def move_targets(inputs: Inputs, recipe: Recipe, scene: Plan) -> Table | None:
+    if inputs.targets is None or not recipe.moves_targets:
+        return inputs.targets
+    return carry(inputs.targets, scene, recipe.options, inputs.name, recipe.guarded)
+
+
+def order_for(
+    inputs: Inputs, recipe: Recipe, place: Place, program: Program, targets: Table | None
+) -> WorkOrder:
+    stages = tuple(tabulated(stage) if isinstance(stage, Pass) else stage for stage in program.stages)
+    final = tabulated(program.final) if isinstance(program.final, Pass) else program.final
+    regions = needed_regions(program, inputs) if recipe.crops else None
+    return WorkOrder(place, Program(stages, final, program.image_count), regions, targets)
+
+
+def _is_too_large(inputs: Inputs, recipe: Recipe, program: Program, supply: Supply) -> bool:
+    """Float images between passes can be far larger than the files, so they have a budget too."""
+    floats = inputs.channels * program.intermediate_pixels()
+    return floats > supply.budget and len(inputs) > 1 and not recipe.transform._depends_on_batch()
+
+
+def _render(
+    inputs: Inputs, recipe: Recipe, place: Place, program: Program, sources: Sources, studio: Studio
+) -> Tensor | list[Tensor]:
+    if not _is_too_large(inputs, recipe, program, sources.supply):
+        studio = replace(studio, channels=sources.channels)
+        return render(
+            decoded_once(program, len(inputs)) if sources.waiting else program,
+            sources.pixels,
+            studio,
+            sources.serve,
+        )
+    halves = []
+    for rows in np.array_split(np.arange(len(inputs)), 2):
+        half = inputs.take(rows)
+        halves.append(
+            _render(half, recipe, place, plan_pixels(half, recipe, place)[1], sources.take(rows), studio)
+        )
+    if all(isinstance(half, Tensor) and half.shape[1:] == halves[0][0].shape for half in halves):
+        return torch.cat(halves)  # type: ignore[arg-type]
+    return [image for half in halves for image in half]

@@ -1,0 +1,112 @@
+"""A batch before it is planned: its images, known by their headers, and its targets."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from gpuaug.decode import Files, Probed
+from gpuaug.targets.table import Table
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Columns with a row for each sample. An image is a file's bytes, an entry of the cache, or a tensor."""
+
+    slot: np.ndarray  # (N,) its place in the batch as it was sampled, which decides its draws
+    route: np.ndarray  # (N,) which of several joined datasets it is from
+    size: np.ndarray  # (N, 2) width and height, as stored
+    orientation: np.ndarray  # (N,)
+    is_jpeg: np.ndarray  # (N,)
+    reduction: np.ndarray  # (N,) the scale at which it is decoded is 1 / this
+    entry: np.ndarray  # (N,) in the cache, or -1
+    name: list[str]
+    key: list[bytes]  # what the cache knows it by
+    file: list[Any]  # empty unless it is to be decoded
+    tensors: dict[int, Tensor]  # by row, the images that came decoded
+    targets: Table | None
+
+    @classmethod
+    def of(
+        cls,
+        images: Sequence[Probed | tuple[str, Tensor]],
+        targets: Table | None,
+        slots: Sequence[int] | None = None,
+        routes: Sequence[int] | int = 0,
+    ) -> "Inputs":
+        """A decoded image comes with the name by which errors call it."""
+        tensors = {row: image[1] for row, image in enumerate(images) if isinstance(image, tuple)}
+        headers = [_header(*image) if isinstance(image, tuple) else image for image in images]
+        facts = [(h.width, h.height, h.orientation, h.is_jpeg, h.reduction, h.entry) for h in headers]
+        columns = np.fromiter(itertools.chain.from_iterable(facts), np.int64).reshape(-1, 6)
+        orientation, is_jpeg, reduction, entry = columns[:, 2:].T.copy()
+        return cls(
+            np.arange(len(images)) if slots is None else np.array(slots, np.int64),
+            np.full(len(images), routes, np.int64),
+            columns[:, :2].copy(),
+            orientation,
+            is_jpeg > 0,
+            reduction,
+            entry,
+            [header.name for header in headers],
+            [header.key for header in headers],
+            [header.data for header in headers],
+            tensors,
+            targets,
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Inputs"]) -> "Inputs":
+        """The images of all, without targets."""
+        columns = zip(*(part._columns().values() for part in parts), strict=True)
+        joined: list[Any] = [
+            [*itertools.chain(*c)] if type(c[0]) is list else np.concatenate(c) for c in columns
+        ]
+        starts = itertools.accumulate(map(len, parts), initial=0)
+        pairs = zip(parts, starts, strict=False)
+        tensors = {start + row: image for part, start in pairs for row, image in part.tensors.items()}
+        return cls(**dict(zip(parts[0]._columns(), joined, strict=True)), tensors=tensors, targets=None)
+
+    def __len__(self) -> int:
+        return len(self.slot)
+
+    @property
+    def channels(self) -> int:
+        return max(map(len, self.tensors.values())) if len(self.tensors) == len(self) else 3
+
+    @property
+    def is_float(self) -> np.ndarray:
+        is_float = np.zeros(len(self), bool)
+        for row, image in self.tensors.items():
+            is_float[row] = image.is_floating_point()
+        return is_float
+
+    @property
+    def weight(self) -> int:
+        """Roughly the bytes that it holds. It goes by the pixels, so a cache does not change it."""
+        others = (*self.tensors.values(), *(self.targets.tensors() if self.targets else ()))
+        return int(self.size[:, 0] @ self.size[:, 1]) // 2 + sum(t.numel() * t.itemsize for t in others)
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        listed = rows.tolist()
+        taken: dict[str, Any] = {
+            name: [column[row] for row in listed] if type(column) is list else column[rows]
+            for name, column in self._columns().items()
+        }
+        tensors = {new: self.tensors[row] for new, row in enumerate(listed) if row in self.tensors}
+        return Inputs(**taken, tensors=tensors, targets=self.targets and self.targets.take(rows))
+
+    def files(self, regions: np.ndarray | None = None) -> Files:
+        """Every row as if it were a file, numbered by row."""
+        columns = (self.name, self.file, self.size, self.is_jpeg, self.reduction)
+        return Files(np.arange(len(self)), *columns, regions)
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: column for name, column in vars(self).items() if name not in ("tensors", "targets")}
+
+
+def _header(name: str, image: Tensor) -> Probed:
+    return Probed(name, image.shape[1], image.shape[2], 1, False, b"")

@@ -1,0 +1,56 @@
+"""The named stages of a batch, for profilers."""
+
+import threading
+import time
+from typing import Any
+
+from torch.profiler import record_function
+
+from gpuaug import _private
+
+HOST_STAGES = ("read", "plan")
+STAGES = (*HOST_STAGES, "decode", "render", "collate")
+
+
+class Stages:
+    """One batch's way through the stages: `with stages.running("plan"): ...`."""
+
+    def __init__(self) -> None:
+        self.elapsed: dict[str, float] = {}
+        self._name, self._start = STAGES[0], 0.0
+        self._span: Any = None
+        self._passed = 0
+        self._changed = threading.Condition() if _private.is_profiling() else None
+
+    def running(self, name: str) -> "Stages":
+        self._name = name
+        return self
+
+    def __enter__(self) -> None:
+        if self._changed is not None:
+            self._pass(STAGES.index(self._name))
+            self._span = record_function(f"gpuaug.{self._name}").__enter__()
+        self._start = time.perf_counter()
+
+    def __exit__(self, *error: Any) -> None:
+        self.elapsed[self._name] = self.elapsed.get(self._name, 0.0) + time.perf_counter() - self._start
+        if self._span is not None:
+            self._span.__exit__(*error)
+
+    def end(self, _: object = None) -> None:
+        self._pass(len(STAGES))
+
+    def follow(self) -> None:
+        """Wait for the end under each stage's name: torch's profiler sees only the thread that started it."""
+        if self._changed is None:
+            return
+        for index, name in enumerate(STAGES):
+            with record_function(f"gpuaug.{name}"), self._changed:
+                while self._passed <= index:
+                    self._changed.wait()
+
+    def _pass(self, count: int) -> None:
+        if self._changed is not None:
+            with self._changed:
+                self._passed = max(self._passed, count)
+                self._changed.notify_all()

@@ -1,0 +1,111 @@
+"""A batch's images on one device, as places in a few buffers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_ADDRESSABLE = (torch.uint8, torch.float32)
+
+
+class Pixels:
+    """Numbered images. The fused kernels take their addresses, so no image needs a tensor of its own.
+
+    Each array has a spare last row, which describes no image, for the number -1.
+
+    Attributes:
+        held: The xyxy part of each image that is in memory: all of it, unless only a region was decoded.
+        strides: In elements: between channels (0 for grey), rows and columns.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.held = np.zeros((count + 1, 4), np.int64)
+        self.strides = np.zeros((count + 1, 3), np.int64)
+        self._buffer = np.full(count + 1, -1)
+        self._offset = np.zeros(count + 1, np.int64)
+        # Flat packed bytes, one (C, H, W) image, or an (N, C, H, W) batch.
+        self._buffers: list[Tensor] = []
+
+    @classmethod
+    def of(cls, images: Sequence[Tensor]) -> "Pixels":
+        pixels = cls(len(images))
+        pixels.put(np.arange(len(images)), images)
+        return pixels
+
+    def __len__(self) -> int:
+        return len(self.held) - 1
+
+    def __getitem__(self, number: int) -> Tensor:
+        """The `(C, H, W)` view of what is held of an image."""
+        assert self._buffer[number] >= 0
+        buffer, offset = self._buffers[self._buffer[number]], int(self._offset[number])
+        if buffer.ndim > 1:
+            return buffer if buffer.ndim == 3 else buffer[offset]
+        left, top, right, bottom = self.held[number].tolist()
+        shape = (3, bottom - top, right - left)
+        return buffer.as_strided(shape, self.strides[number].tolist(), buffer.storage_offset() + offset)
+
+    @property
+    def buffers(self) -> list[Tensor]:
+        return self._buffers
+
+    def holds(self, numbers: np.ndarray) -> np.ndarray:
+        return self._buffer[numbers] >= 0
+
+    def place(
+        self,
+        numbers: np.ndarray,
+        buffers: Sequence[Tensor],
+        which: np.ndarray | int,
+        offset: np.ndarray,
+        held: np.ndarray,
+    ) -> None:
+        """These images are RGB bytes, row after row, each at its `offset` in `buffers[which]`."""
+        self._buffer[numbers], self._offset[numbers] = which + len(self._buffers), offset
+        self._buffers += buffers
+        self.held[numbers], self.strides[numbers] = held, (1, 0, 3)
+        self.strides[numbers, 1] = 3 * (held[:, 2] - held[:, 0])
+
+    def put(self, numbers: np.ndarray, images: Tensor | Sequence[Tensor]) -> None:
+        """These images are a batch, or `(C, H, W)` tensors. Any strides will do."""
+        is_batch, count = isinstance(images, Tensor), np.arange(len(numbers))
+        buffers = [images] if isinstance(images, Tensor) else images
+        self._buffer[numbers] = len(self._buffers) + (0 if is_batch else count)
+        self._offset[numbers] = count if is_batch else 0
+        self._buffers += buffers
+        self.held[numbers] = [(0, 0, buffer.shape[-1], buffer.shape[-2]) for buffer in buffers]
+        self.strides[numbers] = [_strides(buffer) for buffer in buffers]
+
+    def take(self, numbers: np.ndarray, room: int = 0) -> "Pixels":
+        """These images, numbered from 0, and `room` for more."""
+        rows, taken = np.concatenate([numbers, np.full(room + 1, -1)]), Pixels(0)
+        taken.held, taken.strides = self.held[rows], self.strides[rows]
+        taken._buffer, taken._offset, taken._buffers = (
+            self._buffer[rows],
+            self._offset[rows],
+            [*self._buffers],
+        )
+        return taken
+
+    def make_addressable(self) -> None:
+        """Convert what the kernels cannot read to float32."""
+        for index, buffer in enumerate(self._buffers):
+            if buffer.dtype not in _ADDRESSABLE:
+                self._buffers[index] = buffer.float()
+                self.strides[self._buffer == index] = _strides(self._buffers[index])
+
+    def addresses(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each image's pixel (0, 0) is, or would be if it were held, and the size of its elements."""
+        facts = [
+            (buffer.data_ptr(), buffer.itemsize, buffer.stride(0) if buffer.ndim == 4 else 1)
+            for buffer in self._buffers
+        ]
+        start, itemsize, step = np.array([*facts, (0, 0, 0)], np.int64)[self._buffer[numbers]].T
+        corner = self.held[:, 1] * self.strides[:, 1] + self.held[:, 0] * self.strides[:, 2]
+        return start + (self._offset[numbers] * step - corner[numbers]) * itemsize, itemsize
+
+
+def _strides(images: Tensor) -> tuple[int, int, int]:
+    plane, row, column = images.stride()[-3:]
+    return plane if images.shape[-3] == 3 else 0, row, column

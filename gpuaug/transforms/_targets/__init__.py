@@ -1,1 +1,0 @@
-"""Moves a batch's targets along its plan."""
