@@ -85,7 +85,7 @@ stage() {
 mapfile -t gpu_tests < <(grep -rlE --include='test_*.py' 'mark\.gpu|\bdevice\b' "$checkout/tests")
 stage tests 170 "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider --continue-on-collection-errors \
   "${gpu_tests[@]}"
-stage benchmark 100 "$PYTHON" -m gpuaug.bench --seconds 0.5 --json "$out/bench.json" --plot "$out/bench.png" \
+stage benchmark 135 "$PYTHON" -m gpuaug.bench --seconds 0.5 --json "$out/bench.json" --plot "$out/bench.png" \
   "${flags[@]}"
 stage comparison 170 "$PYTHON" -m benchmarks.compare --seconds 0.5 --repeats 2 --out "$out" \
   --only kernel augmentation loaders "${flags[@]}"

@@ -17,6 +17,7 @@ from gpuaug.bench.options import (
     plain_errors,
 )
 from gpuaug.bench.photos import real_or_synthetic
+from gpuaug.bench.python_step import CALLS, python_step
 from gpuaug.bench.race import race
 from gpuaug.bench.timing import Protocol
 from gpuaug.bench.workloads import WORKLOADS, check_detector_size, detection_step
@@ -50,15 +51,18 @@ def _run(options: argparse.Namespace) -> dict[str, Any]:
         check_detector_size(size)
 
     with real_or_synthetic(options.data, options.num_images, options.split) as (photos, scratch):
-        job = Job(photos, device, batch_size, size, options.workers)
+        job = Job(photos, device, batch_size, size, options.workers, options.gpuaug_workers)
         entries = workload.entries(job, scratch)
         step = workload.step(job) if has_step else None
-        protocol = Protocol(device, batch_size, options.seconds, step_ms, step, cpu_steps if on_cpu else None)
+        step_count = cpu_steps if on_cpu else None
+        small_step = python_step(options.python_calls) if options.python_calls else None
+        protocol = Protocol(device, batch_size, options.seconds, step_ms, step, step_count, small_step)
         return {
             "workload": options.workload,
             **describe_run(job, options, workload.recipe),
             "model": workload.model if has_step else None,
             "simulated_step_ms": step_ms or None,
+            "python_step_calls": options.python_calls or None,
             "contenders": race(entries, protocol, options.repeats, BASELINE),
         }
 
@@ -95,6 +99,20 @@ def _parser() -> argparse.ArgumentParser:
         "with only the import changed; mosaic: today's YOLO recipe against OpenCV by hand",
     )
     add_shared_flags(parser, seconds=1.5)
+    add(
+        "--gpuaug-workers",
+        type=at_least(1),
+        default=1,
+        metavar="N",
+        help="workers for the gpuaug loader that has them (default: 1)",
+    )
+    add(
+        "--python-calls",
+        type=at_least(0),
+        default=CALLS,
+        metavar="N",
+        help=f"tiny torch calls in the step that is bound by Python; 0 for no such step (default: {CALLS})",
+    )
     add(
         "--step-ms",
         type=at_least(0.0),

@@ -19,6 +19,7 @@ from gpuaug.loader.ranks import share_of_cores
 
 BASELINE = "baseline"
 WITHOUT_WORKERS = "without_workers"
+FUSED_WITH_WORKERS = "fused_with_workers"
 # Two prefetched, and one that the consumer holds.
 BATCHES_PER_WORKER = 3
 # With more threads than this, a window holds so many batches that whole rounds no longer matter.
@@ -29,13 +30,14 @@ Sample = tuple[Tensor, Tensor, Tensor]
 
 @dataclass(frozen=True)
 class Job:
-    """The work that every contender does. `workers` are the worker counts to try."""
+    """The work that every contender does. `workers` are the counts to try for torch's loader."""
 
     photos: Photos
     device: torch.device
     batch_size: int
     size: int
     workers: Sequence[int] | None = None
+    our_workers: int = 1
 
     def epoch(self) -> LongEpoch:
         return LongEpoch(len(self.photos.samples))
@@ -61,7 +63,8 @@ class RecipeDataset(torch.utils.data.Dataset):
 
 
 def ours(job: Job, key: str, label: str, dataset: Any, **options: Any) -> Contender:
-    details: dict[str, Any] = {}
+    workers = options.get("num_workers", 0)
+    details: dict[str, Any] = {"workers": workers} if workers else {}
 
     def start() -> Batches:
         loader = gpuaug.DataLoader(dataset, job.batch_size, sampler=job.epoch(), device=job.device, **options)
@@ -72,7 +75,7 @@ def ours(job: Job, key: str, label: str, dataset: Any, **options: Any) -> Conten
             yield from batches
 
     first_epoch = -(-len(job.photos.samples) // job.batch_size) if options.get("cache") else 0
-    return Contender(key, label, "ours", start, thread_round(), first_epoch, details)
+    return Contender(key, label, "ours", start, max(thread_round(), workers), first_epoch, details)
 
 
 def our_backends(job: Job, dataset: Any, **options: Any) -> list[list[Contender]]:
@@ -80,6 +83,16 @@ def our_backends(job: Job, dataset: Any, **options: Any) -> list[list[Contender]
         [ours(job, "kornia", "gpuaug, Kornia backend", dataset, backend="kornia", **options)],
         [ours(job, "fused", "gpuaug, fused backend", dataset, backend="fused", **options)],
     ]
+
+
+def ours_with_workers(job: Job, dataset: Any, **options: Any) -> list[Contender]:
+    label = f"gpuaug, fused backend, {count_of_workers(job.our_workers)}"
+    options |= {"backend": "fused", "num_workers": job.our_workers}
+    return [ours(job, FUSED_WITH_WORKERS, label, dataset, **options)]
+
+
+def count_of_workers(count: int) -> str:
+    return f"{count} worker{'' if count == 1 else 's'}"
 
 
 def thread_round() -> int:
@@ -92,7 +105,7 @@ def with_workers(
     return [
         Contender(
             key,
-            f"{name}, {count} worker{'' if count == 1 else 's'}",
+            f"{name}, {count_of_workers(count)}",
             "peer",
             partial(start, count),
             round_size=max(1, count),
@@ -112,6 +125,21 @@ def on_torch_loader(
         yield from DetectionLoader(dataset, job.batch_size, job.device, **options)
 
     return with_workers(key, name, start, job.worker_counts() if counts is None else counts)
+
+
+def on_plain_torch_loader(
+    job: Job, key: str, name: str, dataset: Any, counts: Iterable[int], **options: Any
+) -> list[Contender]:
+    """`dataset`'s items are (float image, label), as in an ordinary classification script."""
+
+    def start(workers: int) -> Batches:
+        pin = job.device.type == "cuda"
+        for images, labels in DataLoader(
+            dataset, job.batch_size, sampler=job.epoch(), num_workers=workers, pin_memory=pin, **options
+        ):
+            yield images.to(job.device, non_blocking=True), labels.to(job.device, non_blocking=True)
+
+    return with_workers(key, name, start, counts)
 
 
 class DetectionLoader:

@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ PACKAGES = (
     "albumentations",
     "torchtransform",
 )
+# Several of the ticks in which the system counts another process's CPU time.
+IDLE_SECONDS = 0.05
 
 
 def describe(device: torch.device) -> dict[str, Any]:
@@ -56,10 +59,22 @@ def cpu_seconds() -> float | None:
     workers = multiprocessing.active_children()
     if workers and not Path("/proc/self/stat").exists():
         return None
-    return time.process_time() + sum(_cpu_seconds_of(worker.pid) for worker in workers)
+    return time.process_time() + sum(cpu_seconds_of(worker.pid) for worker in workers)
 
 
-def _cpu_seconds_of(pid: int | None) -> float:
+def wait_until_idle(limit: float, used: Callable[[], float | None] = cpu_seconds) -> bool:
+    """Sleep until `used` CPU time stands still, as it does once prefetching is done, or for `limit` s."""
+    end, before = time.perf_counter() + limit, used()
+    while time.perf_counter() < end:
+        time.sleep(IDLE_SECONDS)
+        after = used()
+        if before is not None and after is not None and after - before < IDLE_SECONDS / 10:
+            return True
+        before = after
+    return False
+
+
+def cpu_seconds_of(pid: int | None) -> float:
     after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     user_ticks, system_ticks = after_name[11:13]
     return (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK")

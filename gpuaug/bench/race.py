@@ -21,7 +21,7 @@ def race(entries: Sequence[Entry], protocol: Protocol, repeats: int, baseline: s
     """The figures of each entry in its fastest setting, by key, with its speed against `baseline`'s."""
     trials = sum(len(entry) for entry in entries if len(entry) > 1)
     runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with _frozen_heap(), warnings.catch_warnings(), progress(trials + repeats * len(entries)) as announce:
+    with frozen_heap(), warnings.catch_warnings(), progress(trials + repeats * len(entries)) as announce:
         warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores can win.
         contenders = [_fastest(entry, protocol, announce) for entry in entries]
         for repeat in range(repeats):
@@ -61,7 +61,7 @@ def progress(tasks: int) -> Iterator[Callable[[str], None]]:
 
 
 @contextmanager
-def _frozen_heap() -> Iterator[None]:
+def frozen_heap() -> Iterator[None]:
     """Walking torch's own objects takes the collector 0.3 s, which would land on whoever's turn it is."""
     gc.freeze()
     try:

@@ -1,5 +1,7 @@
 """Results as text."""
 
+import statistics
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +14,8 @@ from gpuaug.bench.timing import Spread, ratio
 
 Format = Callable[[float], str]
 
+HEADING_WIDTH = len("torchvision")
+
 
 def number(value: float) -> str:
     """Three significant digits, and no exponent."""
@@ -19,17 +23,18 @@ def number(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 else f"{share:.1%}"
+    return f"{share:.0%}" if abs(share) >= 0.1 else f"{share:.1%}"
 
 
 def times(factor: float) -> str:
     return f"{factor:.{2 if factor < 3 else 1}f}x"
 
 
-def with_range(figure: Spread, style: Format = number, separator: str = " ") -> str:
+def with_range(figure: Spread, style: Format = number, layout: str = "{} ({})") -> str:
     if figure["min"] == figure["max"]:
         return style(figure["median"])
-    return f"{style(figure['median'])}{separator}({style(figure['min'])}-{style(figure['max'])})"
+    dash = " to " if figure["min"] < 0 else "-"
+    return layout.format(style(figure["median"]), f"{style(figure['min'])}{dash}{style(figure['max'])}")
 
 
 COLUMNS: dict[str, tuple[str, Format]] = {
@@ -40,6 +45,9 @@ COLUMNS: dict[str, tuple[str, Format]] = {
     "step_ms": ("real step ms", number),
     "wait_share": ("real step waits", percent),
     "simulated_wait_share": ("simulated step waits", percent),
+    "python_step_slowdown": ("Python step slowed", times),
+    "python_wait_share": ("Python step waits", percent),
+    "python_loop_slowdown": ("Python loop slowed", times),
 }
 
 
@@ -62,7 +70,7 @@ def context(results: dict[str, Any]) -> dict[str, str]:
         f"{data['boxes']} boxes)",
         "Method": f"Every loader gets the same long epoch: the images, reshuffled and repeated to "
         f"{results['epoch_length']:,} samples. Each is timed alone, after a warm-up that empties its "
-        f"prefetch queue, for {results['seconds']} s or more. Figures are the median (least-most) of "
+        f"prefetch queue, for {results['seconds']} s or more. Figures are the median and range of "
         f"{results['repeats']} interleaved repeats. Host CPU includes worker processes.",
     }
 
@@ -76,6 +84,8 @@ def show(results: dict[str, Any]) -> None:
         notes["Simulated"] = (
             f"a sleep of {results['simulated_step_ms']} ms, in place of an accelerator's step"
         )
+    if results["python_step_calls"]:
+        notes["Python step"] = _python_step_note(results)
     notes["In use"] = "; ".join(
         f"{result['label']}: decoder {result['decoder']}, renderer {result['renderer']}"
         for result in contenders.values()
@@ -86,18 +96,35 @@ def show(results: dict[str, Any]) -> None:
     for name, text in notes.items():
         header.add_row(name, text)
 
-    # Loaders go across, so that the table fits 80 columns.
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    console = Console(markup=False, highlight=False)
+    console.print(header, "", figures_table(contenders), "", sep="\n")
+    console.print(conclusion(contenders))
+
+
+def figures_table(contenders: dict[str, Any]) -> Table:
+    """Loaders go across, and only the rows' titles wrap, so that 80 columns hold every figure whole."""
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False)
+    table.add_column(overflow="fold")
     for result in contenders.values():
-        table.add_column(result["label"].replace(", ", "\n"), justify="right", overflow="fold")
+        lines = (textwrap.fill(part, HEADING_WIDTH) for part in result["label"].split(", "))
+        table.add_column("\n".join(lines), justify="right", no_wrap=True)
     for name, (title, style) in COLUMNS.items():
         if any(name in result for result in contenders.values()):
-            cells = (with_range(r[name], style, "\n") if name in r else "-" for r in contenders.values())
+            cells = (with_range(r[name], style, "{}\n{}") if name in r else "-" for r in contenders.values())
             table.add_row(title, *cells, style="bold" if name == "speedup" else None)
+    return table
 
-    console = Console(markup=False, highlight=False)
-    console.print(header, table)
-    console.print(conclusion(contenders))
+
+def _python_step_note(results: dict[str, Any]) -> str:
+    alone = statistics.median(r["python_step_alone_ms"]["median"] for r in results["contenders"].values())
+    return (
+        f"{results['python_step_calls']:,} tiny torch calls ({number(alone)} ms), like a small model on a "
+        'fast GPU, timed in turn beside each loader and with that loader at rest. "Step slowed" is the '
+        "step's own time against its time alone: it shares the GIL with a loader's threads, and the cores "
+        'with its threads and workers. "Waits" is the share of the loop spent in next(). A slow loader can '
+        'leave the step alone and make it wait, so compare loaders by "loop slowed", which counts both.'
+        + (" On a CPU the pixels' work is part of all three." if results["device"] == "cpu" else "")
+    )
 
 
 def conclusion(contenders: dict[str, Any]) -> str:

@@ -16,10 +16,16 @@ from typing import Any, Literal, TypedDict
 import torch
 
 from gpuaug.bench import machine
+from gpuaug.bench.python_step import LEAD_IN_STEPS, alone_ms, slowing
 
 Batch = tuple[Any, Any]
 Batches = Generator[Batch, None, None]
 Step = Callable[[Any, Any], object]
+
+# More rounds of batches than any contender prefetches.
+REST_ROUNDS = 6
+# A loader that takes longer for a batch is always behind the Python step.
+SLOW_LOAD_MS = 150
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class Protocol:
 
     Args:
         step_count: Time this many real steps, rather than as many as fit in `seconds`.
+        python_step: Timed in turn beside the loader, and with the loader at rest.
     """
 
     device: torch.device
@@ -73,6 +80,7 @@ class Protocol:
     simulated_step_ms: float | None = None
     step: Step | None = None
     step_count: int | None = None
+    python_step: Step | None = None
 
     def take_turn(self, contender: Contender) -> dict[str, float]:
         with closing(contender.start()) as batches:
@@ -80,14 +88,14 @@ class Protocol:
                 next(batches)
             figures = self._load_alone(batches, contender.round_size)
             if contender.role != "limit":  # A limit makes nothing that a model could take.
-                figures |= self._load_beside_steps(batches, contender.round_size)
+                figures |= self._load_beside_steps(batches, contender.round_size, figures["load_ms"])
         gc.collect()  # A pipeline that is part of a cycle would otherwise outlive its turn.
         return figures
 
     def _load_alone(self, batches: Batches, round_size: int) -> dict[str, float]:
         self._empty_queue(batches, round_size)
         cpu_before, start = machine.cpu_seconds(), time.perf_counter()
-        count = self._take(batches, self._window(round_size))
+        count = self.take(batches, self.window(round_size))
         seconds, cpu_after = time.perf_counter() - start, machine.cpu_seconds()
         images = count * self.batch_size
         figures = {"images_per_second": images / seconds, "load_ms": 1000 * seconds / count}
@@ -95,20 +103,38 @@ class Protocol:
             figures["host_cpu_ms_per_image"] = 1000 * (cpu_after - cpu_before) / images
         return figures
 
-    def _load_beside_steps(self, batches: Batches, round_size: int) -> dict[str, float]:
+    def _load_beside_steps(self, batches: Batches, round_size: int, load_ms: float) -> dict[str, float]:
         figures = {}
         if self.simulated_step_ms:
-            simulated = self._beside(batches, self._sleep, self._window(round_size))
+            simulated = self.beside(batches, self._sleep, self.window(round_size))
             figures["simulated_wait_share"] = simulated["wait_share"]
+        if self.python_step:
+            figures |= self._beside_and_alone(batches, self.python_step, round_size, load_ms)
         if self.step is None:
             return figures
         if self.step_count:  # Steps that are few because they are slow refill the queue anyway.
-            return figures | self._beside(batches, self.step, iter(range(self.step_count)))
-        if self.simulated_step_ms:
+            return figures | self.beside(batches, self.step, iter(range(self.step_count)))
+        if self.simulated_step_ms or self.python_step:
             self._empty_queue(batches, round_size)
-        return figures | self._beside(batches, self.step, self._window(round_size))
+        return figures | self.beside(batches, self.step, self.window(round_size))
 
-    def _beside(self, batches: Batches, step: Step, count: Iterator[int]) -> dict[str, float]:
+    def _beside_and_alone(
+        self, batches: Batches, step: Step, round_size: int, load_ms: float
+    ) -> dict[str, float]:
+        """Medians of the comparisons that fit in `seconds`. Within one, means: batches come in bursts."""
+        found: list[dict[str, float]] = []
+        # A slow loader's queue is empty already, and a second warm-up would double the time spent here.
+        is_behind = load_ms > max(SLOW_LOAD_MS, self.simulated_step_ms or 0)
+        for _ in self.window(1):
+            if found or not is_behind:
+                self._empty_queue(batches, round_size)  # Batches made beforehand would hide the waiting.
+                self.beside(batches, step, iter(range(LEAD_IN_STEPS)))
+            loop = self.beside(batches, step, self.window(round_size, share=0.2))
+            machine.wait_until_idle(max(1.0, REST_ROUNDS * round_size * load_ms / 1000))
+            found.append(slowing(alone_ms(step, self.window(1, share=0.1)), **loop))
+        return {name: statistics.median(each[name] for each in found) for name in found[0]}
+
+    def beside(self, batches: Batches, step: Step, count: Iterator[int]) -> dict[str, float]:
         waiting = stepping = 0.0
         steps = 0
         batch = next(batches)
@@ -127,10 +153,10 @@ class Protocol:
 
     def _empty_queue(self, batches: Batches, round_size: int) -> None:
         # The first round holds the start-up. By the end of the second, what piled up behind it is gone.
-        self._take(batches, iter(range(round_size)))
-        self._take(batches, self._window(round_size, share=0.2))
+        self.take(batches, iter(range(round_size)))
+        self.take(batches, self.window(round_size, share=0.2))
 
-    def _take(self, batches: Batches, count: Iterator[int]) -> int:
+    def take(self, batches: Batches, count: Iterator[int]) -> int:
         taken = 0
         for _ in count:
             _held_as_in_a_training_loop = next(batches)
@@ -138,7 +164,8 @@ class Protocol:
             taken += 1
         return taken
 
-    def _window(self, round_size: int, share: float = 1.0) -> Iterator[int]:
+    def window(self, round_size: int, share: float = 1.0) -> Iterator[int]:
+        """Counts whole rounds, at least one, until `share` of `seconds` has passed."""
         end = time.perf_counter() + share * self.seconds
         yield from range(round_size)
         while time.perf_counter() < end:

@@ -18,15 +18,16 @@ from gpuaug.bench.contenders import (
     WITHOUT_WORKERS,
     Job,
     RecipeDataset,
+    on_plain_torch_loader,
     on_torch_loader,
     our_backends,
-    with_workers,
+    ours_with_workers,
 )
 from gpuaug.bench.loss import yolo_loss
 from gpuaug.bench.model import TinyYolo
 from gpuaug.bench.photos import Photo
 from gpuaug.bench.race import Entry
-from gpuaug.bench.timing import Batches, Step, synchronize
+from gpuaug.bench.timing import Step, synchronize
 from gpuaug.bench.torchvision_recipe import TorchvisionDataset
 from gpuaug.errors import ArgumentError, UnavailableError
 from gpuaug.presets import _IMAGENET_MEAN, _IMAGENET_STD
@@ -65,36 +66,35 @@ def _against(job: Job, name: str, baseline: type[RecipeDataset], transform: Tran
         on_torch_loader(job, WITHOUT_WORKERS, name, dataset, [0]),
         on_torch_loader(job, BASELINE, name, dataset),
         *our_backends(job, job.photos.dataset, transform=transform),
+        ours_with_workers(job, job.photos.dataset, transform=transform),
     ]
 
 
 def classification_entries(job: Job, scratch: Path) -> list[Entry]:
+    dataset = image_folder(job, scratch / "classes", v2.ColorJitter(0.4, 0.4, 0.4, 0.1))
+    return [
+        on_plain_torch_loader(job, WITHOUT_WORKERS, "torchvision", dataset, [0]),
+        on_plain_torch_loader(job, BASELINE, "torchvision", dataset, job.worker_counts(bytes_per_value=4)),
+        *our_backends(job, dataset, strict=True),
+        ours_with_workers(job, dataset, strict=True),
+    ]
+
+
+def image_folder(job: Job, root: Path, *colour: v2.Transform) -> ImageFolder:
+    """The job's photos, copied to `root`, under ImageNet's usual chain."""
     transform = v2.Compose(
         [
             v2.RandomResizedCrop(job.size),
             v2.RandomHorizontalFlip(),
-            v2.ColorJitter(0.4, 0.4, 0.4, 0.1),
+            *colour,
             v2.ToImage(),
             v2.ToDtype(torch.float32, scale=True),
             v2.Normalize(_IMAGENET_MEAN, _IMAGENET_STD),
         ]
     )
-    write_class_folders(job.photos.samples, scratch / "classes")
+    write_class_folders(job.photos.samples, root)
     # Every file counts, whatever its extension, so that the sampler's indices all exist.
-    dataset = ImageFolder(scratch / "classes", transform, is_valid_file=bool)
-
-    def start(workers: int) -> Batches:
-        pin = job.device.type == "cuda"
-        for images, labels in torch.utils.data.DataLoader(
-            dataset, job.batch_size, sampler=job.epoch(), num_workers=workers, pin_memory=pin
-        ):
-            yield images.to(job.device, non_blocking=True), labels.to(job.device, non_blocking=True)
-
-    return [
-        with_workers(WITHOUT_WORKERS, "torchvision", start, [0]),
-        with_workers(BASELINE, "torchvision", start, job.worker_counts(bytes_per_value=4)),
-        *our_backends(job, dataset, strict=True),
-    ]
+    return ImageFolder(root, transform, is_valid_file=bool)
 
 
 def write_class_folders(samples: list[Photo], root: Path) -> None:

@@ -3,6 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
+from gpuaug.bench import machine, python_step, timing
 from gpuaug.bench.photos import Photos
 from gpuaug.bench.synthetic import write_synthetic_set, write_voc_sample
 
@@ -29,3 +30,25 @@ def rectangles(tmp_path_factory):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
+
+
+class Clock:
+    """Time that passes only by sleeping, so that a timing's arithmetic can be checked exactly."""
+
+    now = 0.0
+
+    def perf_counter(self):
+        return self.now
+
+    process_time = perf_counter
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    fake = Clock()
+    for module in (machine, python_step, timing):
+        monkeypatch.setattr(module, "time", fake)
+    return fake

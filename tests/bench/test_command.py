@@ -11,6 +11,7 @@ from gpuaug.bench.report import conclusion
 from gpuaug.bench.timing import spread
 
 SMALL = ["--batch-size", "2", "--size", "128", "--seconds", "0", "--repeats", "1", "--workers", "1"]
+SMALL += ["--python-calls", "30"]
 
 
 def run(tmp_path, *flags):
@@ -23,11 +24,14 @@ def test_the_default_workload_needs_no_data_and_reports_every_figure(device, tmp
     results = run(tmp_path, *flags, "--plot", tmp_path / "out.png")
 
     found = results["contenders"]
-    assert list(found) == ["without_workers", "baseline", "kornia", "fused"]
+    assert list(found) == ["without_workers", "baseline", "kornia", "fused", "fused_with_workers"]
     for result in found.values():
         assert len(result["images_per_second"]["runs"]) == 2
         assert result["load_ms"]["min"] * result["images_per_second"]["max"] == pytest.approx(2000)
         assert {"step_ms", "wait_share", "simulated_wait_share", "host_cpu_ms_per_image"} <= set(result)
+        assert result["python_loop_slowdown"]["min"] >= result["python_step_slowdown"]["min"] > 0
+        assert 0 < result["python_wait_share"]["median"] < 1
+    assert (results["python_step_calls"], found["fused_with_workers"]["workers"]) == (30, 1)
     tried = found["baseline"]["tuning_images_per_second"]
     assert len(tried) == 2
     assert found["baseline"]["label"] == max(tried, key=tried.get)
@@ -35,7 +39,7 @@ def test_the_default_workload_needs_no_data_and_reports_every_figure(device, tmp
     assert found["fused"]["renderer"] == {"cpu": "numba", "cuda": "triton"}[device.type]
 
     printed = " ".join(capsys.readouterr().out.split())
-    for words in ("same long epoch", "simulated", "torch", f"decoder {found['fused']['decoder']}"):
+    for words in ("same long epoch", "simulated", "GIL", "torch", f"decoder {found['fused']['decoder']}"):
         assert words in printed
     assert Image.open(tmp_path / "out.png").width > 1000
 
@@ -78,7 +82,9 @@ def test_unlabelled_images_suit_classification_only(tmp_path, capsys):
     with pytest.raises(SystemExit):
         run(tmp_path, "--data", tmp_path / "plain")
     assert "no boxes" in capsys.readouterr().err
-    results = run(tmp_path, "--data", tmp_path / "plain", "--workload", "classification", "--step-ms", 1)
+    flags = ["--workload", "classification", "--step-ms", 1, "--python-calls", 0]
+    results = run(tmp_path, "--data", tmp_path / "plain", *flags)
+    assert "python_step_slowdown" not in results["contenders"]["fused"]
     assert (results["data"]["images"], results["data"]["boxes"]) == (1, 0)
 
 
