@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import markdown
-from benchmarks.sections import augmentation, host_time, kernel, large_photos, loaders, memory, start
+from benchmarks.sections import augmentation, host_time, kernel, large_photos, loaders, memory, start, storage
 from benchmarks.targets import TARGETS
 from gpuaug.bench import chart
 from gpuaug.bench.command import describe_run
@@ -25,11 +25,14 @@ SECTIONS = {
     "augmentation": augmentation,
     "kernel": kernel,
     "host": host_time,
+    "storage": storage,
     "large": large_photos,
     "memory": memory,
     "start": start,
 }
 WORKLOAD = WORKLOADS["detection"]
+# Raised when a section's results change shape, so that --only keeps none that cannot be read.
+FORMAT = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -38,7 +41,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add_shared_flags(parser, seconds=1.5)
     add("--out", type=Path, default=Path("runs/compare"), metavar="FOLDER", help="(default: runs/compare)")
     add("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=f"any of: {', '.join(SECTIONS)}")
-    add("--host-batch-size", type=at_least(1), default=256, metavar="N", help="for host (default: 256)")
+    add(
+        "--host-batch-size",
+        type=at_least(1),
+        nargs="+",
+        default=host_time.BATCH_SIZES,
+        metavar="N",
+        help=f"for host (default: {' '.join(map(str, host_time.BATCH_SIZES))}, which have goals)",
+    )
     add("--megapixels", type=at_least(0.1), default=12.0, help="for large (default: 12)")
     add("--epochs", type=at_least(1), default=30, metavar="N", help="for memory (default: 30)")
     options = parser.parse_args(arguments)
@@ -54,7 +64,7 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
     with real_or_synthetic(options.data, options.num_images, options.split) as (photos, _):
         photos.require_boxes()
         job = Job(photos, device, options.batch_size or WORKLOAD.batch_size, size, options.workers)
-        run = describe_run(job, options, WORKLOAD.recipe)
+        run = {"format": FORMAT, **describe_run(job, options, WORKLOAD.recipe)}
         results = {**run, "sections": _earlier_sections(options.out, run) if options.only else {}}
         for name in options.only or SECTIONS:
             results["sections"][name] = SECTIONS[name].measure(job, options)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from gpuaug.bench.report import COLUMNS, context, number, with_range
+from gpuaug.bench.report import COLUMNS, context, number, percent, with_range
 
 
 def page(results: dict[str, Any]) -> str:
@@ -64,10 +64,31 @@ def _kernel(section: dict) -> str:
 
 
 def _host(section: dict) -> str:
-    rows = [(f"gpuaug: {name}", with_range(figure)) for name, figure in section["stage_us"].items()]
-    rows.append(("**gpuaug, outside decode and render**", with_range(section["outside_us"])))
-    rows.append(("torchvision, everything", with_range(section["torchvision_us"])))
-    return table((f"batch {section['batch_size']}", "CPU microseconds an image"), rows)
+    note = (
+        f"Images of {section['side']}x{section['side']} in files of {section['file_kilobytes']:g} KB, so "
+        f"that the pixels cost next to nothing, beside a step of {section['calls']:,} tiny torch calls. CPU "
+        "time is that of the training process's Python threads."
+    )
+    columns = {
+        "step_ms": ("the step alone, ms", number),
+        "cpu_ms": ("CPU ms a batch", number),
+        "share": ("as a share of the step", percent),
+        "slowed": ("the loop is slowed by", percent),
+    }
+    rows = [
+        [str(case["batch_size"]), str(case["workers"])]
+        + [with_range(case[name], style) for name, (_, style) in columns.items()]
+        for case in section["cases"]
+    ]
+    return f"{note}\n\n{table(['batch', 'workers', *(title for title, _ in columns.values())], rows)}"
+
+
+def _storage(section: dict) -> str:
+    note = (
+        f"Each open of an image file takes {section['open_ms']:g} ms longer. Every loader runs the same "
+        f"`ImageFolder` script, in batches of {section['batch_size']} at {section['size']}x{section['size']}."
+    )
+    return f"{note}\n\n{_race(section)}"
 
 
 def _memory(section: dict) -> str:
@@ -92,6 +113,7 @@ SECTIONS: dict[str, tuple[str, Callable[[dict], str]]] = {
     "augmentation": ("Augmentation alone", _race),
     "kernel": ("The kernel and its memory floor", _kernel),
     "host": ("Host time", _host),
+    "storage": ("Slow storage", _storage),
     "large": ("Large photos", _large),
     "memory": ("Memory", _memory),
     "start": ("Start-up", _start),

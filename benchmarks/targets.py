@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpuaug.bench.contenders import BASELINE
+from gpuaug.bench.contenders import BASELINE, FUSED_WITH_WORKERS, count_of_workers
 from gpuaug.bench.report import number, percent, times, with_range
 from gpuaug.bench.timing import Spread, ratio, spread
 
@@ -67,6 +67,19 @@ def against_best_torchvision(key: str) -> Callable[[dict], Spread | None]:
     return read
 
 
+def host_case(name: str, batch_size: int, workers: int) -> Callable[[dict], Spread | None]:
+    def read(section: dict) -> Spread | None:
+        found = {(case["batch_size"], case["workers"]): case[name] for case in section["cases"]}
+        return found.get((batch_size, workers))
+
+    return read
+
+
+def host_share(batch_size: int, workers: int, goal: float) -> Target:
+    name = f"host time as a share of a Python-bound step, batch {batch_size}, {count_of_workers(workers)}"
+    return Target(name, "host", host_case("share", batch_size, workers), "at most", goal, percent)
+
+
 def memory_against_torchvision(section: dict) -> Spread:
     return spread([max(section["gpuaug_megabytes"]) / max(section["torchvision_megabytes"])])
 
@@ -75,10 +88,6 @@ def memory_growth(section: dict) -> Spread | None:
     peaks = section["gpuaug_megabytes"]
     third = len(peaks) // 3
     return spread([max(peaks[-third:]) / max(peaks[:third])]) if third else None
-
-
-def one_in(share: float) -> str:
-    return f"1/{1 / share:.0f}"
 
 
 def seconds(value: float) -> str:
@@ -97,8 +106,14 @@ TARGETS = [
            "loaders", figure_of("fused", "simulated_wait_share"), "under", 0.03, percent),
     Target("second epoch with `cache=`, against the best torchvision loader",
            "loaders", against_best_torchvision("cached"), "at least", 20),
-    Target("host time outside decode and render, against torchvision's whole time",
-           "host", operator.itemgetter("share"), "at most", 1 / 250, one_in),
+    host_share(18, 1, 0.05), host_share(64, 1, 0.07), host_share(256, 1, 0.15),
+    host_share(18, 0, 0.09), host_share(64, 0, 0.18), host_share(256, 0, 0.40),
+    Target("slowing of a Python-bound loop, batch 64, 1 worker",
+           "host", host_case("slowed", 64, 1), "at most", 0.08, percent),
+    Target("slow storage, 8 workers, against torch's 8",
+           "storage", speed(FUSED_WITH_WORKERS, BASELINE), "at least", 1),
+    Target("slow storage, 0 workers, against torch's 8",
+           "storage", speed("fused", BASELINE), "at least", 1),
     Target("large photos with `reduced_decode=True`, against torchvision",
            "large", speed("reduced", BASELINE), "at least", 4),
     Target("Kornia backend, against DALI feeding Kornia's modules",

@@ -9,14 +9,17 @@ import torch
 from PIL import Image
 
 from benchmarks import compare
+from benchmarks.sections import host_time
 from benchmarks.sections.memory import peak_of_each_epoch
 from benchmarks.targets import TARGETS
 from gpuaug.bench.timing import spread
 
-SMALL = "--batch-size 2 --size 128 --seconds 0 --repeats 1 --workers 1 --host-batch-size 4 --megapixels 0.4"
+SMALL = "--batch-size 2 --size 128 --seconds 0 --repeats 1 --workers 1 --host-batch-size 64 --megapixels 0.4"
 
 
-def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path):
+def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr(host_time, "IMAGES", 64)
+    monkeypatch.setattr(host_time, "TURNS_A_REPEAT", 1)
     flags = [
         *SMALL.split(),
         "--epochs",
@@ -29,7 +32,7 @@ def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path
         str(tmp_path),
     ]
     compare.main([*flags, "--only", "loaders", "augmentation", "kernel"])
-    compare.main([*flags, "--only", "host", "large", "memory", "start"])
+    compare.main([*flags, "--only", "host", "storage", "large", "memory", "start"])
 
     results = json.loads((tmp_path / "comparison.json").read_text())
     page = (tmp_path / "comparison.md").read_text()
@@ -39,6 +42,7 @@ def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path
         unmeasurable = (
             target.needs_gpu
             or ("DALI" in target.name and not has_dali)
+            or (target.section == "host" and "batch 64" not in target.name)
             or "not_measured" in results["sections"][target.section]
         )
         assert (row["measured"] == "not measured") == unmeasurable, row
