@@ -18,8 +18,7 @@ BASELINE_EPOCHS = 5
 
 
 def measure(job: Job, options: Namespace) -> dict[str, Any]:
-    rollup = Path("/proc/self/smaps_rollup")
-    if not rollup.exists() or "Pss_Anon" not in rollup.read_text():
+    if not reports_pss():
         return {"not_measured": "this system does not report PSS"}
     workers = max(1, job.workers[0] if job.workers else share_of_cores())
     with progress(2) as announce:
@@ -29,6 +28,11 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
         announce(f"memory: gpuaug, {options.epochs} epochs")
         ours = peak_of_each_epoch(fresh_process(job, "gpuaug", epochs=options.epochs))
     return {"workers": workers, "torchvision_megabytes": baseline, "gpuaug_megabytes": ours}
+
+
+def reports_pss() -> bool:
+    rollup = Path("/proc/self/smaps_rollup")
+    return rollup.exists() and "Pss_Anon" in rollup.read_text()
 
 
 def peak_of_each_epoch(command: list[str]) -> list[float]:
@@ -49,17 +53,22 @@ def peak_of_each_epoch(command: list[str]) -> list[float]:
 
 def tree_megabytes(root: int) -> float:
     """PSS, with libraries counted once and in full: their share would depend on what else has them open."""
-    parents = {
-        folder.name: _numbers(folder / "status").get("PPid") for folder in Path("/proc").glob("[0-9]*")
-    }
     private = libraries = 0
-    tree = [root]
-    for pid in tree:
-        tree += [int(child) for child, parent in parents.items() if parent == pid]
+    for pid in process_tree(root):
         kilobytes = _numbers(Path(f"/proc/{pid}/smaps_rollup")) | _numbers(Path(f"/proc/{pid}/status"))
         private += kilobytes.get("Pss_Anon", 0) + kilobytes.get("Pss_Shmem", 0)
         libraries = max(libraries, kilobytes.get("RssFile", 0))
     return (private + libraries) * 1024 / 1e6
+
+
+def process_tree(root: int) -> list[int]:
+    parents = {
+        folder.name: _numbers(folder / "status").get("PPid") for folder in Path("/proc").glob("[0-9]*")
+    }
+    tree = [root]
+    for pid in tree:
+        tree += [int(child) for child, parent in parents.items() if parent == pid]
+    return tree
 
 
 def _numbers(path: Path) -> dict[str, int]:

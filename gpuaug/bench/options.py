@@ -18,7 +18,7 @@ from gpuaug.errors import ArgumentError, Error
 ORIGINAL_STEP_MS = 43.08
 
 
-def add_shared_flags(parser: argparse.ArgumentParser, seconds: float) -> None:
+def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=Path, metavar="PATH", help="a dataset (default: generated photos)")
     add("--split", help="which of its splits (default: train, if it has several)")
@@ -29,6 +29,11 @@ def add_shared_flags(parser: argparse.ArgumentParser, seconds: float) -> None:
         metavar="N",
         help=f"how many images to use (default: {SYNTHETIC_IMAGES} generated, or the first {MAX_IMAGES})",
     )
+
+
+def add_shared_flags(parser: argparse.ArgumentParser, seconds: float) -> None:
+    add_data_flags(parser)
+    add = parser.add_argument
     add("--batch-size", type=at_least(1), metavar="N", help="images in a batch (default: the recipe's)")
     add("--size", type=at_least(64), metavar="PIXELS", help="the output's side (default: the recipe's)")
     add("--repeats", type=at_least(1), default=3, metavar="N", help="turns for each loader (default: 3)")

@@ -3,6 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
+from benchmarks.against import runner
 from gpuaug.bench import machine, python_step, timing
 from gpuaug.bench.photos import Photos
 from gpuaug.bench.synthetic import write_synthetic_set, write_voc_sample
@@ -49,6 +50,6 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     fake = Clock()
-    for module in (machine, python_step, timing):
+    for module in (machine, python_step, timing, runner):
         monkeypatch.setattr(module, "time", fake)
     return fake

@@ -1,0 +1,1 @@
+"""This checkout against another version of gpuaug: `python -m benchmarks.against`."""

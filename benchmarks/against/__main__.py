@@ -1,0 +1,4 @@
+from benchmarks.against.command import main
+
+if __name__ == "__main__":
+    main()
