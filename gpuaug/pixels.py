@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 _ADDRESSABLE = (torch.uint8, torch.float32)
+# The strides of packed RGB are `width * _A_ROW + _A_PIXEL`.
+_A_ROW, _A_PIXEL = np.array([0, 3, 0]), np.array([1, 0, 3])
 
 
 class Pixels:
@@ -50,22 +53,29 @@ class Pixels:
     def buffers(self) -> list[Tensor]:
         return self._buffers
 
-    def holds(self, numbers: np.ndarray) -> np.ndarray:
-        return self._buffer[numbers] >= 0
+    def lacks(self, numbers: np.ndarray) -> np.ndarray:
+        return self._buffer[numbers] < 0
+
+    def forget(self, numbers: np.ndarray) -> None:
+        self._buffer[numbers] = -1
 
     def place(
         self,
         numbers: np.ndarray,
         buffers: Sequence[Tensor],
         which: np.ndarray | int,
-        offset: np.ndarray,
-        held: np.ndarray,
+        offset: ArrayLike,
+        corner: np.ndarray | int,
+        size: np.ndarray,
     ) -> None:
-        """These images are RGB bytes, row after row, each at its `offset` in `buffers[which]`."""
+        """These images, or their regions of this `size` at `corner`, lie at `offset` in `buffers[which]`.
+
+        They are RGB bytes, row after row.
+        """
         self._buffer[numbers], self._offset[numbers] = which + len(self._buffers), offset
         self._buffers += buffers
-        self.held[numbers], self.strides[numbers] = held, (1, 0, 3)
-        self.strides[numbers, 1] = 3 * (held[:, 2] - held[:, 0])
+        self.held[numbers, :2], self.held[numbers, 2:] = corner, corner + size
+        self.strides[numbers] = size[:, :1] * _A_ROW + _A_PIXEL
 
     def put(self, numbers: np.ndarray, images: Tensor | Sequence[Tensor]) -> None:
         """These images are a batch, or `(C, H, W)` tensors. Any strides will do."""

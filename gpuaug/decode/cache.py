@@ -55,7 +55,7 @@ class DecodedCache:
         if self._has_streams:
             for slab in set(places[:, 0].tolist()):
                 self._follow(slab)
-        pixels.place(numbers, slabs, places[:, 0], places[:, 1], places[:, 2:])
+        pixels.place(numbers, slabs, places[:, 0], places[:, 1], 0, places[:, 2:])
 
     def put(self, key: bytes, header: Header, image: Tensor, reduction: int) -> None:
         """Copy a (3, H, W) uint8 image in, unless `key` is there already or it does not fit."""
@@ -72,7 +72,7 @@ class DecodedCache:
                 copy.copy_(image)
                 self._writers[slab] |= self._current_streams()
             facts = (header.height, header.width, header.orientation, header.is_jpeg, reduction)
-            self._places.append((slab, offset, 0, 0, width, height))
+            self._places.append((slab, offset, width, height))
             self.catalogue.add(key, Listing(len(self._places) - 1, *facts))
 
     def share_catalogue(self) -> Block:
@@ -83,7 +83,7 @@ class DecodedCache:
         """Forget everything. Pixels that were handed out stay valid."""
         with self._lock:
             self.catalogue = Catalogue(self.budget // _ENTRY_OVERHEAD)
-            self._places: list[tuple[int, ...]] = []  # each entry's slab, offset and xyxy frame
+            self._places: list[tuple[int, ...]] = []  # each entry's slab, offset, width and height
             self._slabs: list[Tensor] = []
             self._writers: list[frozenset[torch.cuda.Stream]] = []  # for each slab
             self._nbytes = self._slab_free = 0

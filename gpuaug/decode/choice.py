@@ -57,9 +57,7 @@ def self_check(device: torch.device) -> None:
         decoder = DaliDecoder(device, threads=1)
         try:
             decoder.decode(Files.of([probe(image) for image in images]), pixels := Pixels(len(images)))
-            decoded = [
-                pixels[n] if held else None for n, held in enumerate(pixels.holds(np.arange(len(images))))
-            ]
+            decoded = [None if lacks else pixels[n] for n, lacks in enumerate(pixels.lacks(np.arange(2)))]
             faults = [disagreement(got, image.decode()) for got, image in zip(decoded, images, strict=True)]
         finally:
             decoder.close()

@@ -1,5 +1,7 @@
 """A batch through DALI: `mixed` on a GPU, `cpu` without one. DALI is imported on first use."""
 
+import itertools
+import math
 import os
 import re
 import warnings
@@ -8,14 +10,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from gpuaug import _private
 from gpuaug._cuda import upload
 from gpuaug.decode.files import Files
 from gpuaug.decode.formats import format_of
 from gpuaug.pixels import Pixels
-from gpuaug.plan.polygons import frame_boxes
 
 # DALI also reads TIFF and BMP, on the CPU only, but it turns some TIFFs although told not to,
 # and darkens 16-bit BMPs.
@@ -86,23 +86,15 @@ class DaliDecoder:
         files = files.only(self._accepts(files))
         for _ in range(_ATTEMPTS):
             if not len(files):
-                return
-            # Only on the CPU are a region's pixels known to equal those of the whole image.
-            region = files.region if self._device.type == "cpu" else None
-            held = frame_boxes(files.size) if region is None else region
-            size = held[:, 2:] - held[:, :2]
+                return None
             try:
-                shapes, buffer = self._run(files, held, size, crops=region is not None)
+                self._run(files, pixels)
+                return
             except RuntimeError as error:
                 failed = _FAILED_SAMPLE.search(str(error))
                 if failed is None or int(failed[1]) >= len(files):
                     raise
                 files = files.only(np.arange(len(files)) != int(failed[1]))
-                continue
-            lengths = shapes[:, 0] * shapes[:, 1] * shapes[:, 2]
-            fits = (shapes[:, 0] == size[:, 1]) & (shapes[:, 1] == size[:, 0]) & (shapes[:, 2] == 3)
-            pixels.place(files.number[fits], [buffer], 0, (lengths.cumsum() - lengths)[fits], held[fits])
-            return
 
     def close(self) -> None:
         used_gpu = self._pipeline in _live_pipelines and self._device.type == "cuda"
@@ -116,36 +108,47 @@ class DaliDecoder:
     def _accepts(self, files: Files) -> np.ndarray:
         """One header that DALI cannot parse, in a batch of 32 or more, is a segmentation fault."""
         accepted = files.reduction == 1
-        for row, (data, is_jpeg, size) in enumerate(
-            zip(files.data, files.is_jpeg.tolist(), files.size.tolist(), strict=True)
-        ):
+        for row in (accepted > files.is_bare).nonzero()[0].tolist():
             try:
-                stream = self._code_stream(data) if is_jpeg or format_of(data) in _FORMATS else None
+                stream = self._code_stream(data) if format_of(data := files.data[row]) in _FORMATS else None
                 # The pixel limit was checked against our reading of the header, so DALI's must agree.
-                if stream is None or [stream.width, stream.height] != size:
-                    accepted[row] = False
+                accepted[row] = (
+                    stream is not None and [stream.width, stream.height] == files.size[row].tolist()
+                )
             except RuntimeError:
                 accepted[row] = False
         return accepted
 
-    def _run(
-        self, files: Files, held: np.ndarray, size: np.ndarray, crops: bool
-    ) -> tuple[np.ndarray, Tensor]:
-        if self._pipeline not in _live_pipelines or len(files) > self._capacity or crops > self._crops:
-            self._crops |= crops
+    def _run(self, files: Files, pixels: Pixels) -> None:
+        # Only on the CPU are a region's pixels known to equal those of the whole image.
+        region = files.region if self._device.type == "cpu" else None
+        corner, size = (0, files.size) if region is None else (region[:, :2], region[:, 2:] - region[:, :2])
+        crops = self._crops or region is not None
+        if self._pipeline not in _live_pipelines or len(files) > self._capacity or crops != self._crops:
+            self._crops = crops
             self._build(len(files))
-        # Given a plain list, DALI would check each file in Python.
-        encoded = self._tensors.TensorListCPU(
-            list(map(self._tensors.TensorCPU, files.data)), contiguous=False
-        )
-        regions = {"corner": held[:, :2].copy(), "size": size} if self._crops else {}
         pipeline, self._pipeline = self._pipeline, None  # an error or an interrupt leaves it invalid
-        # Given no stream, `run` returns finished pixels, which any stream may read.
-        (output,) = pipeline.run(encoded=encoded, **regions)
+        # Given a plain list, DALI would check each file in Python.
+        encoded = self._tensors.TensorListCPU([*map(self._tensors.TensorCPU, files.data)], contiguous=False)
+        pipeline.feed_input("encoded", encoded)
+        if crops:
+            pipeline.feed_input("corner", corner + np.zeros_like(size))
+            pipeline.feed_input("size", np.ascontiguousarray(size))
+        pipeline.schedule_run()
+        (output,) = (
+            pipeline.outputs()
+        )  # given no stream, it returns finished pixels, which any stream may read
         self._pipeline = pipeline
-        shapes = np.array(output.shape())
-        flat = output.as_reshaped_tensor([int(shapes[:, 0] * shapes[:, 1] @ shapes[:, 2])])
-        return shapes, upload(torch.from_dlpack(flat), self._device)
+
+        shapes = output.shape()
+        *offsets, total = itertools.accumulate(map(math.prod, shapes), initial=0)
+        buffer = upload(torch.from_dlpack(output.as_reshaped_tensor([total])), self._device)
+        pixels.place(files.number, [buffer], 0, offsets, corner, size)
+        expected = [(height, width, 3) for width, height in size.tolist()]
+        if shapes != expected:
+            pixels.forget(
+                files.number[[shape != right for shape, right in zip(shapes, expected, strict=True)]]
+            )
 
     def _build(self, batch_size: int) -> None:
         self._pipeline = None

@@ -17,7 +17,6 @@ from gpuaug.decode.header import Probed
 from gpuaug.decode.pillow import decode_into
 from gpuaug.errors import ArgumentError, GpuaugWarning, ImageError, without_traceback
 from gpuaug.pixels import Pixels
-from gpuaug.plan.polygons import frame_boxes
 
 DecoderKind = Literal["dali", "pillow"]
 
@@ -67,8 +66,8 @@ class Decoder:
             except RuntimeError as error:
                 message = f"DALI failed on a batch, so Pillow decodes it: {error}"
                 warnings.warn(message, GpuaugWarning, stacklevel=2)
-        left = ~pixels.holds(files.number)
-        return self._pillow.decode(files.only(left), pixels) if left.any() else {}
+        left = pixels.lacks(files.number)
+        return self._pillow.decode(files.only(left), pixels) if np.count_nonzero(left) else {}
 
     def rest(self) -> None:
         """End the Python threads. A DALI pipeline is costly to build, so it stays."""
@@ -107,9 +106,7 @@ class PillowDecoder:
         spread = self._own_pool().map if self._threads > 1 and len(files) > 1 else map
         errors = list(spread(attempt, range(len(files))))
         sound = np.array([error is None for error in errors])
-        pixels.place(
-            files.number[sound], [upload(host, self._device)], 0, offsets[sound], frame_boxes(size[sound])
-        )
+        pixels.place(files.number[sound], [upload(host, self._device)], 0, offsets[sound], 0, size[sound])
         return {number: error for number, error in zip(files.number.tolist(), errors, strict=True) if error}
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.decode.header import Probed
+from gpuaug.decode.markers import JPEG_MAGIC
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Files:
     name: Sequence[str]
     data: Sequence[Any]  # bytes, or views of shared memory
     size: np.ndarray  # (N, 2) width and height, as stored
-    is_jpeg: np.ndarray  # (N,)
+    is_bare: np.ndarray  # (N,) see `JpegFrame`
     reduction: np.ndarray  # (N,) 1, or for a JPEG also 2, 4 or 8
     region: np.ndarray | None = None  # (N, 4) the xyxy part that is needed; a decoder may give more
 
@@ -26,7 +27,7 @@ class Files:
             [image.name for image in images],
             [image.data for image in images],
             np.array([(image.width, image.height) for image in images], np.int64).reshape(-1, 2),
-            np.array([image.is_jpeg for image in images], bool),
+            np.array([image.is_bare for image in images], bool),
             np.ones(len(images), np.int64) if reductions is None else np.array(reductions, np.int64),
         )
 
@@ -38,15 +39,16 @@ class Files:
         return -(-self.size // self.reduction[:, None])
 
     def only(self, chosen: np.ndarray) -> "Files":
-        if chosen.all():
+        if np.count_nonzero(chosen) == len(chosen):
             return self
         rows = np.flatnonzero(chosen)
         name, data = ([column[row] for row in rows.tolist()] for column in (self.name, self.data))
-        arrays = (self.size[rows], self.is_jpeg[rows], self.reduction[rows])
+        arrays = (self.size[rows], self.is_bare[rows], self.reduction[rows])
         return Files(
             self.number[rows], name, data, *arrays, None if self.region is None else self.region[rows]
         )
 
     def probed(self, row: int) -> Probed:
         width, height = self.size[row].tolist()
-        return Probed(self.name[row], height, width, 1, bool(self.is_jpeg[row]), bytes(self.data[row]))
+        data = bytes(self.data[row])
+        return Probed(self.name[row], height, width, 1, data.startswith(JPEG_MAGIC), data)

@@ -39,12 +39,14 @@ class Probed(Header):
     """An image that has passed the header screen, with its bytes or its place in the cache.
 
     Attributes:
+        is_bare: See `JpegFrame`.
         key: What a cache knows it by.
         entry: Its number in the cache, or -1.
         reduction: The scale of that entry is 1 / this.
     """
 
     data: bytes = field(repr=False)
+    is_bare: bool = False
     key: bytes = b""
     entry: int = -1
     reduction: int = 1
@@ -55,21 +57,21 @@ def screen(name: str, data: bytes, max_pixels: int) -> Probed:
     if not data:
         raise ImageError(name, "the file is empty")
     if frame := scan_jpeg(data):
-        bits, height, width, _, orientation, _ = frame
+        bits, height, width, _, orientation, _, is_bare = frame
         if bits != 8:
             raise ImageError(name, f"{bits}-bit JPEG is not supported")
         # Decoders cannot be trusted to notice: some fill in the rest, and all accept a tail of zeros.
         if not jpeg_has_end(data, frame):
             raise ImageError(name, "truncated JPEG file: it has no end marker")
     else:
-        height, width, orientation = stored_geometry(name, data)
+        (height, width, orientation), is_bare = stored_geometry(name, data), False
     if height <= 0 or width <= 0:
         raise ImageError(name, f"its header gives a size of {width}x{height}")
     if height * width > max_pixels:
         raise ImageError(
             name, f"{width}x{height} is {height * width:,} pixels, over max_pixels={max_pixels:,}"
         )
-    return Probed(name, height, width, orientation, data.startswith(JPEG_MAGIC), data)
+    return Probed(name, height, width, orientation, data.startswith(JPEG_MAGIC), data, is_bare)
 
 
 def orientation_to_apply(header: Header, exif: bool, labelled_size: tuple[int, int] | None) -> int:

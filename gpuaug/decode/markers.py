@@ -6,7 +6,7 @@ from typing import NamedTuple
 JPEG_MAGIC = b"\xff\xd8\xff"
 
 _START_OF_SCAN = 0xDA
-_APP1 = 0xE1
+_APP1, _APP14 = 0xE1, 0xEE
 _FRAME_MARKERS = frozenset({0xC0, 0xC1, 0xC2, 0xC9, 0xCA})
 _TABLE_AND_METADATA_MARKERS = frozenset({0xC4, 0xCC, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)})
 _EXIF_PREFIX = b"Exif\0\0"
@@ -25,6 +25,8 @@ class JpegFrame(NamedTuple):
     channels: int
     orientation: int
     scan_start: int
+    is_bare: bool
+    """Grey or colour, with no EXIF, XMP or Adobe segment: nothing that another parser could refuse."""
 
 
 def scan_jpeg(data: bytes) -> JpegFrame | None:
@@ -36,19 +38,22 @@ def scan_jpeg(data: bytes) -> JpegFrame | None:
     if not data.startswith(JPEG_MAGIC):
         return None
     frame = None
-    orientation = 0
+    orientation, is_bare = 0, True
     position, last = 2, len(data) - 10
     while position <= last:
         lead, marker, length = _unpack_segment(data, position)
         if lead != 0xFF or length < 2:
             return None
         if marker in _TABLE_AND_METADATA_MARKERS:
-            if marker == _APP1 and not orientation and data.startswith(_EXIF_PREFIX, position + 4):
-                orientation = exif_orientation(memoryview(data)[position + 4 : position + 2 + length])
+            if marker in (_APP1, _APP14):
+                is_bare = False
+                if marker == _APP1 and not orientation and data.startswith(_EXIF_PREFIX, position + 4):
+                    orientation = exif_orientation(memoryview(data)[position + 4 : position + 2 + length])
         elif marker in _FRAME_MARKERS and frame is None:
             frame = _unpack_frame(data, position + 4)
+            is_bare &= frame[3] in (1, 3) and length == 8 + 3 * frame[3]
         elif marker == _START_OF_SCAN and frame is not None:
-            return JpegFrame._make((*frame, orientation or 1, position))
+            return JpegFrame._make((*frame, orientation or 1, position, is_bare))
         else:
             return None
         position += 2 + length

@@ -38,7 +38,9 @@ class Opener:
             (probed := probe(image)).key = key
             return probed
         entry, height, width, orientation, is_jpeg, reduction = listing
-        return Probed(name_of(image), height, width, orientation, bool(is_jpeg), b"", key, entry, reduction)
+        return Probed(
+            name_of(image), height, width, orientation, bool(is_jpeg), b"", False, key, entry, reduction
+        )
 
     def answer_sizes(self) -> contextvars.Token[Callable[[EncodedImage], Probed]]:
         """From now on, what a dataset reads for `EncodedImage.size` is kept for `open`."""

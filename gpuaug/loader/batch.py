@@ -42,11 +42,11 @@ class Workshop:
         self._renderer = choose_renderer(settings.recipe.options.backend, self.device)
         self._draw = renderer(self._renderer)
 
-    def studio(self, lane: Lane) -> Studio:
+    def studio(self, lane: Lane, channels: int) -> Studio:
         recipe = self.settings.recipe
         channels_last = recipe.options.memory_format == torch.channels_last
         return Studio(
-            self._draw, self.device, 3, recipe.dtype, channels_last, lane.crew, self.engine.memory.take
+            self._draw, self.device, channels, recipe.dtype, channels_last, lane.crew, self.engine.memory.take
         )
 
     def supply(self, lane: Lane) -> Supply:
@@ -151,7 +151,7 @@ class Batch:
 
     def _make(self, shop: Workshop, prepared: Prepared, lane: Lane, sources: Sources | None = None) -> Made:
         assert prepared.inputs is not None
-        tools = (shop.studio(lane), shop.supply(lane), self.stages)
+        tools = (shop.studio(lane, prepared.inputs.channels), shop.supply(lane), self.stages)
         made = flow.make(prepared.inputs, shop.settings.recipe, self.place, *tools, prepared.order, sources)
         if not shop.settings.sampling.is_stream:  # whose items could not be fetched again
             prepared.inputs.file.clear()

@@ -21,7 +21,7 @@ from gpuaug.loader import workers
 from gpuaug.loader.items import image_of
 from gpuaug.loader.parcels import Inbox
 from gpuaug.loader.settings import Settings
-from gpuaug.loader.workers import Briefing, Sent, Ticket, Worker
+from gpuaug.loader.workers import Sent, Ticket, Worker, briefing_for
 from gpuaug.pipeline.recipe import Place
 
 
@@ -131,7 +131,7 @@ class _Tickets:
         batches: Iterable[Any],
         batched: bool,
         first: Place,
-        briefing: Briefing,
+        briefing: bytes,
         cache: DecodedCache | None,
     ) -> None:
         self._batches, self._batched, self._first = batches, batched, first
@@ -144,7 +144,7 @@ class _Tickets:
     def _tickets(self, batches: Iterator[Any]) -> Iterator[Ticket]:
         seed, epoch, rank, first_step, start = self._first
         for step, indices in enumerate(batches, first_step):
-            place = Place(seed, epoch, rank, step + self.shift[0], start + self.shift[1])
+            place = (seed, epoch, rank, step + self.shift[0], start + self.shift[1])
             cached = 0 if self._cache is None else len(self._cache.catalogue.listings)
             yield Ticket(indices, place, (step, start), self._briefing, cached)
             start += size_of(indices, self._batched)
@@ -174,14 +174,15 @@ class Run:
 
     def fetch(self, place: Place) -> Any:
         """The next batch, which really stands at `place`: torch's own, `Thinned`, `Raw` or `Sent`."""
+        if type(self._batches) is _Tickets:
+            if type(fetched := next(self._iterator)) is Sent:
+                self._batches.shift = place.step - fetched.nominal[0], place.start - fetched.nominal[1]
+                fetched.parcel = self._inbox.receive(fetched.parcel)
+            return fetched
         opener = Opener(None if self._cache is None else self._cache.catalogue.listings)
         with opener.answering_sizes():
-            fetched = next(self._iterator)
-        if type(fetched) is Sent:
-            self._batches.shift = place.step - fetched.count[0], place.start - fetched.count[1]
-            fetched.parcel = self._inbox.receive(fetched.parcel)
-        elif type(fetched) is Raw:
-            fetched.opener = opener
+            if type(fetched := next(self._iterator)) is Raw:
+                fetched.opener = opener
         return fetched
 
     def stop(self, persistent_too: bool = False) -> None:
@@ -255,7 +256,7 @@ class Fetcher:
         self._feed.batches, loader.generator = batches, generator
         return Run(iter(loader), batches, self, cache)
 
-    def _brief(self, settings: Settings, cache: DecodedCache | None) -> Briefing:
+    def _brief(self, settings: Settings, cache: DecodedCache | None) -> bytes:
         """Set up the workers that are about to start, and give the epoch's news for those that have."""
         catalogue = None if cache is None else cache.share_catalogue()
         if catalogue is not self._catalogue:
@@ -267,7 +268,7 @@ class Fetcher:
             outlives_ctrl_c=not settings.route.runs_user_code,
             inherited=None if recipe is None else (self._briefings, recipe),
         )
-        return Briefing.of(self._briefings, settings.rules, recipe)
+        return briefing_for(self._briefings, settings.rules, recipe)
 
     def close(self) -> None:
         self._loader.stop_persistent_workers()

@@ -168,7 +168,7 @@ class Lookahead:
             self.turns[place.step], self._next, self.is_fetching = turn, following, False
 
     def _fetch(self, place: Place) -> Turn:
-        start, cpu, meters = time.perf_counter(), time.thread_time(), self._equipment.meters
+        start, meters = time.perf_counter(), self._equipment.meters
         fetched = self._run.fetch(place)
         meters.share_wait(
             time.perf_counter() - start, fetched.elapsed if type(fetched) is Sent else {"read": 1}
@@ -180,7 +180,6 @@ class Lookahead:
         if type(fetched) is Sent:
             size, batch = fetched.size, Batch(place, collect=functools.partial(unpack, fetched.parcel))
         elif type(fetched) is Raw:
-            meters.host_cpu += time.thread_time() - cpu
             listed = indices if batched or indices is None else [indices]
             size, batch = (
                 len(fetched.items),

@@ -1,6 +1,7 @@
 """One epoch's batches of indices: torch's order, though we read ahead, and replayable for a resume."""
 
 import itertools
+import struct
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from gpuaug.loader.ranks import samplers
 
 _END: Any = object()
 _NEIGHBOURS = 8
+_SEQUENCES = (list, tuple, np.ndarray, Tensor)
 
 Progress = tuple[int, int, int | None]
 
@@ -50,14 +52,14 @@ def generator_of(index_sampler: Any) -> torch.Generator | None:
 
 
 def checksum_after(checksum: int | None, indices: Any) -> int | None:
-    flat = indices if isinstance(indices, list | tuple | np.ndarray | Tensor) else [indices]
+    flat = indices if isinstance(indices, _SEQUENCES) else [indices]
     if checksum is None:
         return None
     if set(map(type, flat)) != {int}:
         if not all(hasattr(index, "__index__") and not getattr(index, "ndim", 0) for index in flat):
             return None
         flat = [int(index) for index in flat]
-    return zlib.crc32(np.array(flat, "<i8").tobytes(), checksum)
+    return zlib.crc32(struct.pack(f"<{len(flat)}q", *flat), checksum)
 
 
 class Order:
@@ -153,6 +155,16 @@ class Order:
         cursor.checksum = checksum
 
     def _pull(self) -> Any:
+        is_plain = self._pulled and self._generator is None and not self._seeded
+        indices = (
+            next(self._batches, _END)
+            if is_plain and self._batches is not None
+            else self._pull_with_generators()
+        )
+        self._pulled, self._ended = self._pulled + 1, indices is _END
+        return indices
+
+    def _pull_with_generators(self) -> Any:
         with ExitStack() as stack:
             if self._generator is not None and self._pulled >= self._horizon:
                 stack.enter_context(self._holding_back(self._generator))
@@ -164,9 +176,7 @@ class Order:
                 stack.enter_context(self._noting_states())
             if self._batches is None:
                 self._batches = iter(self._sampler)
-            indices = next(self._batches, _END)
-        self._pulled, self._ended = self._pulled + 1, indices is _END
-        return indices
+            return next(self._batches, _END)
 
     @contextmanager
     def _noting_states(self) -> Iterator[None]:

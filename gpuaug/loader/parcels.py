@@ -81,7 +81,7 @@ class Inbox:
         """The parcel with its block, for `unpack`."""
         if parcel.block is not None:
             self._blocks[parcel.shelf] = parcel.block
-        return parcel._replace(block=self._blocks[parcel.shelf])
+        return Parcel(parcel.shelf, self._blocks[parcel.shelf], parcel.pickle_start, parcel.pickle_stop)
 
 
 def unpack(parcel: Parcel) -> Prepared:
@@ -109,9 +109,11 @@ def _memory_of(image: Tensor) -> tuple[memoryview, tuple[Any, ...]]:
 
 
 class _Pickler(pickle.Pickler):
-    """Tensors go as arrays: torch's own way runs `torch.save` for each."""
+    """Arrays and tensors in forms that load quickly. torch's own way runs `torch.load` for each."""
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.dtype.kind in "biuf":
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(np.ascontiguousarray(value)))
         if not isinstance(value, Tensor):
             return NotImplemented
         if torchvision_kind(value):

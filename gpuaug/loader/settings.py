@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -55,7 +56,7 @@ class Settings:
         """The user's, or without batching torch's `default_convert`; `None` for the default collation."""
         return None if self.collate_fn is default_collate and self.sampling.batched else self.collate_fn
 
-    @property
+    @cached_property
     def draws_in_background(self) -> bool:
         """Kornia's modules and callables use the global generators, so they stay on the user's thread."""
         return not self.recipe.transform._uses_global_generator()

@@ -44,7 +44,7 @@ class Threads:
         batch.work = self._lane_threads.submit(
             batch.run, self.shop, time.perf_counter(), self.shop.engine.stream.mark()
         )
-        batch.work.add_done_callback(batch.stages.end)
+        batch.stages.end_with(batch.work)
 
     def rest(self, cancel: bool) -> None:
         pools, self._lane_threads, self._host_thread = (self._lane_threads, self._host_thread), None, None

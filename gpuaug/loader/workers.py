@@ -22,34 +22,34 @@ from gpuaug.loader.reading import Fetched, Rules
 from gpuaug.pipeline.recipe import Place, Recipe
 
 
-class Briefing(NamedTuple):
-    """What is the same all through an epoch. `number` tells it from the last one that the workers had."""
+def briefing_for(number: int, rules: Rules, recipe: Recipe | None) -> bytes:
+    """What is the same all through an epoch. `number` tells it from the last one that the workers had.
 
-    number: int
-    rules: Rules
-    recipe: bytes | str | None
-    """Pickled; or why it cannot be; or `None` if it is to stay in the training process."""
-
-    @classmethod
-    def of(cls, number: int, rules: Rules, recipe: Recipe | None) -> "Briefing":
-        try:
-            return cls(number, rules, None if recipe is None else pickle.dumps(recipe))
-        except Exception as error:  # A user's class may raise anything. The workers report it, if it matters.
-            return cls(number, rules, str(error))
+    The recipe is pickled by itself, so that a worker that cannot load it can still read the files. `None`
+    keeps it in the training process.
+    """
+    try:
+        return pickle.dumps((number, rules, None if recipe is None else pickle.dumps(recipe)))
+    except Exception as error:  # A user's class may raise anything. The workers report it, if it matters.
+        return pickle.dumps((number, rules, str(error)))
 
 
-@dataclass(frozen=True)
-class Ticket:
-    """`count` is the step and start that the batch would have if all before it were whole."""
+class Ticket(NamedTuple):
+    """It is sent as plain values, since each class in a pickle costs the training process an import.
+
+    Attributes:
+        nominal: The step and start that the batch would have if all before it were whole.
+        cached: How many entries the cache has.
+    """
 
     indices: Any
-    place: Place
-    count: tuple[int, int]
-    briefing: Briefing
+    place: tuple[int, ...]
+    nominal: tuple[int, int]
+    briefing: bytes
     cached: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, tuple(vars(self).values())
+        return _arrive, tuple(self)
 
 
 @dataclass
@@ -58,8 +58,15 @@ class Sent:
 
     parcel: Parcel
     size: int
-    count: tuple[int, int]
+    nominal: tuple[int, int]
     elapsed: dict[str, float]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _sent, (tuple(self.parcel), self.size, self.nominal, self.elapsed)
+
+
+def _sent(parcel: tuple[Any, ...], *others: Any) -> Sent:
+    return Sent(Parcel(*parcel), *others)
 
 
 @dataclass
@@ -81,7 +88,7 @@ class Worker:
 
     def __call__(self, number: int) -> None:
         global _current
-        _current, self._number, self._briefed = self, number, -1
+        _current, self._number, self._briefing = self, number, b""
         self._catalogue = None if self.catalogue_block is None else catalogue.Copy(self.catalogue_block)
         self._host: Host | None = None
         if self.outlives_ctrl_c:
@@ -100,35 +107,37 @@ class Worker:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", GpuaugWarning)
             host = self._host_for(ticket.briefing)
-            (prepared,) = host.prepare([Fetched.of(items, indices, ticket.place, self._opener)])
+            (prepared,) = host.prepare([Fetched.of(items, indices, Place(*ticket.place), self._opener)])
         if prepared.error is not None and not isinstance(prepared.error, Error):
             raise prepared.error  # torch brings it over with its traceback, even if it cannot be pickled
         prepared.warnings = [(str(warning.message), warning.category) for warning in caught]
         elapsed, prepared.elapsed = prepared.elapsed, {}
         elapsed["read"] += fetching
-        return Sent(self._outbox.pack(prepared), len(items), ticket.count, elapsed)
+        return Sent(self._outbox.pack(prepared), len(items), ticket.nominal, elapsed)
 
-    def _host_for(self, briefing: Briefing) -> Host:
-        if self._host is None or briefing.number != self._briefed:
+    def _host_for(self, briefing: bytes) -> Host:
+        if self._host is None or briefing != self._briefing:
             if self._host is not None:
                 self._host.readers.close()
             # Parcels that an abandoned epoch never opened would keep their blocks for good.
-            self._outbox, self._briefed = Outbox(self._number), briefing.number
-            self._host = Host(briefing.rules, self._recipe_of(briefing))
+            self._outbox, self._briefing = Outbox(self._number), briefing
+            number, rules, recipe = pickle.loads(briefing)
+            self._host = Host(rules, self._recipe_of(number, recipe))
         return self._host
 
-    def _recipe_of(self, briefing: Briefing) -> Recipe | None:
-        if self.inherited is not None and self.inherited[0] == briefing.number:
+    def _recipe_of(self, number: int, sent: bytes | str | None) -> Recipe | None:
+        """`sent` is a pickle, or why there is none."""
+        if self.inherited is not None and self.inherited[0] == number:
             return self.inherited[1]
-        if not isinstance(obstacle := briefing.recipe, bytes | str):
+        if sent is None:
             return None
         try:
-            if isinstance(obstacle, bytes):
-                return pickle.loads(obstacle)
+            if isinstance(sent, bytes):
+                return pickle.loads(sent)
         except Exception as error:  # such as a class that was defined after this process started
-            obstacle = str(error)
+            sent = str(error)
         message = (
-            f"the transform cannot be sent to the workers ({obstacle}), so the training process plans the "
+            f"the transform cannot be sent to the workers ({sent}), so the training process plans the "
             "batches, which is slower. Define its classes at the top level of a module."
         )
         warnings.warn(message, GpuaugWarning, stacklevel=1)

@@ -1,6 +1,6 @@
 """The way of one batch. `plan` is the host half, and needs no device; `make` does the rest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -108,15 +108,16 @@ def order_for(
 
 def _is_too_large(inputs: Inputs, recipe: Recipe, program: Program, supply: Supply) -> bool:
     """Float images between passes can be far larger than the files, so they have a budget too."""
+    if not program.stages or len(inputs) == 1:
+        return False
     floats = inputs.channels * program.intermediate_pixels()
-    return floats > supply.budget and len(inputs) > 1 and not recipe.transform._depends_on_batch()
+    return floats > supply.budget and not recipe.transform._depends_on_batch()
 
 
 def _render(
     inputs: Inputs, recipe: Recipe, place: Place, program: Program, sources: Sources, studio: Studio
 ) -> Tensor | list[Tensor]:
     if not _is_too_large(inputs, recipe, program, sources.supply):
-        studio = replace(studio, channels=sources.channels)
         return render(
             decoded_once(program, len(inputs)) if sources.waiting else program,
             sources.pixels,

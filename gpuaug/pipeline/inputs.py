@@ -21,6 +21,7 @@ class Inputs:
     size: np.ndarray  # (N, 2) width and height, as stored
     orientation: np.ndarray  # (N,)
     is_jpeg: np.ndarray  # (N,)
+    is_bare: np.ndarray  # (N,) see `JpegFrame`
     reduction: np.ndarray  # (N,) the scale at which it is decoded is 1 / this
     entry: np.ndarray  # (N,) in the cache, or -1
     name: list[str]
@@ -40,15 +41,18 @@ class Inputs:
         """A decoded image comes with the name by which errors call it."""
         tensors = {row: image[1] for row, image in enumerate(images) if isinstance(image, tuple)}
         headers = [_header(*image) if isinstance(image, tuple) else image for image in images]
-        facts = [(h.width, h.height, h.orientation, h.is_jpeg, h.reduction, h.entry) for h in headers]
-        columns = np.fromiter(itertools.chain.from_iterable(facts), np.int64).reshape(-1, 6)
-        orientation, is_jpeg, reduction, entry = columns[:, 2:].T.copy()
+        facts = [
+            (h.width, h.height, h.orientation, h.is_jpeg, h.is_bare, h.reduction, h.entry) for h in headers
+        ]
+        columns = np.fromiter(itertools.chain.from_iterable(facts), np.int64).reshape(-1, 7)
+        orientation, is_jpeg, is_bare, reduction, entry = columns[:, 2:].T.copy()
         return cls(
             np.arange(len(images)) if slots is None else np.array(slots, np.int64),
             np.full(len(images), routes, np.int64),
             columns[:, :2].copy(),
             orientation,
             is_jpeg > 0,
+            is_bare > 0,
             reduction,
             entry,
             [header.name for header in headers],
@@ -101,7 +105,7 @@ class Inputs:
 
     def files(self, regions: np.ndarray | None = None) -> Files:
         """Every row as if it were a file, numbered by row."""
-        columns = (self.name, self.file, self.size, self.is_jpeg, self.reduction)
+        columns = (self.name, self.file, self.size, self.is_bare, self.reduction)
         return Files(np.arange(len(self)), *columns, regions)
 
     def _columns(self) -> dict[str, Any]:

@@ -55,7 +55,7 @@ class Sources:
     """
 
     def __init__(self, inputs: Inputs, supply: Supply, regions: np.ndarray | None = None) -> None:
-        self.supply, self.channels, self._inputs = supply, inputs.channels, inputs
+        self.supply, self._inputs = supply, inputs
         self.pixels, self._first_row = Pixels(len(inputs)), 0
         self.waiting: Files | None = None
         if inputs.tensors:
@@ -65,8 +65,10 @@ class Sources:
         if supply.cache is not None:
             self._take_from(supply.cache)
         files = inputs.files(regions if supply.takes_regions and supply.cache is None else None)
-        if len(files := files.only(~self.pixels.holds(files.number))):
-            if _decoded_bytes(files).sum() <= supply.budget:
+        if inputs.tensors or supply.cache is not None:
+            files = files.only(self.pixels.lacks(files.number))
+        if len(files):
+            if 3 * np.dot(*files.decoded_size.T) <= supply.budget:
                 self._decode(files, self.pixels)
             else:
                 self.waiting = files

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import Future
 from typing import Any
 
 from torch.profiler import record_function
@@ -37,8 +38,9 @@ class Stages:
         if self._span is not None:
             self._span.__exit__(*error)
 
-    def end(self, _: object = None) -> None:
-        self._pass(len(STAGES))
+    def end_with(self, work: Future[Any]) -> None:
+        if self._changed is not None:
+            work.add_done_callback(lambda _: self._pass(len(STAGES)))
 
     def follow(self) -> None:
         """Wait for the end under each stage's name: torch's profiler sees only the thread that started it."""

@@ -35,20 +35,20 @@ class Canvas:
         allocator: Allocator = allocate,
     ) -> "Canvas":
         lengths = size[:, 0] * size[:, 1] * channels
-        flat = allocator(int(lengths.sum()), dtype, device)
-        return cls(flat, np.cumsum(lengths) - lengths, size, channels, channels_last)
+        ends = lengths.cumsum()
+        return cls(allocator(ends.item(-1), dtype, device), ends - lengths, size, channels, channels_last)
 
     def part(self, start: int, stop: int) -> "Canvas":
         return replace(self, offset=self.offset[start:stop], size=self.size[start:stop])
 
     def is_uniform(self) -> bool:
-        return bool((self.size == self.size[0]).all())
+        return not np.count_nonzero(self.size - self.size[0])
 
     def dense(self) -> Tensor:
         """The `(N, C, H, W)` view of images of one size."""
         (width, height), count, start = self.size[0].tolist(), len(self.size), int(self.offset[0])
         length = count * self.channels * height * width
-        block = self.flat if length == len(self.flat) else self.flat[start : start + length]
+        block = self.flat if length == self.flat.numel() else self.flat[start : start + length]
         if self.channels_last:
             return block.view(count, height, width, self.channels).permute(0, 3, 1, 2)
         return block.view(count, self.channels, height, width)

@@ -87,8 +87,9 @@ def addressed(job: Pass, images: Pixels, canvas: Canvas) -> Tables:
     held, window = images.held[job.source], layers[:, WINDOW:BOX]
     np.maximum(window[:, :2], held[:, :2], out=window[:, :2])
     np.minimum(window[:, 2:], held[:, 2:], out=window[:, 2:])
-    has_room = window[:, 2:] - window[:, :2] >= layers[:, TAPS:WINDOW]
-    assert has_room[job.source != SOLID].all() and (job.size == canvas.size).all()
+    too_small = window[:, 2:] - window[:, :2] < layers[:, TAPS:WINDOW]
+    assert not np.count_nonzero(too_small[job.source != SOLID])
+    assert job.size is canvas.size or np.array_equal(job.size, canvas.size)
     return Tables(whole, tables.real, tables.edge_count, tables.step_count, tables.most)
 
 

@@ -101,7 +101,7 @@ def test_a_collate_fn_gets_the_items_that_have_no_image(blank, workers):
     first, second = gpuaug.DataLoader(items, 2, collate_fn=list, num_workers=workers, **settings)
     assert first[1:] + second == [blank] * 3
     assert_same(first[0][0], next(iter(gpuaug.DataLoader(items[:1], **settings)))[0][0])
-    with pytest.raises(gpuaug.InputError, match="sample 1.*NoneType"):
+    with pytest.raises(gpuaug.InputError, match=r"sample 1.*NoneType"):
         list(gpuaug.DataLoader(items, 2, **settings))
 
 
