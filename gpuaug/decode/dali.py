@@ -31,7 +31,7 @@ def define_pipeline(
     placement: str, device_id: int | None, max_batch_size: int, threads: int, crops: bool = False
 ) -> Any:
     """The graph, not yet built. `placement` is "cpu" or "mixed". With `crops` it decodes regions."""
-    _quieten()
+    _configure()
     from nvidia.dali import Pipeline, fn, types
 
     pipeline = Pipeline(
@@ -67,7 +67,7 @@ class DaliDecoder:
     """Owns one pipeline, built when first needed, and again for a larger batch, regions or a fork."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
-        _quieten()
+        _configure()
         from nvidia.dali import tensors
         from nvidia.nvimgcodec import CodeStream
 
@@ -86,7 +86,7 @@ class DaliDecoder:
         files = files.only(self._accepts(files))
         for _ in range(_ATTEMPTS):
             if not len(files):
-                return None
+                return
             try:
                 self._run(files, pixels)
                 return
@@ -164,8 +164,11 @@ class DaliDecoder:
         self._pipeline = pipeline
 
 
-def _quieten() -> None:
-    """A bad file is reported as an `ImageError`, and decoding needs neither cuFFT nor NPP."""
+def _configure() -> None:
+    """Before DALI is first imported. Whatever the user has set stays."""
+    # Outputs differ in size from batch to batch, and so fragment the heap unless DALI pools them.
+    os.environ.setdefault("DALI_MALLOC_POOL_THRESHOLD", "1M")
+    # A bad file is reported as an `ImageError`, and decoding needs neither cuFFT nor NPP.
     os.environ.setdefault("DALI_NVIMGCODEC_LOG_LEVEL", "1")
     os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")
     warnings.filterwarnings("ignore", r"nvidia-dali-cuda\d+ is no longer shipped .* (cuFFT|NPP) is typically")

@@ -15,8 +15,9 @@ _MOST_REMEMBERED_BYTES = 256 << 20
 
 # Threads only cost time where a file comes from memory or a local disk, in well under this many seconds.
 _SLOW_READ = 0.0003
-# A thread may also wait this long for the GIL.
-_GRACE = 0.012
+# Reads are slow once they have overrun that by this much in all. A single one counts for only part of it,
+# because a thread may also stall for the GIL or for a core.
+_OVERRUN, _MOST_A_READ = 0.012, 0.005
 _READING_THREADS = 32
 
 
@@ -67,14 +68,18 @@ class Readers:
 
     def __init__(self) -> None:
         self._pool: ThreadPoolExecutor | None = None
+        self._was_slow = False
 
     def each(self, read: Callable[..., None], arguments: Sequence[tuple[Any, ...]]) -> None:
         """Call `read` with each of `arguments`: in turn while that is quick, and then many at once."""
-        deadline, left = time.perf_counter() + _GRACE, iter(arguments)
+        left, start = iter(arguments), time.perf_counter()
+        # After slow reads, one more is enough.
+        overrun, self._was_slow = _OVERRUN - _MOST_A_READ / 2 if self._was_slow else 0.0, False
         for given in left:
             read(*given)
-            if time.perf_counter() > (deadline := deadline + _SLOW_READ):
-                self._pool = self._pool or ThreadPoolExecutor(_READING_THREADS, "gpuaug-read")
+            seconds, start = (now := time.perf_counter()) - start, now
+            if (overrun := overrun + min(seconds - _SLOW_READ, _MOST_A_READ)) >= _OVERRUN:
+                self._pool, self._was_slow = self._pool or ThreadPoolExecutor(_READING_THREADS, "gpuaug-read"), True
                 list(self._pool.map(lambda given: read(*given), left))
 
     def close(self) -> None:

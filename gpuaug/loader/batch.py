@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,10 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
-from gpuaug.errors import ImageError, InputError, without_traceback
-from gpuaug.loader import items
+from gpuaug.errors import ImageError, without_traceback
+from gpuaug.loader import collate
 from gpuaug.loader.engine import Engine, Lane
 from gpuaug.loader.reading import Fetched, Prepared, choose_scales
 from gpuaug.loader.settings import Settings
@@ -32,6 +31,11 @@ _HEAD_START = 0.002
 
 NOTHING: Any = object()
 """In place of a batch of which every sample was skipped."""
+
+
+def give_head_start(ordered: float) -> None:
+    if (early := ordered + _HEAD_START - time.perf_counter()) > 0:
+        time.sleep(early)
 
 
 class Workshop:
@@ -57,11 +61,17 @@ class Workshop:
 
 @dataclass
 class _Worked:
-    """What a lane leaves: the batch, or only its decoded `sources` if the user's thread is to draw it."""
+    """What a lane leaves: the whole batch, or as much of it as need not be made on the user's thread.
 
-    made: Made | None
-    sources: Sources | None
-    ready: torch.cuda.Event | None
+    Attributes:
+        tensors: What the user's stream may read, once it has waited for `ready`.
+    """
+
+    sources: Sources | None = None
+    made: Made | None = None
+    batch: Any = NOTHING
+    tensors: Iterable[Tensor] = ()
+    ready: torch.cuda.Event | None = None
 
 
 class Batch:
@@ -83,18 +93,27 @@ class Batch:
 
     def run(self, shop: Workshop, ordered: float, mark: torch.cuda.Event | None) -> _Worked:
         """All that can be done on one of our threads."""
-        if (early := ordered + _HEAD_START - time.perf_counter()) > 0:
-            time.sleep(early)
-        prepared, stream, made, sources = self._prepared(shop), shop.engine.stream, None, None
-        if not prepared.inputs or prepared.error or (prepared.failures and not shop.settings.skips):
-            return _Worked(None, None, None)
-        with torch.no_grad(), stream.after(mark), shop.engine.lane() as lane:
-            if shop.settings.draws_in_background:
-                made = self._make(shop, prepared, lane)
-            else:
+        give_head_start(ordered)
+        prepared, settings, stream, worked = (
+            self._prepared(shop),
+            shop.settings,
+            shop.engine.stream,
+            _Worked(),
+        )
+        if not prepared.inputs or prepared.error or (prepared.failures and not settings.skips):
+            return worked
+        with stream.after(mark), shop.engine.lane() as lane:
+            if not settings.draws_in_background:
                 with self.stages.running("decode"), suppress(UndecodableError):  # `_make` will meet it again
-                    sources = Sources(prepared.inputs, shop.supply(lane))
-            return _Worked(made, sources, stream.mark())
+                    worked.sources = Sources(prepared.inputs, shop.supply(lane))
+                    worked.tensors = worked.sources.pixels.buffers
+            elif settings.own_collate_fn is None:
+                worked.batch, worked.tensors = self._stacked(shop, prepared, self._make(shop, prepared, lane))
+            else:
+                worked.made = self._make(shop, prepared, lane)
+                worked.tensors = _tensors_in(worked.made)
+            worked.ready = stream.mark()
+        return worked
 
     def wait(self) -> None:
         assert self.work is not None
@@ -109,28 +128,25 @@ class Batch:
             worked = work.result()
         finally:
             del work  # which its error's traceback would lead back to
-        prepared, made = self._prepared(shop), worked.made
+        prepared = self._prepared(shop)
         for message, category in prepared.warnings:
             warnings.warn(message, category, stacklevel=1)
         if prepared.error is not None:
             raise _taken_from(prepared)
         self._note(prepared.failures, settings)
-        if prepared.inputs and made is None:
-            sources, lane = worked.sources, shop.engine.callers_lane
-            shop.engine.stream.hand_over(worked.ready, sources.pixels.buffers if sources else ())
-            if sources is not None:
-                sources.supply = shop.supply(lane)
+        shop.engine.stream.hand_over(worked.ready, worked.tensors)
+        if prepared.inputs and not settings.draws_in_background:
+            lane = shop.engine.callers_lane
+            if worked.sources is not None:
+                worked.sources.supply = shop.supply(lane)
             with torch.no_grad():
-                made = self._make(shop, prepared, lane, sources)
-        elif made is not None:
-            shop.engine.stream.hand_over(worked.ready, _tensors_in(made))
-        self._note({} if made is None else made.failures, settings)
-        if not (made and len(made.inputs)) and not prepared.blanks:
-            return NOTHING
+                worked.made = self._make(shop, prepared, lane, worked.sources)
+            if settings.own_collate_fn is None:
+                return self._stacked(shop, prepared, worked.made)[0]
+        if not prepared.blanks and not (worked.made and worked.made.inputs):
+            return worked.batch
         with self.stages.running("collate"):
-            if made is not None and settings.own_collate_fn is None:
-                return _stacked(made, prepared, shop)
-            return _collated(made, prepared, shop)
+            return collate.by_collate_fn(worked.made, prepared, settings, shop.device)
 
     def sound_part(self) -> Prepared | None:
         """A copy of a stream's inputs, less those that are known to be bad."""
@@ -157,7 +173,14 @@ class Batch:
             prepared.inputs.file.clear()
             prepared.inputs.tensors.clear()
             prepared.order = None
+        self._note(made.failures, shop.settings)
         return made
+
+    def _stacked(self, shop: Workshop, prepared: Prepared, made: Made) -> tuple[Any, list[Tensor]]:
+        with self.stages.running("collate"):
+            return (
+                collate.stacked(made, prepared, shop.settings, shop.device) if made.inputs else (NOTHING, [])
+            )
 
     def _note(self, failures: dict[int, ImageError], settings: Settings) -> None:
         if failures and not settings.skips:
@@ -175,42 +198,3 @@ def _taken_from(prepared: Prepared) -> Exception:
 def _tensors_in(made: Made) -> Iterator[Tensor]:
     yield from trees.tensors_in(made.images)
     yield from made.targets.tensors() if made.targets else ()
-
-
-def _stacked(made: Made, prepared: Prepared, shop: Workshop) -> Any:
-    """The default collation."""
-    inputs, _, images, targets = made
-    assert targets is not None
-    if not isinstance(images, Tensor):
-        other = next(row for row, image in enumerate(images) if image.shape != images[0].shape)
-        found = " and ".join(
-            f"{inputs.name[n]} is {images[n].shape[1]}x{images[n].shape[2]}" for n in (0, other)
-        )
-        raise InputError(
-            f"a batch's images must end in one size, but {found}; add a resize, or pass a collate_fn"
-        )
-    if shop.settings.route.translated is None:
-        columns = items.collate(targets, shop.settings.recipe.options.per_box, shop.device)
-    else:
-        columns = trees.move(default_collate(targets.rows()), shop.device)
-    # Detached, or autograd would refuse changes in place to this view, which was made under `no_grad`.
-    return items.rebuild(prepared.shells[inputs.slot[0]], images.detach(), columns, batched=True)
-
-
-def _collated(made: Made | None, prepared: Prepared, shop: Workshop) -> Any:
-    """What the user's `collate_fn` makes of the finished samples."""
-    settings, samples = shop.settings, dict(prepared.blanks)
-    if made is not None and made.targets is not None:
-        images = made.images.detach() if isinstance(made.images, Tensor) else made.images
-        # Not `unbind`, whose views autograd would forbid a collate_fn to change in place.
-        views = [images[row] for row in range(len(images))]
-        if (form := settings.route.translated) is not None and form.container == "Image":
-            from torchvision.tv_tensors import Image
-
-            views = [view.as_subclass(Image) for view in views]
-        for slot, view, rest in zip(
-            made.inputs.slot.tolist(), views, made.targets.rows(shop.device), strict=True
-        ):
-            samples[slot] = items.rebuild(prepared.shells[slot], view, rest)
-    listed = [samples[slot] for slot in sorted(samples)]
-    return trees.move(settings.collate_fn(listed if settings.sampling.batched else listed[0]), shop.device)

@@ -6,16 +6,10 @@ from collections.abc import Hashable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from gpuaug.decode import EncodedImage, read
 from gpuaug.errors import InputError
-from gpuaug.images import torchvision_kind
-from gpuaug.targets import trees
-from gpuaug.targets.columns import PER_BOX
-from gpuaug.targets.table import Packed, Table
 
 
 def image_of(item: Any) -> Any:
@@ -86,47 +80,3 @@ def shell_of(item: Any) -> Any:
 def _dict_shell(keys: tuple[Hashable, ...]) -> dict[Hashable, None]:
     """One object for all the items that have these keys."""
     return dict.fromkeys(keys)
-
-
-def collate(table: Table, per_box: tuple[Hashable, ...], device: torch.device) -> dict[Any, Any]:
-    """Whatever has an entry for each object stays a list, and the rest follows `default_collate`."""
-    ragged = {"boxes", "masks", "keypoints", *PER_BOX, *per_box} if _has_objects(table) else set()
-    columns: dict[Any, Any] = {}
-    for key, cell in table.cells.items():
-        nested = None if key in ragged else _nested(table, key)
-        if nested is not None and not _has_objects(nested):
-            columns[key] = collate(nested, per_box, device)
-        elif nested is not None or key in ragged or _holds_boxes(cell):
-            columns[key] = list(table.values(key, device))
-        elif isinstance(cell, Packed) and key not in table.gaps and (stacked := cell.stacked()) is not None:
-            columns[key] = stacked
-        else:
-            try:
-                columns[key] = trees.move(default_collate(list(table.values(key))), device)
-            except (TypeError, RuntimeError, KeyError) as error:
-                raise InputError(
-                    f"the samples' {key!r} cannot be stacked ({error}); pass a collate_fn"
-                ) from error
-    return columns
-
-
-def _nested(table: Table, key: Hashable) -> Table | None:
-    """The table of a key's values, if they are all dicts."""
-    cell = table.cells[key]
-    if isinstance(cell, Packed):
-        return None
-    if isinstance(cell, Table) and key not in table.gaps:
-        return cell
-    values = table.values(key)
-    return Table.of(values) if all(issubclass(kind, Mapping) for kind in set(map(type, values))) else None
-
-
-def _has_objects(table: Table) -> bool:
-    return "boxes" in table.cells or "masks" in table.cells or any(map(_holds_boxes, table.cells.values()))
-
-
-def _holds_boxes(cell: Any) -> bool:
-    example = (
-        cell[0] if type(cell) is list else isinstance(cell, Packed) and cell.wrapping and cell.wrapping.like
-    )
-    return torchvision_kind(example) == "BoundingBoxes"

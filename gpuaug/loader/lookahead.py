@@ -113,10 +113,11 @@ class Lookahead:
         weight = turn.ours.prepared.weight if turn.ours.prepared else _GROUP_BYTES
         limits = (_GROUP_BATCHES, _GROUP_SAMPLES // max(turn.size, 1), _GROUP_BYTES // max(weight, 1))
         self._group = max(min(limits), 1)
-        wanted = 2 * self._group - 1
-        # The user's own `__getitem__` may be slow, so no one step waits for many batches of it.
-        self._reserve = min(wanted, self._reserve + 1) if self._settings.route.runs_user_code else wanted
-        self._fetch_until(end + self._reserve)
+        if self._settings.route.runs_user_code:  # which may be slow, so no one step waits for many batches
+            self._reserve = min(2 * self._group - 2, self._reserve + 1)
+            self._fetch_until(end + self._reserve)
+        elif self._next.step < end + self._group // 2:
+            self._fetch_until(self._next.step + self._group)
         waiting = self._unprepared()
         while len(waiting) >= self._group or (waiting and self._is_exhausted):
             self.threads.prepare(waiting[: self._group])

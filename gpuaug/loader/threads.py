@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 
 from gpuaug import _cuda
-from gpuaug.loader.batch import Batch, Workshop
+from gpuaug.loader.batch import Batch, Workshop, give_head_start
 from gpuaug.loader.host import Host
 from gpuaug.loader.reading import Fetched, Prepared
 from gpuaug.loader.stages import Meters
@@ -29,9 +29,11 @@ class Threads:
 
     def prepare(self, batches: Sequence[Batch]) -> None:
         """Start the host half of these batches, in one call."""
-        self._host_thread = self._host_thread or ThreadPoolExecutor(1, "gpuaug-host")
+        self._host_thread = self._host_thread or ThreadPoolExecutor(1, "gpuaug-host", _start_thread, (1,))
         fetched = [batch.fetched for batch in batches if batch.fetched]
-        group = self._host_thread.submit(self._prepare, fetched, self.shop.engine.stream.mark())
+        group = self._host_thread.submit(
+            self._prepare, fetched, time.perf_counter(), self.shop.engine.stream.mark()
+        )
         for number, batch in enumerate(batches):
             batch.collect, batch.fetched = functools.partial(_collect, group, number), None
 
@@ -40,7 +42,7 @@ class Threads:
         setup = self.shop.engine.setup
         if self._lane_threads is None:
             cores = setup.threads // setup.lanes
-            self._lane_threads = ThreadPoolExecutor(setup.lanes, "gpuaug-lane", limit_torch_threads, (cores,))
+            self._lane_threads = ThreadPoolExecutor(setup.lanes, "gpuaug-lane", _start_thread, (cores,))
         batch.work = self._lane_threads.submit(
             batch.run, self.shop, time.perf_counter(), self.shop.engine.stream.mark()
         )
@@ -56,14 +58,22 @@ class Threads:
             self._host.readers.close()
             self.shop.engine.rest()
 
-    def _prepare(self, fetched: list[Fetched], mark: torch.cuda.Event | None) -> dict[int, Prepared]:
+    def _prepare(
+        self, fetched: list[Fetched], ordered: float, mark: torch.cuda.Event | None
+    ) -> dict[int, Prepared]:
+        give_head_start(ordered)
         start = time.thread_time()
-        with torch.no_grad(), self.shop.engine.stream.after(mark):
+        with self.shop.engine.stream.after(mark):
             if mark is not None and self.shop.settings.route.runs_user_code:  # it may give CUDA tensors
                 _cuda.keep_for_current_stream(trees.tensors_in([batch.items for batch in fetched]))
             results = dict(enumerate(self._host.prepare(fetched)))
         self._meters.host_cpu += time.thread_time() - start
         return results
+
+
+def _start_thread(cores: int) -> None:
+    limit_torch_threads(cores)
+    torch.set_grad_enabled(False)
 
 
 def _collect(group: Future[dict[int, Prepared]], number: int) -> Prepared:

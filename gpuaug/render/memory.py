@@ -1,5 +1,6 @@
 """Memory for batches. On a CPU, the page faults of a new batch cost as much as drawing it."""
 
+import time
 import weakref
 from collections import deque
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 _SMALL = 1 << 20
 _ALIGNMENT = 64
+_PATIENCE = 10  # milliseconds
 
 
 def fresh(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -33,12 +35,19 @@ class BatchMemory:
     def __init__(self, spares: int) -> None:
         # A finaliser may run on any thread, even inside `take`, so a lock would deadlock; a deque needs none.
         self._free: deque[np.ndarray] = deque(maxlen=spares)
+        self._was_reused = False
 
     def take(self, count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         nbytes = count * dtype.itemsize
         if device.type != "cpu" or nbytes < _SMALL:
             return torch.empty(count, dtype=dtype, device=device)
+        # The loop is about to drop its last batch, and a new block would add to the peak for good.
+        for _ in range(_PATIENCE if self._was_reused else 0):
+            if self._free:
+                break
+            time.sleep(0.001)
         block = self._find(nbytes)
+        self._was_reused, block = block is not None, _block(nbytes) if block is None else block
         loan = block[:nbytes]
         weakref.finalize(loan, self._free.append, block).atexit = False
         return torch.frombuffer(loan, dtype=dtype)
@@ -48,7 +57,7 @@ class BatchMemory:
         spares, self._free = self._free, deque(maxlen=self._free.maxlen)
         spares.clear()
 
-    def _find(self, nbytes: int) -> np.ndarray:
+    def _find(self, nbytes: int) -> np.ndarray | None:
         for _ in range(len(self._free)):
             try:
                 block = self._free.pop()
@@ -58,4 +67,4 @@ class BatchMemory:
                 return block
             if len(self._free) != self._free.maxlen:
                 self._free.appendleft(block)
-        return _block(nbytes)
+        return None

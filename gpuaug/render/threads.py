@@ -1,5 +1,6 @@
 """Threads for the CPU kernel. It is serial because Numba's pool survives neither forks nor two callers."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -10,7 +11,13 @@ from threadpoolctl import ThreadpoolController
 def limit_torch_threads(count: int) -> None:
     """Keep torch's operations on this thread to `count` cores. Unlike `set_num_threads`, this thread only."""
     torch.get_num_threads()  # torch sets a new thread's limit on first use, which would undo ours
-    ThreadpoolController().limit(limits=count, user_api="openmp")
+    _thread_pools().limit(limits=count, user_api="openmp")
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding them means a look at every loaded library, which is too slow for each new thread."""
+    return ThreadpoolController()
 
 
 class Crew:

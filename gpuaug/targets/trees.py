@@ -13,13 +13,13 @@ _SEQUENCES = (list, tuple)
 _MAPPINGS = (dict, Mapping)  # dict first, because an abstract class is slow to test
 
 
-def tensors_in(tree: Any) -> Iterator[Tensor]:
+def tensors_in(tree: Any, in_lists: bool = True) -> Iterator[Tensor]:
     branches = [tree]
     for branch in branches:
         if isinstance(branch, Tensor):
             yield branch
         elif isinstance(branch, _SEQUENCES):
-            branches += branch
+            branches += branch if in_lists else ()
         elif isinstance(branch, _MAPPINGS):
             branches += branch.values()
 

@@ -1,0 +1,105 @@
+"""From a finished batch to what the loop gets."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from gpuaug.errors import InputError
+from gpuaug.images import torchvision_kind
+from gpuaug.loader import items
+from gpuaug.loader.reading import Prepared
+from gpuaug.loader.settings import Settings
+from gpuaug.pipeline.flow import Made
+from gpuaug.targets import trees
+from gpuaug.targets.columns import PER_BOX
+from gpuaug.targets.table import Packed, Table
+
+
+def stacked(
+    made: Made, prepared: Prepared, settings: Settings, device: torch.device
+) -> tuple[Any, list[Tensor]]:
+    """The default collation, and on CUDA the tensors that all of it is a view of."""
+    inputs, _, images, targets = made
+    assert targets is not None
+    if not isinstance(images, Tensor):
+        other = next(row for row, image in enumerate(images) if image.shape != images[0].shape)
+        found = " and ".join(
+            f"{inputs.name[n]} is {images[n].shape[1]}x{images[n].shape[2]}" for n in (0, other)
+        )
+        raise InputError(
+            f"a batch's images must end in one size, but {found}; add a resize, or pass a collate_fn"
+        )
+    if settings.route.translated is None:
+        columns = _columns(targets, settings.recipe.options.per_box, device)
+    else:
+        columns = trees.move(default_collate(targets.rows()), device)
+    # Detached, or autograd would refuse changes in place to this view, which was made under `no_grad`.
+    batch = items.rebuild(prepared.shells[inputs.slot[0]], images.detach(), columns, batched=True)
+    if device.type != "cuda":
+        return batch, []
+    # The lists of a flat table hold nothing but views of its columns.
+    return batch, [images, *targets.tensors(), *trees.tensors_in(columns, in_lists=not targets.is_flat)]
+
+
+def by_collate_fn(made: Made | None, prepared: Prepared, settings: Settings, device: torch.device) -> Any:
+    """What the user's `collate_fn` makes of the finished samples."""
+    samples = dict(prepared.blanks)
+    if made is not None and made.targets is not None:
+        images = made.images.detach() if isinstance(made.images, Tensor) else made.images
+        # Not `unbind`, whose views autograd would forbid a collate_fn to change in place.
+        views = [images[row] for row in range(len(images))]
+        if (form := settings.route.translated) is not None and form.container == "Image":
+            from torchvision.tv_tensors import Image
+
+            views = [view.as_subclass(Image) for view in views]
+        for slot, view, rest in zip(made.inputs.slot.tolist(), views, made.targets.rows(device), strict=True):
+            samples[slot] = items.rebuild(prepared.shells[slot], view, rest)
+    listed = [samples[slot] for slot in sorted(samples)]
+    return trees.move(settings.collate_fn(listed if settings.sampling.batched else listed[0]), device)
+
+
+def _columns(table: Table, per_box: tuple[Hashable, ...], device: torch.device) -> dict[Any, Any]:
+    """Whatever has an entry for each object stays a list, and the rest follows `default_collate`."""
+    ragged = {"boxes", "masks", "keypoints", *PER_BOX, *per_box} if _has_objects(table) else set()
+    columns: dict[Any, Any] = {}
+    for key, cell in table.cells.items():
+        nested = None if key in ragged else _nested(table, key)
+        if nested is not None and not _has_objects(nested):
+            columns[key] = _columns(nested, per_box, device)
+        elif nested is not None or key in ragged or _holds_boxes(cell):
+            columns[key] = list(table.values(key, device))
+        elif isinstance(cell, Packed) and key not in table.gaps and (stacked := cell.stacked()) is not None:
+            columns[key] = stacked
+        else:
+            try:
+                columns[key] = trees.move(default_collate(list(table.values(key))), device)
+            except (TypeError, RuntimeError, KeyError) as error:
+                raise InputError(
+                    f"the samples' {key!r} cannot be stacked ({error}); pass a collate_fn"
+                ) from error
+    return columns
+
+
+def _nested(table: Table, key: Hashable) -> Table | None:
+    """The table of a key's values, if they are all dicts."""
+    cell = table.cells[key]
+    if isinstance(cell, Packed):
+        return None
+    if isinstance(cell, Table) and key not in table.gaps:
+        return cell
+    values = table.values(key)
+    return Table.of(values) if all(issubclass(kind, Mapping) for kind in set(map(type, values))) else None
+
+
+def _has_objects(table: Table) -> bool:
+    return "boxes" in table.cells or "masks" in table.cells or any(map(_holds_boxes, table.cells.values()))
+
+
+def _holds_boxes(cell: Any) -> bool:
+    example = (
+        cell[0] if type(cell) is list else isinstance(cell, Packed) and cell.wrapping and cell.wrapping.like
+    )
+    return torchvision_kind(example) == "BoundingBoxes"
