@@ -22,12 +22,13 @@ class Files:
 
     @classmethod
     def of(cls, images: Sequence[Probed], reductions: Sequence[int] | None = None) -> "Files":
+        """None counts as bare, so a decoder screens them all again."""
         return cls(
             np.arange(len(images)),
             [image.name for image in images],
             [image.data for image in images],
             np.array([(image.width, image.height) for image in images], np.int64).reshape(-1, 2),
-            np.array([image.is_bare for image in images], bool),
+            np.zeros(len(images), bool),
             np.ones(len(images), np.int64) if reductions is None else np.array(reductions, np.int64),
         )
 

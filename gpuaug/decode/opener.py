@@ -79,7 +79,10 @@ class Readers:
             read(*given)
             seconds, start = (now := time.perf_counter()) - start, now
             if (overrun := overrun + min(seconds - _SLOW_READ, _MOST_A_READ)) >= _OVERRUN:
-                self._pool, self._was_slow = self._pool or ThreadPoolExecutor(_READING_THREADS, "gpuaug-read"), True
+                self._pool, self._was_slow = (
+                    self._pool or ThreadPoolExecutor(_READING_THREADS, "gpuaug-read"),
+                    True,
+                )
                 list(self._pool.map(lambda given: read(*given), left))
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ from gpuaug.loader import collate
 from gpuaug.loader.engine import Engine, Lane
 from gpuaug.loader.reading import Fetched, Prepared, choose_scales
 from gpuaug.loader.settings import Settings
+from gpuaug.loader.stages import share
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.flow import Made
 from gpuaug.pipeline.recipe import Place
@@ -160,8 +161,10 @@ class Batch:
     def _prepared(self, shop: Workshop) -> Prepared:
         if self.prepared is None:
             assert self.collect is not None
+            start = time.perf_counter()
             self.prepared, self.collect = self.collect(), None
-            self.stages.elapsed |= self.prepared.elapsed
+            # The host half runs ahead, so only the time that it kept the lane waiting has held this batch up.
+            share(time.perf_counter() - start, self.prepared.elapsed, self.stages.elapsed)
             choose_scales(self.prepared, shop.settings.recipe)
         return self.prepared
 

@@ -20,6 +20,7 @@ from gpuaug.loader.order import Cursor, Order, Progress, checksum_after
 from gpuaug.loader.reading import Prepared
 from gpuaug.loader.settings import Settings
 from gpuaug.loader.skipped import SkipLog
+from gpuaug.loader.stages import share
 from gpuaug.pipeline.recipe import Place
 from gpuaug.plan.draws import derive_seed
 
@@ -121,7 +122,7 @@ class Epoch:
             then(turn)
         start = time.perf_counter()
         result, turn.failures = batch.finish(ahead.threads.shop), batch.failures
-        self._equipment.meters.share_wait(waited + time.perf_counter() - start, batch.stages.elapsed)
+        share(waited + time.perf_counter() - start, batch.stages.elapsed, self._equipment.meters.waited)
         if self._settings.sampling.is_stream and self._settings.skips and self._settings.world > 1:
             self._spare = batch.sound_part() or self._spare
         return result

@@ -20,7 +20,7 @@ from gpuaug.loader.fetch import Fetcher, Raw, Thinned, size_of
 from gpuaug.loader.parcels import unpack
 from gpuaug.loader.reading import Fetched
 from gpuaug.loader.settings import Settings
-from gpuaug.loader.stages import Meters
+from gpuaug.loader.stages import Meters, share
 from gpuaug.loader.threads import Threads
 from gpuaug.loader.workers import Sent
 from gpuaug.pipeline.recipe import Place
@@ -171,8 +171,10 @@ class Lookahead:
     def _fetch(self, place: Place) -> Turn:
         start, meters = time.perf_counter(), self._equipment.meters
         fetched = self._run.fetch(place)
-        meters.share_wait(
-            time.perf_counter() - start, fetched.elapsed if type(fetched) is Sent else {"read": 1}
+        share(
+            time.perf_counter() - start,
+            fetched.elapsed if type(fetched) is Sent else {"read": 1},
+            meters.waited,
         )
         indices, batched = self._indices_at(place), self._settings.sampling.batched
         if type(fetched) is Thinned:

@@ -1,5 +1,6 @@
 """Where a training loop's time goes: to waiting for batches, or to computing on them."""
 
+import itertools
 import time
 import warnings
 from collections import deque
@@ -11,12 +12,14 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from gpuaug import _cuda, _private
 from gpuaug.errors import ArgumentError, GpuaugWarning
-from gpuaug.loader.ranks import rank_and_world, shard_of
-from gpuaug.pipeline.stages import STAGES
+from gpuaug.loader.ranks import rank_and_world, shard_of, share_of_cores
+from gpuaug.loader.stages import Meters
+from gpuaug.pipeline.stages import HOST_STAGES, STAGES
 
 Item = TypeVar("Item")
 
 _BOTTLENECK_SHARE = 0.1
+_NOTABLE_HOST_SHARE = 0.05
 
 
 def profile(loader: Iterable[Item], *, quiet: bool = False) -> "Profile[Item]":
@@ -67,10 +70,11 @@ class Profile(Generic[Item]):
         self._start_up, self._is_warm, self._has_restarted = 0.0, False, False
         self._batches, self._waiting, self._restarting, self._computing = 0, 0.0, 0.0, 0.0
         self._by_stage = dict.fromkeys(STAGES, 0.0)
+        self._host_cpu = 0.0
 
     def __iter__(self) -> Iterator[Item]:
         _warn_if_unsharded(self._loader)
-        return self._timed(self._now(), iter(self._loader))
+        return map(_raised_or_given, self._timed(self._now(), iter(self._loader)))
 
     def __len__(self) -> int:
         return len(self._loader)  # type: ignore[arg-type]
@@ -93,7 +97,7 @@ class Profile(Generic[Item]):
         idle = self._waiting + self._restarting
         total = max(idle + self._computing, 1e-9)
         rows = [("waiting", self._waiting)]
-        if any(self._by_stage[name] for name in STAGES[1:]):  # else torch made the batches, unseen by us
+        if self._is_ours:
             measured = sum(self._by_stage.values())
             rows += [(f"  {name}", self._waiting * part / measured) for name, part in self._by_stage.items()]
         if restarts_show := self._restarting / total >= 0.005:
@@ -110,7 +114,31 @@ class Profile(Generic[Item]):
         ]
         return "\n".join([*lines, *self._advice(idle, total), _verdict(idle / total, restarts_show)])
 
+    def _advice_on_workers(self, total: float) -> Iterator[str]:
+        if not isinstance(workers := getattr(self, "num_workers", None), int):
+            return
+        cores, waits = share_of_cores(), self._waiting / total >= _BOTTLENECK_SHARE
+        more = f"Try num_workers={max(2 * workers, min(2, cores))}."
+        if not self._is_ours:
+            if waits and workers < cores:
+                yield f"More workers would help, since not all of the {cores} cores have one. {more}"
+        elif waits and 2 * sum(self._by_stage[name] for name in HOST_STAGES) >= sum(self._by_stage.values()):
+            yield f"More workers would help: the wait is mostly for reading and planning. {more}"
+        elif waits:
+            yield "More workers would not help: the wait is mostly for decoding and rendering."
+        elif not workers and self._host_cpu / total >= _NOTABLE_HOST_SHARE:
+            yield (
+                f"Reading and planning use this process for {self._host_cpu / total:.0%} of the time. If "
+                f"your step is bound by Python they slow it, and workers would help. {more}"
+            )
+
+    @property
+    def _is_ours(self) -> bool:
+        """If not, torch made the batches, unseen by us."""
+        return any(self._by_stage[name] for name in STAGES[1:])
+
     def _advice(self, idle: float, total: float) -> Iterator[str]:
+        yield from self._advice_on_workers(total)
         with_start_up = (idle + self._start_up) / (total + self._start_up)
         if not self._has_restarted and idle / total < _BOTTLENECK_SHARE <= with_start_up:
             yield (
@@ -121,11 +149,15 @@ class Profile(Generic[Item]):
         if respawns and self._restarting / total >= _BOTTLENECK_SHARE:
             yield "persistent_workers=True would spare it starting its workers for each epoch."
 
-    def _timed(self, asked: _Moment, batches: Iterator[Item]) -> Iterator[Item]:
-        before: dict[str, float] = {}
+    def _timed(self, asked: _Moment, batches: Iterator[Item]) -> "Iterator[Item | _Raised]":
+        before: Meters | None = None
+        numbers = itertools.count()
         try:
-            for number, batch in enumerate(batches):
-                given, after = self._now(), self._stage_waits()
+            for batch in _surviving_errors(batches):
+                if isinstance(batch, _Raised):
+                    yield batch
+                    continue
+                number, given, after = next(numbers), self._now(), self._meters_now()
                 self._start_up = self._start_up or given.host - asked.host
                 yield batch
                 done = self._now()
@@ -134,8 +166,10 @@ class Profile(Generic[Item]):
                     self._unsettled.append(_Turn(asked, given, done, is_first=number == 0))
                     self._has_restarted |= number == 0
                 self._is_warm = True
-                for name, seconds in before.items():
-                    self._by_stage[name] += after[name] - seconds
+                if before is not None and after is not None:
+                    self._host_cpu += after.host_cpu - before.host_cpu
+                    for name in STAGES:
+                        self._by_stage[name] += after.waited[name] - before.waited[name]
                 self._settle(everything=False)
                 asked, before = done, after
             self._unsettled.append(_Turn(asked, self._now(), None))
@@ -150,9 +184,9 @@ class Profile(Generic[Item]):
         self._device = self._device or _cuda.device_in_use()
         return _Moment(time.perf_counter(), None if self._device is None else _cuda.timestamp(self._device))
 
-    def _stage_waits(self) -> dict[str, float]:
+    def _meters_now(self) -> Meters | None:
         meters = getattr(self._loader, "_meters", None)
-        return {} if meters is None else dict(meters.waited)
+        return None if meters is None else Meters(dict(meters.waited), meters.host_cpu)
 
     def _settle(self, everything: bool) -> None:
         """Add up the batches that the device has finished. Within a loop, the host never waits for it."""
@@ -169,6 +203,28 @@ class Profile(Generic[Item]):
             if done is not None:
                 self._batches += 1
                 self._computing += done.since(given)
+
+
+class _Raised(list[BaseException]):
+    """An error on its way through a generator, which raising it there would end."""
+
+
+def _surviving_errors(batches: Iterator[Item]) -> Iterator[Item | _Raised]:
+    """A loader's iterator may go on after an error or an interrupt, and so must ours."""
+    while True:
+        try:
+            batch: Item | _Raised = next(batches)
+        except StopIteration:
+            return
+        except BaseException as error:
+            batch = _Raised([error])
+        yield batch
+
+
+def _raised_or_given(batch: Item | _Raised) -> Item:
+    if isinstance(batch, _Raised):
+        raise batch.pop()
+    return batch
 
 
 def _warn_if_unsharded(loader: object) -> None:

@@ -18,11 +18,12 @@ class Meters:
     waited: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
     host_cpu: float = 0.0
 
-    def share_wait(self, seconds: float, elapsed: Mapping[str, float]) -> None:
-        """Share a wait among a batch's stages by their length.
 
-        Blaming the stage that ran during the wait would always blame the last.
-        """
-        if total := sum(elapsed.values()):
-            for name, part in elapsed.items():
-                self.waited[name] += seconds * part / total
+def share(seconds: float, elapsed: Mapping[str, float], totals: dict[str, float]) -> None:
+    """Add a wait to `totals`, shared among a batch's stages by their length.
+
+    Blaming the stage that ran during the wait would always blame the last.
+    """
+    if whole := sum(elapsed.values()):
+        for name, part in elapsed.items():
+            totals[name] = totals.get(name, 0.0) + seconds * part / whole

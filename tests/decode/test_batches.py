@@ -9,6 +9,7 @@ from PIL import ImageFile
 
 from gpuaug.decode import Decoder
 from gpuaug.decode.dali import DaliDecoder, define_pipeline
+from gpuaug.decode.markers import scan_jpeg
 from gpuaug.errors import GpuaugWarning, ImageError
 from tests.decode.samples import (
     CPU,
@@ -170,3 +171,19 @@ def test_fork_after_use(kind):
         check(left)
     """
     assert "Traceback" not in run_python(script, kind).stderr
+
+
+@needs_dali
+def test_dali_parses_every_header_that_is_spared_its_screen():
+    from nvidia.nvimgcodec import CodeStream
+
+    random, spared = np.random.default_rng(0), 0
+    for options in ({}, {"progressive": True}, {"mode": "L"}, {"orientation": 6}, {"mode": "CMYK"}):
+        original = np.frombuffer(jpeg(16, 24, **options), np.uint8)
+        for _ in range(2000):
+            mutant, places = original.copy(), random.integers(2, 230, random.integers(1, 4))
+            mutant[places] = random.choice([0, 1, 3, 4, 5, 0xC0, 0xE1, 0xEE, 0xFF], len(places))
+            if (frame := scan_jpeg(data := mutant.tobytes())) and frame.is_bare and frame.bits == 8:
+                stream, spared = CodeStream(data), spared + 1
+                assert (stream.height, stream.width) == (frame.height, frame.width)
+    assert spared > 3000

@@ -4,7 +4,7 @@ import importlib.util
 import pytest
 import torch
 
-from tests.loader.helpers import write_pictures
+from tests.loader.helpers import Journal, write_pictures
 
 
 @pytest.fixture(autouse=True)
@@ -44,3 +44,8 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
+
+
+@pytest.fixture
+def journal(tmp_path_factory):
+    return Journal(tmp_path_factory.mktemp("journal") / "entries")

@@ -107,3 +107,31 @@ def run_python(*arguments, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def write_yolo(root, count):
+    """A YOLO set, whose boxes need their image's size. Some images have none."""
+    paths = write_pictures(root / "images", count)
+    (root / "labels").mkdir()
+    (root / "classes.txt").write_text("cup\njug\n")
+    for number, path in enumerate(paths):
+        rows = [f"{box % 2} 0.5 0.{4 + box} 0.4 0.3\n" for box in range(number % 4)]
+        (root / "labels" / f"{path.stem}.txt").write_text("".join(rows))
+    return gpuaug.datasets.load(root)
+
+
+class Journal:
+    """What happened in this process and in its forks."""
+
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def note(self, entry):
+        with self.path.open("a") as file:
+            file.write(f"{entry}\n")
+
+    def take(self):
+        entries = self.path.read_text().splitlines()
+        self.path.write_text("")
+        return entries

@@ -144,16 +144,18 @@ def test_it_stands_in_for_the_loader(paths):
     assert loader.transform is steps and profiled.dataset is loader.dataset
 
 
-def test_the_wait_is_put_down_to_the_slow_stage(paths):
-    class Slow(Files):
-        def __getitem__(self, index):
-            time.sleep(0.1)
-            return super().__getitem__(index)
-
-    def slow_step(images):
+class Slow(Files):
+    def __getitem__(self, index):
         time.sleep(0.1)
-        return images
+        return super().__getitem__(index)
 
+
+def slow_step(images):
+    time.sleep(0.1)
+    return images
+
+
+def test_the_wait_is_put_down_to_the_slow_stage(paths):
     for stage, dataset, steps in (("read", Slow, [augment()]), ("render", Files, [augment(), slow_step])):
         profiled = gpuaug.profile(gpuaug.DataLoader(dataset(paths[:7]), transform=steps, threads=1))
         list(profiled)
@@ -168,3 +170,40 @@ def test_our_stages_are_named_in_torchs_profiler(paths):
         list(gpuaug.DataLoader(Files(paths), 4, transform=augment()))
     names = {event.key for event in profiler.key_averages()}
     assert {"gpuaug.read", "gpuaug.decode", "gpuaug.plan", "gpuaug.render"} <= names
+
+
+@pytest.mark.parametrize(
+    ("slow", "workers", "advice"),
+    [
+        ("read", 0, r"More workers would help: .* num_workers=[12]\."),
+        ("read", 1, r"More workers would help: .* num_workers=2\."),
+        ("render", 0, "More workers would not help"),
+    ],
+)
+def test_it_says_whether_more_workers_would_help(paths, slow, workers, advice):
+    dataset, steps = (Slow, [augment()]) if slow == "read" else (Files, [augment(), slow_step])
+    profiled = gpuaug.profile(gpuaug.DataLoader(dataset(paths[:8]), transform=steps, num_workers=workers))
+    list(profiled)
+    assert re.search(advice, str(profiled))
+
+
+def test_it_says_when_the_host_half_competes_with_the_step(paths, clock):
+    for step, competes in ((1e-3, True), (100, False)):
+        profiled = gpuaug.profile(gpuaug.DataLoader(Files(paths * 4), 2, transform=augment()))
+        for _ in profiled:
+            clock.now += step
+        assert ("If your step is bound by Python" in str(profiled)) == competes
+
+
+def test_torchs_loader_is_told_of_idle_cores(clock, monkeypatch):
+    class Loader:
+        def __init__(self, workers):
+            self.num_workers = workers
+
+        def __iter__(self):
+            return clock.batches(1, 1, 1)
+
+    monkeypatch.setattr("gpuaug.loader.profile.share_of_cores", lambda: 8)
+    for workers in (2, 8):
+        list(profiled := gpuaug.profile(Loader(workers)))
+        assert ("More workers would help" in str(profiled)) == (workers == 2)

@@ -1,0 +1,167 @@
+"""The host half in workers: what they do, and that nothing else changes."""
+
+import multiprocessing
+import os
+
+import numpy as np
+import pytest
+import torch
+from torchvision import tv_tensors
+
+import gpuaug
+from gpuaug import _shared_memory
+from gpuaug import transforms as T
+from gpuaug.loader.parcels import Inbox
+from gpuaug.pipeline import flow
+from tests.loader.helpers import Files, Stream, assert_same, augment, encoded, picture, write_yolo
+from tests.render.cases import CASES
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "error::gpuaug.GpuaugWarning")
+
+FORK = {"multiprocessing_context": "fork"}
+
+
+def make(dataset, workers, **arguments):
+    settings = {"batch_size": 3, "transform": augment(), "seed": 0, **arguments}
+    return gpuaug.DataLoader(dataset, num_workers=workers, **settings)
+
+
+@pytest.fixture
+def planners(monkeypatch, journal):
+    """The process of each planning call since the last look."""
+    plan_pixels = flow.plan_pixels
+    monkeypatch.setattr(flow, "plan_pixels", lambda *given: journal.note(os.getpid()) or plan_pixels(*given))
+    return lambda: [int(entry) for entry in journal.take()]
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_workers_plan_every_batch(tmp_path, paths, planners, device):
+    for dataset in (
+        write_yolo(tmp_path, 11),
+        Files(paths, boxes=True),
+        Stream([(path.read_bytes(), 0) for path in paths[:6] * 2]),
+    ):
+        assert len(list(make(dataset, 2, device=device, **FORK))) == len(found := planners()) == 4
+        assert len(set(found)) == 2 and os.getpid() not in found
+
+
+class OwnTypes(Files):
+    """Every kind of value that must cross from a worker."""
+
+    def __getitem__(self, index):
+        image = picture(index)
+        forms = (
+            image,
+            np.array(image),
+            torch.rand(1, 24, 32, generator=torch.Generator().manual_seed(0)).half(),
+        )
+        target = {
+            "boxes": tv_tensors.BoundingBoxes([[8, 6, 9, 9]], format="XYWH", canvas_size=(24, 32)),
+            "masks": torch.ones(1, 24, 32, dtype=torch.bool),
+            "mask": tv_tensors.Mask(torch.full((24, 32), index)),
+            "weight": torch.tensor(index / 3, dtype=torch.bfloat16),
+            "array": np.arange(6, dtype=">i2").reshape(2, 3).T[index % 3],
+            "notes": {"name": f"n{index}", "none": None},
+        }
+        return forms[index % 3], target | ({"rare": 1} if index == 4 else {})
+
+
+def test_every_kind_of_item_crosses_unchanged(paths):
+    ours, expected = (list(make(OwnTypes(paths), workers)) for workers in (1, 0))
+    for batches in (ours, expected):
+        for target in (target for _, targets in batches for target in targets):
+            target["array"] = (
+                target["array"].tolist(),
+                target["array"].dtype,
+                target["array"].flags.writeable,
+            )
+    assert_same(ours, expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["yolo", "mixup", "detection-mixup", "erase-noise", "jitter", "kornia-affine"]
+)
+def test_chains_with_several_stages_or_partners(paths, name):
+    dataset, chain = Files(paths, boxes=not CASES[name].classes), [CASES[name].transform, T.Resize((6, 6))]
+    assert_same(list(make(dataset, 1, transform=chain)), list(make(dataset, 0, transform=chain)))
+
+
+def test_persistent_workers_take_a_new_transform_and_stay(paths, planners):
+    loader, plain = make(Files(paths), 1, persistent_workers=True, **FORK), make(Files(paths), 0)
+    workers = set()
+    for size in (8, 16, 16):
+        loader.transform = plain.transform = augment(size)
+        expected = list(plain)
+        planners()
+        assert_same(list(loader), expected)
+        workers.update(planners())
+    assert len(workers) == 1 and os.getpid() not in workers
+    loader.close()
+
+
+def test_a_streams_forecasts_recover_after_a_short_batch(paths, planners):
+    class Uneven(Stream):
+        def __iter__(self):
+            return iter(self.items[: 40 if torch.utils.data.get_worker_info().id else 1])
+
+    items = [(gpuaug.read(paths[0]), 0)] * 41
+    ours = torch.cat([images for images, _ in make(Uneven(items), 2, batch_size=2, **FORK)])
+    assert 0 < planners().count(os.getpid()) <= 6
+    assert_same(ours, torch.cat([images for images, _ in make(items, 0)]))
+
+
+def local_transform():
+    class Nudge(T.GeometricTransform):
+        def matrix(self, width, height, draws):
+            return T.affine_matrix(translate=(draws.uniform(0, 3), 0))
+
+    return T.Compose([T.Resize((8, 8)), Nudge()])
+
+
+def test_a_transform_that_cannot_be_pickled(paths):
+    settings = {"transform": local_transform(), "persistent_workers": True}
+    plain = make(Files(paths), 0, transform=settings["transform"])
+    forked = make(Files(paths), 1, **settings, **FORK)
+    assert_same(list(forked), list(plain))  # it was inherited
+    forked.transform = plain.transform = local_transform()
+    with pytest.warns(gpuaug.GpuaugWarning, match="cannot be sent to the workers.*Nudge"):
+        assert_same(list(forked), list(plain))
+    forked.close()
+
+
+def test_spawned_workers_with_a_cache_and_a_mixer(tmp_path):
+    dataset, chain = write_yolo(tmp_path, 7), [gpuaug.presets.yolo(16), T.DetectionMixUp()]
+    spawn = {"multiprocessing_context": "spawn", "persistent_workers": True, "cache": "1MB"}
+    loader, plain = make(dataset, 1, transform=chain, **spawn), make(dataset, 0, transform=chain)
+    assert_same([*loader, *loader], [*plain, *plain])
+    loader.close()
+
+
+def test_a_workers_warnings_and_errors_reach_the_user_as_they_are(paths, tmp_path):
+    posed = [(picture(0), {"keypoints": torch.ones(2, 2)})]
+    with pytest.warns(gpuaug.GpuaugWarning, match="without swapping sides"):
+        list(make(posed, 1, transform=T.RandomHorizontalFlip(1)))
+    with pytest.raises(gpuaug.ImageError) as caught:
+        list(make(Files([tmp_path / "gone.jpg"]), 1))
+    assert caught.value.source == str(tmp_path / "gone.jpg")
+    for item, message in (
+        (("a.jpg", 0), "expected an image"),
+        ((picture(0), torch.ones(2, 4)), ".* would not move"),
+    ):
+        with pytest.raises(gpuaug.InputError, match=f"^sample 0: {message}"):
+            list(make([item], 1))
+
+
+@pytest.mark.parametrize("has_memfd", [True, False])
+def test_shared_memory_is_reused_though_the_user_keeps_every_batch(paths, monkeypatch, decoder, has_memfd):
+    if not has_memfd:
+        monkeypatch.delattr(_shared_memory.os, "memfd_create", raising=False)
+    shelves, receive = set(), Inbox.receive
+    monkeypatch.setattr(
+        Inbox, "receive", lambda self, parcel: shelves.add(parcel.shelf) or receive(self, parcel)
+    )
+    dataset = Files([*paths * 9, *[encoded(picture(0, 300, 300))] * 6, *paths], boxes=True)
+    kept = list(make(dataset, 1, decoder=decoder, threads=2, **FORK))
+    assert len(kept) == 39 and len(shelves) <= 9
+    assert_same(kept, list(make(dataset, 0, decoder=decoder)))
+    assert not multiprocessing.active_children()

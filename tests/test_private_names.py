@@ -1,0 +1,141 @@
+"""Each private name of another library that we use. A failure here names what that library has changed."""
+
+import ast
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils.data import DataLoader
+from torchvision import datasets
+from torchvision.transforms import v2
+
+import gpuaug
+from gpuaug import _private
+from tests.decode.samples import needs_dali
+from tests.loader.helpers import Stream, assert_same, running, write_pictures
+
+PACKAGE = Path(gpuaug.__file__).parent
+
+
+def test_no_other_file_uses_a_private_name_that_is_not_ours():
+    trees = {
+        file: ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py") if file.name != "_private.py"
+    }
+    ours = {"_fields", "_make", "_replace", "_asdict", "_private"}  # a named tuple's are documented
+    ours |= {"_loader", "_twin", "_epoch", "_dataset"}  # set through `vars`
+    for node in (node for tree in trees.values() for node in ast.walk(tree)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            ours.add(node.name)
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            ours.add(getattr(node, "attr", None) or getattr(node, "id", None))
+    for file, tree in trees.items():
+        for node in ast.walk(tree):
+            names = [node.attr] if isinstance(node, ast.Attribute) else []
+            if isinstance(node, ast.ImportFrom) and not node.module.startswith("gpuaug"):
+                names = [*node.module.split("."), *(alias.name for alias in node.names)]
+            foreign = [name for name in names if name[0] == "_" and name[1] != "_" and name not in ours]
+            assert not foreign, f"{file}:{node.lineno}"
+
+
+def test_torchs_index_sampler():
+    batched, single = DataLoader(range(3), 2), DataLoader(range(3), None)
+    assert _private.index_sampler(batched) is batched.batch_sampler
+    assert _private.index_sampler(single) is single.sampler
+
+
+def test_torch_takes_a_streams_indices_from_the_feed_and_checks_its_length():
+    class Sized(Stream):
+        def __len__(self):
+            return 1
+
+    loader = _private.FedLoader(Sized(range(9)), 4, collate_fn=list)
+    loader.feed = [[None] * 2, [None] * 3]
+    assert list(loader) == [[0, 1], [2, 3, 4]]
+    len(stock := DataLoader(Sized(range(9))))
+    loader.expect_length(_private.promised_length(stock))
+    with pytest.warns(UserWarning, match="Length of IterableDataset"):
+        list(loader)
+
+
+def test_torchs_workers_can_be_stopped():
+    before = running()
+    loader = _private.FedLoader(range(9), num_workers=1, persistent_workers=True)
+    loader.feed = [[0]]
+    kept = iter(loader)
+    assert running() - before
+    loader.stop_persistent_workers()
+    assert not running() - before and iter(loader) is not kept
+    loader.stop_persistent_workers()
+
+
+def test_torchs_timeout_is_recognised():
+    with pytest.raises(RuntimeError) as caught:
+        list(DataLoader(range(1), num_workers=1, timeout=0.01, collate_fn=lambda _: time.sleep(0.2)))
+    assert _private.is_timeout(caught.value) and not _private.is_timeout(RuntimeError("other"))
+
+
+def test_torchs_profiler_flag():
+    with torch.profiler.profile():
+        assert _private.is_profiling()
+    assert not _private.is_profiling()
+
+
+def test_torchs_fake_tensors_and_repeated_modules():
+    with FakeTensorMode():
+        assert _private.is_fake(torch.empty(1))
+    assert not _private.is_fake(torch.empty(1)) and not _private.is_fake(torch.nn.Parameter(torch.empty(1)))
+    step = torch.nn.Identity()
+    assert _private.steps_of(torch.nn.Sequential(step, step)) == [step, step]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_pictures(tmp_path / "cat", 2)
+    return lambda: datasets.ImageFolder(tmp_path, v2.Compose([v2.CenterCrop(8), v2.PILToTensor()]))
+
+
+def test_torchvisions_wrapper(folder):
+    wrapper = datasets.wrap_dataset_for_transforms_v2(inner := folder())
+    assert _private.v2_wrapper_class(wrapper) and not _private.v2_wrapper_class(inner)
+    dataset, wrap = _private.v2_wrapper_parts(wrapper)
+    assert dataset is inner and wrap(0, ("image", 1)) == ("image", 1)
+    assert _private.is_standard_transform(inner.transforms or wrapper.transforms)
+
+
+def test_torchvisions_detection_datasets(tmp_path):
+    assert all(callable(getattr(datasets.CocoDetection, name)) for name in _private.COCO_LOADING_METHODS)
+    (tmp_path / "a.xml").write_text("<annotation/>")
+    assert _private.voc_parser()(str(tmp_path / "a.xml")).getroot().tag == "annotation"
+
+
+def test_pillows_size():
+    assert v2.functional.get_size(_private.image_without_pixels(5, 3)) == [3, 5]
+
+
+def test_accelerates_mark_and_mesh():
+    accelerator = pytest.importorskip("accelerate").Accelerator(cpu=True)
+    assert getattr(accelerator.prepare(DataLoader(range(3))), _private.ACCELERATE_MARK)
+    assert _private.device_mesh(accelerator) is None
+
+
+@needs_dali
+def test_dalis_native_pipeline():
+    from gpuaug.decode.dali import define_pipeline
+
+    (pipeline := define_pipeline("cpu", None, 1, 1)).build()
+    assert type(pipeline._pipe).__module__.startswith("nvidia.dali.backend")
+
+
+def test_a_change_in_torchvisions_wrapper_costs_only_wrapped_datasets_their_speed(folder, monkeypatch):
+    wrapper = datasets.wrap_dataset_for_transforms_v2(folder())
+    expected = list(DataLoader(wrapper))
+    monkeypatch.setitem(sys.modules, "torchvision.tv_tensors._dataset_wrapper", None)
+    with warnings.catch_warnings(action="error", category=gpuaug.GpuaugWarning):
+        assert_same(list(gpuaug.DataLoader(folder(), device="cpu", strict=True)), expected)
+    monkeypatch.setattr(_private, "v2_wrapper_parts", lambda wrapper: None)
+    with pytest.warns(gpuaug.GpuaugWarning, match="wrap_dataset_for_transforms_v2"):
+        assert_same(list(gpuaug.DataLoader(wrapper)), expected)
