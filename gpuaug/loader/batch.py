@@ -179,7 +179,7 @@ class Batch:
         self._note(made.failures, shop.settings)
         return made
 
-    def _stacked(self, shop: Workshop, prepared: Prepared, made: Made) -> tuple[Any, list[Tensor]]:
+    def _stacked(self, shop: Workshop, prepared: Prepared, made: Made) -> tuple[Any, Iterable[Tensor]]:
         with self.stages.running("collate"):
             return (
                 collate.stacked(made, prepared, shop.settings, shop.device) if made.inputs else (NOTHING, [])

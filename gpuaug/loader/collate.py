@@ -1,6 +1,6 @@
 """From a finished batch to what the loop gets."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -20,8 +20,8 @@ from gpuaug.targets.table import Packed, Table
 
 def stacked(
     made: Made, prepared: Prepared, settings: Settings, device: torch.device
-) -> tuple[Any, list[Tensor]]:
-    """The default collation, and on CUDA the tensors that all of it is a view of."""
+) -> tuple[Any, Iterator[Tensor]]:
+    """The default collation, and the tensors that all of it is a view of, which only CUDA asks for."""
     inputs, _, images, targets = made
     assert targets is not None
     if not isinstance(images, Tensor):
@@ -38,10 +38,14 @@ def stacked(
         columns = trees.move(default_collate(targets.rows()), device)
     # Detached, or autograd would refuse changes in place to this view, which was made under `no_grad`.
     batch = items.rebuild(prepared.shells[inputs.slot[0]], images.detach(), columns, batched=True)
-    if device.type != "cuda":
-        return batch, []
+    return batch, _bases(images, targets, columns)
+
+
+def _bases(images: Tensor, targets: Table, columns: dict[Any, Any]) -> Iterator[Tensor]:
+    yield images
+    yield from targets.tensors()
     # The lists of a flat table hold nothing but views of its columns.
-    return batch, [images, *targets.tensors(), *trees.tensors_in(columns, in_lists=not targets.is_flat)]
+    yield from trees.tensors_in(columns, in_lists=not targets.is_flat)
 
 
 def by_collate_fn(made: Made | None, prepared: Prepared, settings: Settings, device: torch.device) -> Any:

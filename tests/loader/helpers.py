@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
@@ -117,7 +118,8 @@ def write_yolo(root, count):
     for number, path in enumerate(paths):
         rows = [f"{box % 2} 0.5 0.{4 + box} 0.4 0.3\n" for box in range(number % 4)]
         (root / "labels" / f"{path.stem}.txt").write_text("".join(rows))
-    return gpuaug.datasets.load(root)
+    with pytest.warns(gpuaug.GpuaugWarning, match="kept as background"):
+        return gpuaug.datasets.load(root)
 
 
 class Journal:

@@ -47,4 +47,4 @@ def test_the_device_half_is_thin(tmp_path, cache):
         calls_a_batch(dataset, size, num_workers=1, persistent_workers=True, **settings) for size in (8, 136)
     )
     an_image = (many - few) / 128
-    assert an_image <= 2 and few <= 900
+    assert an_image <= 2 and few <= 800

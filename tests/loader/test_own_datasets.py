@@ -12,6 +12,7 @@ from torchvision import tv_tensors
 
 import gpuaug
 from gpuaug import transforms as T
+from gpuaug._cuda import SideStream
 from tests.loader.helpers import Files, assert_same, augment, encoded, picture
 
 PICTURES = [picture(number, 20 + number, 30 - number) for number in range(4)]
@@ -163,3 +164,24 @@ def test_a_hugging_face_image_column(tmp_path):
             (batch,) = gpuaug.DataLoader(source, 4, transform=RESIZE)
             assert_resized(batch["image"])
             assert batch["label"].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("collate_fn", [None, list])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        3,
+        {"boxes": torch.ones(2, 4), "id": 1},
+        {"weight": 0.5, "inner": {"number": torch.ones(2), "name": "a"}},
+        {"mask": torch.ones(24, 32), "pair": (torch.ones(1), 2)},
+        {"boxes": np.ones((1, 4)), "extra": [torch.ones(3)] * 2},
+    ],
+    ids=["label", "boxes", "nested", "mask", "lists"],
+)
+def test_all_of_a_batchs_memory_is_handed_over_to_the_users_stream(monkeypatch, rest, collate_fn):
+    """On CUDA, a tensor that was missed would be reused while the training step still reads it."""
+    handed = []
+    monkeypatch.setattr(SideStream, "hand_over", lambda self, mark, tensors: handed.extend(tensors))
+    batch = only_batch([(picture(0), rest)] * 2, collate_fn=collate_fn)
+    given = {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(batch) if torch.is_tensor(leaf)}
+    assert given <= {tensor.untyped_storage().data_ptr() for tensor in handed}
