@@ -110,11 +110,15 @@ def train(options: argparse.Namespace, device: torch.device) -> None:
 
     train_set = load_boxes(options.data, options.train_split)
     val_set = load_boxes(options.data, options.val_split)
+    # On a GPU the step is bound by Python, so the loader's Python is better off in other processes.
+    workers = (2 if device.type == "cuda" else 0) if options.workers is None else options.workers
     loader = gpuaug.DataLoader(
         train_set,
         options.batch_size,
         shuffle=not is_distributed,
         sampler=DistributedSampler(train_set, seed=options.seed) if is_distributed else None,
+        num_workers=workers,
+        persistent_workers=workers > 0,
         transform=gpuaug.presets.tiny_yolo(options.size),
         device=device,
         seed=options.seed,
@@ -188,6 +192,7 @@ def main(arguments: list[str] | None = None) -> None:
         default="conv",
         help="linear is the paper's, and needs more data",
     )
+    add("--workers", type=int, help="processes that read and plan batches (default: 2 on a GPU, else 0)")
     add("--seed", type=int, default=0)
     add("--save-every", type=int, default=500, metavar="STEPS", help="also how often to validate")
     add("--stop-after", type=int, metavar="STEP", help="save and stop early, as on a time-limited queue")

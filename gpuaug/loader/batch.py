@@ -95,12 +95,8 @@ class Batch:
     def run(self, shop: Workshop, ordered: float, mark: torch.cuda.Event | None) -> _Worked:
         """All that can be done on one of our threads."""
         give_head_start(ordered)
-        prepared, settings, stream, worked = (
-            self._prepared(shop),
-            shop.settings,
-            shop.engine.stream,
-            _Worked(),
-        )
+        settings, stream = shop.settings, shop.engine.stream
+        prepared, worked = self._prepared(shop), _Worked()
         if not prepared.inputs or prepared.error or (prepared.failures and not settings.skips):
             return worked
         with stream.after(mark), shop.engine.lane() as lane:
