@@ -1,6 +1,7 @@
 """Undecoded images' headers and bytes: each file read once, and many at a time if that helps."""
 
 import contextvars
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ _MOST_REMEMBERED_BYTES = 256 << 20
 _SLOW_READ = 0.0003
 # Reads are slow once they have overrun that by this much in all. A single one counts for only part of it,
 # because a thread may also stall for the GIL or for a core.
-_OVERRUN, _MOST_A_READ = 0.012, 0.005
+_OVERRUN, _MOST_A_READ = 0.03, 0.012
 _READING_THREADS = 32
 
 
@@ -68,22 +69,22 @@ class Readers:
 
     def __init__(self) -> None:
         self._pool: ThreadPoolExecutor | None = None
-        self._was_slow = False
+        self._were_all_slow = False  # then one more slow read is proof enough
 
     def each(self, read: Callable[..., None], arguments: Sequence[tuple[Any, ...]]) -> None:
         """Call `read` with each of `arguments`: in turn while that is quick, and then many at once."""
-        left, start = iter(arguments), time.perf_counter()
-        # After slow reads, one more is enough.
-        overrun, self._was_slow = _OVERRUN - _MOST_A_READ / 2 if self._was_slow else 0.0, False
-        for given in left:
+
+        def seconds_for(given: tuple[Any, ...]) -> float:
+            start = time.perf_counter()
             read(*given)
-            seconds, start = (now := time.perf_counter()) - start, now
-            if (overrun := overrun + min(seconds - _SLOW_READ, _MOST_A_READ)) >= _OVERRUN:
-                self._pool, self._was_slow = (
-                    self._pool or ThreadPoolExecutor(_READING_THREADS, "gpuaug-read"),
-                    True,
-                )
-                list(self._pool.map(lambda given: read(*given), left))
+            return time.perf_counter() - start
+
+        left, overrun = iter(arguments), _OVERRUN - _MOST_A_READ / 2 if self._were_all_slow else 0.0
+        self._were_all_slow = False
+        for given in left:
+            if (overrun := overrun + min(seconds_for(given) - _SLOW_READ, _MOST_A_READ)) >= _OVERRUN:
+                self._pool = self._pool or ThreadPoolExecutor(_READING_THREADS, "gpuaug-read")
+                self._were_all_slow = min(self._pool.map(seconds_for, left), default=math.inf) > _MOST_A_READ
 
     def close(self) -> None:
         pool, self._pool = self._pool, None
