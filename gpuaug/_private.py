@@ -54,6 +54,10 @@ def is_timeout(error: Exception) -> bool:
     return type(error) is RuntimeError and str(error).startswith("DataLoader timed out")
 
 
+def is_dead_worker(error: BaseException) -> bool:
+    return type(error) is RuntimeError and str(error).startswith("DataLoader worker (pid")
+
+
 def is_profiling() -> bool:
     """Whether `torch.profiler` is running, on whichever thread."""
     return torch.autograd.profiler._is_profiler_enabled

@@ -168,7 +168,7 @@ class Batch:
         assert prepared.inputs is not None
         tools = (shop.studio(lane, prepared.inputs.channels), shop.supply(lane), self.stages)
         made = flow.make(prepared.inputs, shop.settings.recipe, self.place, *tools, prepared.order, sources)
-        if not shop.settings.sampling.is_stream:  # whose items could not be fetched again
+        if shop.settings.can_rewind:  # else an interrupt would need them again
             prepared.inputs.file.clear()
             prepared.inputs.tensors.clear()
             prepared.order = None

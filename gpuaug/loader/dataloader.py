@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import multiprocessing
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -238,7 +239,14 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         stock = {name: getattr(self, name) for name in _PASSED_ON}
         rules = (self.collate_fn, self.on_error == "skip", self.reduced_decode)
         _, world = ranks.rank_and_world(sampling.index_sampler)
-        return Settings(sampling, stock, route, recipe, *rules, world, _private.promised_length(self))
+        settings = Settings(sampling, stock, route, recipe, *rules, world, _private.promised_length(self))
+        # A daemon, such as a `Pool`'s process, may not have children. Our threads can do what is ours.
+        is_ours = not route.runs_user_code and self.worker_init_fn is None
+        return (
+            settings.without_workers()
+            if self.num_workers and is_ours and multiprocessing.current_process().daemon
+            else settings
+        )
 
     def _start_epoch(self, route: Route) -> Epoch:
         settings, device = (

@@ -24,12 +24,14 @@ def describe(settings: Settings, device: object, make_setup: Callable[[], Setup]
     setup, host = make_setup(), workers or "our threads"
     renderer = choose_renderer(settings.recipe.options.backend, setup.device)
     stays = "" if settings.draws_in_background else "the calling thread"
+    is_unsent = workers and not stays and not settings.recipe.transform._is_all_ours()
     rows = {
         "items": f"the dataset's, on {workers or 'the calling thread'}"
         if route.runs_user_code
         else f"on {host}",
         "read": f"on {host}",
-        "plan": f"on {stays or host}",
+        "plan": f"on {stays or host}"
+        + (" if they were forked for this epoch, else on our threads" if is_unsent else ""),
         "decode": f"{setup.choose_decoder()} on {setup.device}, {setup.threads} threads"
         + (f", cache {setup.cache}" if setup.cache else ""),
         "render": f"{renderer} on {setup.device}" + (stays and f", from {stays}"),

@@ -79,10 +79,10 @@ class Epoch:
     def take_back(self, progress: Progress, error: BaseException) -> None:
         """The loop got `error` in place of a batch, so a saved state must not count that batch."""
         self.cursor.progress = progress
-        self._was_interrupted |= not isinstance(error, Exception)
+        self._was_interrupted |= not isinstance(error, Exception) or _private.is_dead_worker(error)
         # The traceback may keep the iterator alive for long. Using it again restarts the threads.
         if self._pid == os.getpid():
-            self._ahead.rest(cancel=self._was_interrupted and self._can_rewind)
+            self._ahead.rest(cancel=self._was_interrupted and self._settings.can_rewind)
 
     def is_exhausted(self) -> bool:
         return self._ahead.turn(self.cursor.batches) is None
@@ -173,13 +173,9 @@ class Epoch:
                 )
                 yield self._result_of(Turn(turn.place, None, turn.size, batch), ahead)
 
-    @property
-    def _can_rewind(self) -> bool:
-        return not self._settings.sampling.is_stream and self._fetcher.in_order
-
     def _recover(self) -> None:
         """An interrupt may have left anything half done, and the workers dead, so fetch from the cursor."""
-        if self._can_rewind:
+        if self._settings.can_rewind:
             self._ahead.close(persistent_too=True)
             self._order = order = self._order.rewound()
             place = self._first._replace(step=self.cursor.batches, start=self.cursor.samples)

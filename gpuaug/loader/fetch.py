@@ -207,7 +207,6 @@ class Fetcher:
             stock |= {"batch_size": sampling.batch_size, "drop_last": sampling.drop_last}
         else:
             stock |= {"batch_sampler": []} if sampling.batched else {"sampler": [], "batch_size": None}
-        self.in_order = sampling.in_order or ours or not has_workers
         self._loader = _private.FedLoader(
             Tolerant(route.dataset) if settings.skips and not sampling.is_stream else route.dataset,
             collate_fn=Triage(
@@ -215,7 +214,7 @@ class Fetcher:
             ),
             num_workers=sampling.num_workers,
             persistent_workers=self.is_persistent,
-            in_order=self.in_order,
+            in_order=settings.in_order,
             **stock,
         )
         self._loader.feed = self._feed = _Feed()
@@ -265,8 +264,8 @@ class Fetcher:
         self._loader.worker_init_fn = Worker(
             settings.stock["worker_init_fn"],
             catalogue,
-            outlives_ctrl_c=not settings.route.runs_user_code,
-            inherited=None if recipe is None else (self._briefings, recipe),
+            outlives_ctrl_c=settings.route.transform is not None,
+            inherited={self._briefings: recipe},
         )
         return briefing_for(self._briefings, settings.rules, recipe)
 

@@ -5,11 +5,14 @@ themselves, and there is no coordinating thread that could hang.
 """
 
 import functools
+import pickle
+import random
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from gpuaug.decode import DecodedCache
@@ -87,11 +90,12 @@ class Lookahead:
         generator: torch.Generator | None,
     ) -> None:
         self._settings, self._equipment, self._issued = settings, equipment, issued
-        self._next, self._in_order = first, fetcher.in_order
+        self._next = first
         self.turns: dict[int, Turn] = {}
         self.threads: Threads | None = None
         self.is_fetching = self._is_exhausted = False
         self._group, self._reserve = 1, 0
+        self._reads_far = not (settings.sampling.num_workers or settings.sampling.is_stream)
         self._run = fetcher.start(settings, batches, first, generator, equipment.cache)
 
     def turn(self, step: int) -> Turn | None:
@@ -106,10 +110,10 @@ class Lookahead:
         assert self.threads is not None and turn.ours is not None
         end = turn.place.step + 2 + self.threads.lanes
         self._start_until(turn.place.step + 1, end)
-        sampling = self._settings.sampling
-        if sampling.num_workers or sampling.is_stream:
+        if not self._reads_far:
+            self._group = 1
             return
-        # How far we read ahead must not depend on timing, because a dataset may draw random numbers.
+        # How far we read ahead never depends on timing, so that a run can be repeated.
         weight = turn.ours.prepared.weight if turn.ours.prepared else _GROUP_BYTES
         limits = (_GROUP_BATCHES, _GROUP_SAMPLES // max(turn.size, 1), _GROUP_BYTES // max(weight, 1))
         self._group = max(min(limits), 1)
@@ -170,7 +174,10 @@ class Lookahead:
 
     def _fetch(self, place: Place) -> Turn:
         start, meters = time.perf_counter(), self._equipment.meters
-        fetched = self._run.fetch(place)
+        watches = self._reads_far and self._settings.route.runs_user_code
+        before, fetched = _global_states() if watches else None, self._run.fetch(place)
+        # A dataset's draws take turns with the training step's, so reading further ahead would change both.
+        self._reads_far &= not watches or before == _global_states()
         share(
             time.perf_counter() - start,
             fetched.elapsed if type(fetched) is Sent else {"read": 1},
@@ -194,4 +201,12 @@ class Lookahead:
         return Turn(place, indices, size, batch)
 
     def _indices_at(self, place: Place) -> Any:
-        return self._issued(place.step) if self._in_order else None
+        return self._issued(place.step) if self._settings.in_order else None
+
+
+def _global_states() -> tuple[Any, ...]:
+    return (
+        torch.get_rng_state().numpy().tobytes(),
+        random.getstate(),
+        pickle.dumps(np.random.get_state(legacy=False)),
+    )

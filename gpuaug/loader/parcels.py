@@ -6,6 +6,7 @@ sets the flag when it sends the block, and the training process clears it when t
 
 import io
 import itertools
+import os
 import pickle
 import weakref
 from dataclasses import replace
@@ -90,7 +91,7 @@ def unpack(parcel: Parcel) -> Prepared:
     shared = parcel.block.bytes
     # Made from the buffer, and not by slicing, so that its slices refer to it and not to `shared`.
     lent = np.frombuffer(shared.data, np.uint8)
-    weakref.finalize(lent, shared.__setitem__, _IN_USE, 0).atexit = False
+    weakref.finalize(lent, _give_back, shared, os.getpid()).atexit = False
     prepared, starts, lengths, layouts = pickle.loads(lent[parcel.pickle_start : parcel.pickle_stop].data)
     if (inputs := prepared.inputs) is not None:
         bulk = [lent[start : start + length] for start, length in zip(starts, lengths, strict=True)]
@@ -98,6 +99,11 @@ def unpack(parcel: Parcel) -> Prepared:
         for (row, (dtype, shape, strides)), data in zip(layouts.items(), bulk[len(inputs) :], strict=True):
             inputs.tensors[row] = torch.frombuffer(data, dtype=dtype).as_strided(shape, strides)
     return prepared
+
+
+def _give_back(shared: np.ndarray, borrower: int) -> None:
+    if os.getpid() == borrower:  # and not a fork that has dropped its copy of the views
+        shared[_IN_USE] = 0
 
 
 def _memory_of(image: Tensor) -> tuple[memoryview, tuple[Any, ...]]:

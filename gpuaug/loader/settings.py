@@ -61,9 +61,25 @@ class Settings:
         """Kornia's modules and callables use the global generators, so they stay on the user's thread."""
         return not self.recipe.transform._uses_global_generator()
 
+    @property
+    def in_order(self) -> bool:
+        """Batches that are known to be ours always come in order."""
+        return self.sampling.in_order or self.route.transform is not None or not self.sampling.num_workers
+
+    @property
+    def can_rewind(self) -> bool:
+        return self.in_order and not self.sampling.is_stream
+
+    def without_workers(self) -> "Settings":
+        stock = self.stock | {"timeout": 0, "prefetch_factor": None, "multiprocessing_context": None}
+        return replace(
+            self, sampling=replace(self.sampling, num_workers=0, persistent_workers=False), stock=stock
+        )
+
     def for_one_batch(self) -> "Settings":
         """For a batch out of turn. A dataset that is written for workers may not work without one."""
-        workers = int(self.sampling.num_workers > 0 and self.route.runs_user_code)
-        alone = {"timeout": 0, "prefetch_factor": None, "multiprocessing_context": None}
-        sampling = replace(self.sampling, num_workers=workers, persistent_workers=False, in_order=True)
-        return replace(self, sampling=sampling, stock=self.stock if workers else self.stock | alone)
+        if not (self.sampling.num_workers and self.route.runs_user_code):
+            return self.without_workers()
+        return replace(
+            self, sampling=replace(self.sampling, num_workers=1, persistent_workers=False, in_order=True)
+        )

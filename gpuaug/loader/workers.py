@@ -25,13 +25,11 @@ from gpuaug.pipeline.recipe import Place, Recipe
 def briefing_for(number: int, rules: Rules, recipe: Recipe | None) -> bytes:
     """What is the same all through an epoch. `number` tells it from the last one that the workers had.
 
-    The recipe is pickled by itself, so that a worker that cannot load it can still read the files. `None`
-    keeps it in the training process.
+    A user's class is not sent: a pickle has only its name, and a worker may know another class by that name,
+    or see other globals. Workers plan such a recipe only in the epoch for which they inherit it by a fork.
     """
-    try:
-        return pickle.dumps((number, rules, None if recipe is None else pickle.dumps(recipe)))
-    except Exception as error:  # A user's class may raise anything. The workers report it, if it matters.
-        return pickle.dumps((number, rules, str(error)))
+    is_sent = recipe is not None and recipe.transform._is_all_ours()
+    return pickle.dumps((number, rules, recipe if is_sent else None))
 
 
 class Ticket(NamedTuple):
@@ -74,17 +72,17 @@ class Worker:
     """Our part of a worker process. It is the `worker_init_fn`, and calls the user's.
 
     Attributes:
-        inherited: The first briefing's number and its recipe, which a fork needs no pickle for.
+        inherited: The recipe by the first briefing's number. Only a fork gets it.
         outlives_ctrl_c: A terminal sends that to the workers too, and a loop may go on after it.
     """
 
     user_init: Callable[[int], None] | None
     catalogue_block: Block | None
     outlives_ctrl_c: bool
-    inherited: tuple[int, Recipe] | None
+    inherited: dict[int, Recipe | None]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "inherited": None}
+        return {**vars(self), "inherited": {}}
 
     def __call__(self, number: int) -> None:
         global _current
@@ -92,7 +90,9 @@ class Worker:
         self._catalogue = None if self.catalogue_block is None else catalogue.Copy(self.catalogue_block)
         self._host: Host | None = None
         if self.outlives_ctrl_c:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(
+                signal.SIGINT, lambda *_: None
+            )  # unlike ignoring it, this does not pass to subprocesses
         if self.user_init is not None:
             self.user_init(number)
 
@@ -122,26 +122,8 @@ class Worker:
             # Parcels that an abandoned epoch never opened would keep their blocks for good.
             self._outbox, self._briefing = Outbox(self._number), briefing
             number, rules, recipe = pickle.loads(briefing)
-            self._host = Host(rules, self._recipe_of(number, recipe))
+            self._host = Host(rules, self.inherited.get(number, recipe))
         return self._host
-
-    def _recipe_of(self, number: int, sent: bytes | str | None) -> Recipe | None:
-        """`sent` is a pickle, or why there is none."""
-        if self.inherited is not None and self.inherited[0] == number:
-            return self.inherited[1]
-        if sent is None:
-            return None
-        try:
-            if isinstance(sent, bytes):
-                return pickle.loads(sent)
-        except Exception as error:  # such as a class that was defined after this process started
-            sent = str(error)
-        message = (
-            f"the transform cannot be sent to the workers ({sent}), so the training process plans the "
-            "batches, which is slower. Define its classes at the top level of a module."
-        )
-        warnings.warn(message, GpuaugWarning, stacklevel=1)
-        return None
 
 
 _current: Worker | None = None

@@ -1,6 +1,6 @@
 """The way of one batch. `plan` is the host half, and needs no device; `make` does the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ def make(
             # Draws depend on positions, so the other samples get the same ones again.
             failures |= {int(inputs.slot[row]): error for row, error in undecodable.errors.items()}
             inputs = inputs.take(np.setdiff1d(np.arange(len(inputs)), list(undecodable.errors)))
-            order = sources = None
+            order, sources, studio = None, None, replace(studio, channels=inputs.channels)
     return Made(inputs, failures, [], None)
 
 

@@ -11,6 +11,9 @@ from torch import Tensor
 from gpuaug.decode import Files, Probed
 from gpuaug.targets.table import Table
 
+# What a sample's targets count for if they hold objects of any kind, such as arrays or open files.
+_UNKNOWN_BYTES = 256 << 10
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -79,7 +82,7 @@ class Inputs:
 
     @property
     def channels(self) -> int:
-        return max(map(len, self.tensors.values())) if len(self.tensors) == len(self) else 3
+        return max(map(len, self.tensors.values())) if 0 < len(self.tensors) == len(self) else 3
 
     @property
     def is_float(self) -> np.ndarray:
@@ -91,8 +94,13 @@ class Inputs:
     @property
     def weight(self) -> int:
         """Roughly the bytes that it holds. It goes by the pixels, so a cache does not change it."""
-        others = (*self.tensors.values(), *(self.targets.tensors() if self.targets else ()))
-        return int(self.size[:, 0] @ self.size[:, 1]) // 2 + sum(t.numel() * t.itemsize for t in others)
+        tensors = (*self.tensors.values(), *(self.targets.tensors() if self.targets else ()))
+        unknown = 0 if self.targets is None or self.targets.is_flat else len(self) * _UNKNOWN_BYTES
+        return (
+            int(self.size[:, 0] @ self.size[:, 1]) // 2
+            + sum(t.numel() * t.itemsize for t in tensors)
+            + unknown
+        )
 
     def take(self, rows: np.ndarray) -> "Inputs":
         listed = rows.tolist()

@@ -80,9 +80,12 @@ class Transform(nn.Module):
 
     def _plans_across_batches(self) -> bool:
         """Whether several batches may share a plan. A user's class might look at its whole batch."""
-        is_ours = type(self).__module__.startswith("gpuaug.")
         parts = all(child._plans_across_batches() for child in self._children())
-        return is_ours and parts and not self._depends_on_batch()
+        return parts and self._is_all_ours() and not self._depends_on_batch()
+
+    def _is_all_ours(self) -> bool:
+        is_ours = type(self).__module__.startswith("gpuaug.")
+        return is_ours and all(child._is_all_ours() for child in self._children())
 
     def _dtype_after(self, dtype: torch.dtype | None) -> torch.dtype | None:
         for child in self._children():

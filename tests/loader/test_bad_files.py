@@ -56,6 +56,12 @@ def test_ranks_keep_equal_step_counts_when_a_bad_file_is_alone_in_the_last_batch
     assert stand_ins
 
 
+def test_grey_images_stay_grey_beside_a_file_that_fails_to_decode():
+    items = [torch.ones(1, 8, 8), gpuaug.read(UNDECODABLE)]
+    (images,) = gpuaug.DataLoader(items, 2, transform=augment(), on_error="skip")
+    assert images.shape == (1, 1, 12, 12)
+
+
 class Shard(list):
     rank, num_replicas = 0, 2
 

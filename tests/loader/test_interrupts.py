@@ -2,6 +2,9 @@
 
 import contextlib
 import itertools
+import multiprocessing
+import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -100,6 +103,20 @@ def test_a_timeout_uses_up_no_batch(paths):
         assert loader.state_dict()["batches"] == len(given)
     assert timeouts
     assert_same(given, list(make(Files(paths))))
+
+
+def test_unordered_workers_keep_the_interrupted_batch(paths):
+    loader = make(Files(paths), transform=None, collate_fn=Once(), num_workers=1, in_order=False)
+    given = until(KeyboardInterrupt, batches := iter(loader)) + list(batches)
+    assert_same(given, list(make(Files(paths), transform=None, collate_fn=list)))
+
+
+def test_ctrl_c_during_the_step_spares_the_workers(paths):
+    before = set(multiprocessing.active_children())
+    given = [next(batches := iter(make(Files(paths * 3), num_workers=1)))]
+    for worker in set(multiprocessing.active_children()) - before:
+        os.kill(worker.pid, signal.SIGINT)
+    assert_same(given + list(batches), list(make(Files(paths * 3))))
 
 
 def test_a_stream_draws_the_interrupted_batch_again(paths):

@@ -11,8 +11,10 @@ from torchvision import tv_tensors
 import gpuaug
 from gpuaug import _shared_memory
 from gpuaug import transforms as T
-from gpuaug.loader.parcels import Inbox
+from gpuaug.loader.parcels import Inbox, Outbox, unpack
+from gpuaug.loader.reading import Prepared
 from gpuaug.pipeline import flow
+from gpuaug.pipeline.inputs import Inputs
 from tests.loader.helpers import Files, Stream, assert_same, augment, encoded, picture, write_yolo
 from tests.render.cases import CASES
 
@@ -110,23 +112,47 @@ def test_a_streams_forecasts_recover_after_a_short_batch(paths, planners):
     assert_same(ours, torch.cat([images for images, _ in make(items, 0)]))
 
 
-def local_transform():
+def nudge(most):
+    """A new class of the same name each time, as when a notebook's cell is run again."""
+    global Nudge
+
     class Nudge(T.GeometricTransform):
         def matrix(self, width, height, draws):
-            return T.affine_matrix(translate=(draws.uniform(0, 3), 0))
+            return T.affine_matrix(translate=(draws.uniform(0, most), 0))
 
     return T.Compose([T.Resize((8, 8)), Nudge()])
 
 
-def test_a_transform_that_cannot_be_pickled(paths):
-    settings = {"transform": local_transform(), "persistent_workers": True}
-    plain = make(Files(paths), 0, transform=settings["transform"])
-    forked = make(Files(paths), 1, **settings, **FORK)
-    assert_same(list(forked), list(plain))  # it was inherited
-    forked.transform = plain.transform = local_transform()
-    with pytest.warns(gpuaug.GpuaugWarning, match="cannot be sent to the workers.*Nudge"):
-        assert_same(list(forked), list(plain))
-    forked.close()
+def test_a_users_class_is_never_stale_in_persistent_workers(paths, planners):
+    loader, plain = make(Files(paths), 1, persistent_workers=True, **FORK), make(Files(paths), 0)
+    for most, is_inherited in ((1, True), (5, False)):
+        loader.transform = plain.transform = nudge(most)
+        expected = list(plain)
+        planners()
+        assert_same(list(loader), expected)
+        assert (os.getpid() not in planners()) == is_inherited
+    assert "forked for this epoch" in str(loader)
+    loader.close()
+
+
+def count_batches(folder):
+    return len(list(make(gpuaug.datasets.load(folder), 2, decoder="pillow")))
+
+
+def test_a_daemon_loads_our_datasets_on_threads(class_folders):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(count_batches, (class_folders,)) == 4
+
+
+def test_a_fork_does_not_give_back_its_parents_block():
+    outbox = Outbox(0)
+    parcel = outbox.pack(Prepared(Inputs.of([("a", torch.ones(3, 2, 2))], None)))
+    held = [unpack(parcel)]
+    (child := multiprocessing.get_context("fork").Process(target=held.clear)).start()
+    child.join()
+    assert outbox.pack(Prepared()).shelf != parcel.shelf
+    held.clear()
+    assert outbox.pack(Prepared()).shelf == parcel.shelf
 
 
 def test_spawned_workers_with_a_cache_and_a_mixer(tmp_path):

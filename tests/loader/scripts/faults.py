@@ -14,8 +14,10 @@ PATHS = sorted(Path(sys.argv[1]).glob("*/*.jpg"))
 
 
 class Dies(Files):
+    fatal = 6
+
     def __getitem__(self, index):
-        if index == 6:
+        if index == self.fatal:
             os.kill(os.getpid(), signal.SIGKILL)
         return super().__getitem__(index)
 
@@ -30,8 +32,12 @@ def report(what):
 
 
 def a_worker_dies():
+    given, batches = [], iter(make(dataset := Dies(PATHS), num_workers=1))
     with pytest.raises(RuntimeError, match="DataLoader worker"):
-        list(make(Dies(PATHS), num_workers=1))
+        for batch in batches:
+            given.append(batch)
+    dataset.fatal = None  # for the workers that replace it
+    assert_same(given + list(batches), list(make(Files(PATHS))))
 
 
 def ctrl_c():
