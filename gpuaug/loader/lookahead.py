@@ -174,7 +174,9 @@ class Lookahead:
 
     def _fetch(self, place: Place) -> Turn:
         start, meters = time.perf_counter(), self._equipment.meters
-        watches = self._reads_far and self._settings.route.runs_user_code
+        route = self._settings.route
+        may_be_ours = self.threads is not None or route.transform is not None
+        watches = self._reads_far and route.runs_user_code and may_be_ours
         before, fetched = _global_states() if watches else None, self._run.fetch(place)
         # A dataset's draws take turns with the training step's, so reading further ahead would change both.
         self._reads_far &= not watches or before == _global_states()
