@@ -1,18 +1,34 @@
 import gc
-import importlib.util
 
 import pytest
 import torch
 
-from tests.loader.helpers import Journal, write_pictures
+from tests.decode.samples import KINDS
+from tests.loader.helpers import SLACK, Journal, write_pictures
+
+
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker
+    if marker("every_device") and not marker("cpu_only") and not marker("gpu"):
+        devices = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+        metafunc.parametrize("default_device", devices, indirect=True)
 
 
 @pytest.fixture(autouse=True)
-def on_the_cpu(request, monkeypatch):
-    """Tests that are not about the GPU compare with batches on the host, whatever the machine has."""
-    if torch.cuda.is_available() and not request.node.get_closest_marker("gpu"):
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+def default_device(request, monkeypatch):
+    """The kind of device that a loader takes if it is given none: "cuda" in gpu tests, and else "cpu"."""
+    if not request.node.get_closest_marker("gpu"):
+        if torch.cuda.is_available():
+            monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+            monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        return "cpu"
+    gc.collect()  # A forked worker that collected an earlier test's CUDA tensors would crash.
+    if hasattr(request, "param"):
+        by_pillow = request.node.callspec.params.get("decoder") == "pillow"
+        monkeypatch.setattr(SLACK, "mean", 0.1 if by_pillow else 2)
+        monkeypatch.setattr(SLACK, "most", 1 if by_pillow else 16)
+    return "cuda"
 
 
 @pytest.fixture(scope="session")
@@ -30,11 +46,8 @@ def paths(class_folders):
     return sorted(class_folders.glob("*/*.jpg"))
 
 
-@pytest.fixture(params=["pillow", "dali"])
+@pytest.fixture(params=KINDS)
 def decoder(request):
-    installed = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
-    if request.param == "dali" and not installed:
-        pytest.skip("DALI is not installed")
     return request.param
 
 

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,13 @@ import gpuaug
 from gpuaug import transforms as T
 
 ROOT = Path(__file__).parents[2]
+
+SLACK = SimpleNamespace(mean=0, most=0)
+"""The 8-bit levels by which pictures may further differ while an `every_device` test runs on a GPU.
+
+There the order of a sum follows the batch's shape, and nvJPEG's engines round unlike libjpeg and unlike each
+other. Targets get no slack, and `test_gpu.py` compares pictures without any.
+"""
 
 
 def picture(number, height=24, width=32):
@@ -77,7 +85,7 @@ def assert_same(ours, expected, atol=0.0):
     """The same types all the way down, and the same values."""
     assert type(ours) is type(expected)
     if isinstance(expected, torch.Tensor):
-        torch.testing.assert_close(ours.cpu(), expected.cpu(), rtol=0, atol=atol)
+        assert_close(ours.cpu(), expected.cpu(), atol)
         for name in ("format", "canvas_size"):
             assert getattr(ours, name, None) == getattr(expected, name, None)
     elif isinstance(expected, Mapping):
@@ -89,6 +97,20 @@ def assert_same(ours, expected, atol=0.0):
             assert_same(part, expected_part, atol)
     else:
         assert ours == expected
+
+
+def assert_close(ours, expected, atol):
+    if not (SLACK.most and is_picture(expected)):
+        torch.testing.assert_close(ours, expected, rtol=0, atol=atol)
+        return
+    level = max(1, float(expected.amax() - expected.amin())) / 255 if expected.is_floating_point() else 1
+    torch.testing.assert_close(ours, expected, rtol=0, atol=atol + SLACK.most * level)
+    assert (ours.double() - expected.double()).abs().mean() <= atol + SLACK.mean * level
+
+
+def is_picture(tensor):
+    """RGB, and not the masks of three objects."""
+    return tensor.shape[-3:-2] == (3,) and bool(((tensor != 0) & (tensor != 1)).any())
 
 
 def running():

@@ -7,6 +7,8 @@ import gpuaug
 from tests.decode.samples import with_missing_table
 from tests.loader.helpers import Files, Stream, assert_same, augment, encoded, labels, picture
 
+pytestmark = pytest.mark.every_device
+
 WHOLE = encoded(picture(0, 200, 200), quality=100)
 UNDECODABLE = with_missing_table(WHOLE)
 FAULTS = {"empty": b"", "text": b"404 Not Found", "half-written": WHOLE[: len(WHOLE) // 2], "missing": None}

@@ -15,7 +15,7 @@ import gpuaug
 from gpuaug import transforms as T
 from tests.loader.helpers import Files, Stream, assert_same, augment, labels
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [pytest.mark.every_device, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
 
 class Numbered(ImageFolder):
@@ -161,6 +161,7 @@ def test_our_own_arguments_are_checked_at_once(arguments):
         gpuaug.DataLoader([0], **arguments)
 
 
+@pytest.mark.cpu_only
 def test_an_explicit_device_never_falls_back():
     with pytest.raises(gpuaug.UnavailableError, match="CUDA"):
         gpuaug.DataLoader([0], device="cuda")

@@ -7,7 +7,7 @@ import pytest
 import gpuaug
 from tests.loader.helpers import Files, augment, encoded, labels, picture, run_python, running
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [pytest.mark.every_device, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
 
 class Faulty(Files):
@@ -82,6 +82,7 @@ def test_close_ends_everything_and_the_loader_can_go_on(paths, no_collector):
     assert not running() - before
 
 
+@pytest.mark.cpu_only
 def test_signals_forks_and_exit(class_folders):
     done = run_python("-m", "tests.loader.scripts.faults", class_folders)
     assert done.stdout.split() == ["killed", "interrupted", "forked", "exiting"]

@@ -38,6 +38,14 @@ def test_decoders_nearly_agree(paths, decoder):
         assert (images - expected).abs().mean() < 2 / 255
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_resumed_epoch_has_the_same_bits(paths, decoder, workers):
+    loader, resumed = (make(paths * 4, decoder=decoder, num_workers=workers) for _ in range(2))
+    next(batches := iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    assert_same(list(resumed), list(batches))
+
+
 def test_decoded_images_from_the_host_and_from_the_gpu():
     on_host = [picture(0), torch.rand(3, 20, 9), torch.rand(3, 9, 20)]
     ours, expected = (

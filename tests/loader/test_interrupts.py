@@ -14,6 +14,8 @@ import pytest
 import gpuaug
 from tests.loader.helpers import Files, Stream, assert_same, augment, labels
 
+pytestmark = pytest.mark.every_device
+
 PACKAGE = str(Path(gpuaug.__file__).parent)
 
 

@@ -11,7 +11,9 @@ import gpuaug
 from gpuaug import transforms as T
 from gpuaug.pipeline import sources
 from gpuaug.render.memory import BatchMemory
-from tests.loader.helpers import Files, assert_same, augment, encoded, picture, write_pictures
+from tests.loader.helpers import SLACK, Files, assert_same, augment, encoded, picture, write_pictures
+
+pytestmark = pytest.mark.every_device
 
 
 def make(files, batch_size=4, **arguments):
@@ -67,7 +69,7 @@ def test_reduced_decoding_keeps_the_boxes_and_nearly_the_pixels(decoder, cache):
         whole.transform = reduced.transform = augment(size)
         ((expected, expected_targets),), ((images, targets),) = whole, reduced
         assert_same(targets, expected_targets, atol=1e-4)
-        assert 0 < (images - expected).abs().mean() * 255 < 1
+        assert 0 < (images - expected).abs().mean() * 255 < 1 + SLACK.mean
     reduced.reduced_decode = False
     assert_same(list(reduced), list(whole))
 
@@ -81,12 +83,14 @@ CHAINS = {
 
 @pytest.mark.parametrize("chain", CHAINS)
 @pytest.mark.parametrize("cache", [None, "15KB"])
-def test_a_batch_over_the_budget_is_decoded_in_parts(paths, monkeypatch, decoder, chain, cache):
+def test_a_batch_over_the_budget_is_decoded_in_parts(
+    paths, monkeypatch, decoder, chain, cache, default_device
+):
     whole = encoded(picture(0, 99, 99), quality=100)
     files = [*paths, whole[: len(whole) // 2]]
     settings = {"transform": CHAINS[chain], "decoder": decoder, "on_error": "skip", "cache": cache}
     expected = list(make(files, 12, **settings))
-    monkeypatch.setitem(sources.DECODED_BYTES, "cpu", 6000)
+    monkeypatch.setitem(sources.DECODED_BYTES, default_device, 6000)
     assert_same(list(loader := make(files, 12, **settings)), expected)
     assert [entry.index for entry in loader.skipped] == [11]
     with pytest.raises(gpuaug.ImageError):
@@ -101,6 +105,7 @@ def test_batches_are_never_overwritten_while_a_view_lives(paths):
     assert_same(*zip(*kept, strict=True))
 
 
+@pytest.mark.cpu_only
 def test_batch_memory_is_reused_levels_off_and_is_freed_by_close(paths, no_collector):
     large = encoded(picture(0, 400, 600))
     loader = make([*paths[:7], large], transform=augment(160), decoder="pillow", cache="2MB", threads=2)
@@ -122,7 +127,9 @@ def test_batch_memory_is_reused_levels_off_and_is_freed_by_close(paths, no_colle
 
 
 @pytest.mark.parametrize("ragged", [False, True])
-def test_full_size_images_between_passes_are_drawn_a_few_at_a_time(paths, monkeypatch, ragged):
+def test_full_size_images_between_passes_are_drawn_a_few_at_a_time(
+    paths, monkeypatch, ragged, default_device
+):
     chain = [T.ColorJitter(contrast=0.5), T.Resize(6 if ragged else (6, 6))]
     settings = {
         "transform": chain,
@@ -130,7 +137,7 @@ def test_full_size_images_between_passes_are_drawn_a_few_at_a_time(paths, monkey
         "memory_format": torch.channels_last,
     }
     expected, sizes, take = list(make(paths, 12, **settings)), [], BatchMemory.take
-    monkeypatch.setitem(sources.DECODED_BYTES, "cpu", 8000)
+    monkeypatch.setitem(sources.DECODED_BYTES, default_device, 8000)
     monkeypatch.setattr(
         BatchMemory, "take", lambda self, count, *rest: sizes.append(count) or take(self, count, *rest)
     )

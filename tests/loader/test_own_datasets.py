@@ -15,6 +15,8 @@ from gpuaug import transforms as T
 from gpuaug._cuda import SideStream
 from tests.loader.helpers import Files, assert_same, augment, encoded, picture
 
+pytestmark = pytest.mark.every_device
+
 PICTURES = [picture(number, 20 + number, 30 - number) for number in range(4)]
 FILES = [encoded(image, "PNG") for image in PICTURES]
 RESIZE = T.Resize((10, 12))
@@ -49,8 +51,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_of_image(form):
-    assert_resized(only_batch([FORMS[form](file) for file in FILES]))
+def test_each_form_of_image(form, default_device):
+    assert_resized(images := only_batch([FORMS[form](file) for file in FILES]))
+    assert images.device.type == default_device
 
 
 @pytest.mark.parametrize("arguments", [{}, {"num_workers": 1}, {"backend": "kornia"}], ids=str)
@@ -79,7 +82,7 @@ def test_boxes_move_and_the_datasets_own_stay_as_they_were():
     moved = torch.tensor([[12.0, 4, 16, 8], [0, 0, 20, 20]])
     assert_same(targets, [{"boxes": moved[:n], "labels": torch.arange(n)} for n in (2, 1, 0)])
     assert items[0][1]["boxes"].tolist() == [[2, 2, 4, 4], [0, 0, 10, 10]]
-    images += torch.zeros(1, requires_grad=True)
+    images += images.new_zeros(1, requires_grad=True)
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,13 @@ import gpuaug
 from gpuaug import transforms as T
 from tests.loader.helpers import Files, assert_same, augment, labels
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [pytest.mark.every_device, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
 
 def make(paths, batch_size=4, **arguments):
-    return gpuaug.DataLoader(Files(paths), batch_size, **{"transform": augment(), **arguments})
+    # Pillow's pixels never vary, so two pictures differ only if their draws do.
+    settings = {"transform": augment(), "decoder": "pillow", **arguments}
+    return gpuaug.DataLoader(Files(paths), batch_size, **settings)
 
 
 def pixels(*epochs):

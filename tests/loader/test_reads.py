@@ -14,6 +14,8 @@ from torchvision.transforms import v2
 import gpuaug
 from tests.loader.helpers import Files, assert_same, augment, write_yolo
 
+pytestmark = pytest.mark.every_device
+
 
 @pytest.fixture
 def on_open(monkeypatch):
@@ -94,6 +96,7 @@ def test_our_datasets_hand_over_columns_and_make_no_items(tmp_path, class_folder
         ("roboflow", {"split": "val"}),
     ],
 )
+@pytest.mark.cpu_only
 def test_gathered_columns_equal_the_items_of_real_sets(data, name, options):
     dataset = Subset(gpuaug.datasets.load(data / name, **options), [5, 0, 3, 3, 1])
     chain = gpuaug.transforms.Compose([augment(32)], keypoint_pairs=())

@@ -13,6 +13,8 @@ from torchvision.datasets import ImageFolder
 import gpuaug
 from tests.loader.helpers import Files, Stream, assert_same, augment, labels, picture
 
+pytestmark = pytest.mark.every_device
+
 ORDERS = {
     "seed": lambda: {"shuffle": True, "seed": 4},
     "global": lambda: {"shuffle": True},

@@ -14,7 +14,9 @@ from torchvision.transforms import v2
 
 import gpuaug
 from gpuaug import transforms as T
-from tests.loader.helpers import assert_same, picture, write_pictures
+from tests.loader.helpers import SLACK, assert_same, picture, write_pictures
+
+pytestmark = pytest.mark.every_device
 
 LEVEL = 1 / 255
 
@@ -151,9 +153,9 @@ def test_real_photos_match_torchvisions(data, tmp_path, record_property):
         shutil.copy(path, tmp_path / "all")
     dataset = ImageFolder(tmp_path, v1.Compose([v1.Resize(256), v1.CenterCrop(224), v1.ToTensor()]))
     both = (gpuaug.DataLoader(dataset, 20, strict=True), stock.DataLoader(dataset, 20))
-    levels = torch.cat([(ours[0] - torchs[0]).abs() * 255 for ours, torchs in zip(*both, strict=True)])
+    levels = torch.cat([(ours[0].cpu() - torchs[0]).abs() * 255 for ours, torchs in zip(*both, strict=True)])
     print(f"mean {levels.mean():.3f}, max {levels.max():.3f}")
-    assert len(levels) == 100 and levels.mean() < 0.5 and levels.max() <= 3
+    assert len(levels) == 100 and levels.mean() < 0.5 + SLACK.mean and levels.max() <= 3 + SLACK.most
 
 
 class Mirrored(ImageFolder):

@@ -18,7 +18,10 @@ from gpuaug.pipeline.inputs import Inputs
 from tests.loader.helpers import Files, Stream, assert_same, augment, encoded, picture, write_yolo
 from tests.render.cases import CASES
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "error::gpuaug.GpuaugWarning")
+pytestmark = [
+    pytest.mark.every_device,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "error::gpuaug.GpuaugWarning"),
+]
 
 FORK = {"multiprocessing_context": "fork"}
 
@@ -36,7 +39,7 @@ def planners(monkeypatch, journal):
     return lambda: [int(entry) for entry in journal.take()]
 
 
-@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize("device", [None, "meta"])
 def test_workers_plan_every_batch(tmp_path, paths, planners, device):
     for dataset in (
         write_yolo(tmp_path, 11),
@@ -136,7 +139,7 @@ def test_a_users_class_is_never_stale_in_persistent_workers(paths, planners):
 
 
 def count_batches(folder):
-    return len(list(make(gpuaug.datasets.load(folder), 2, decoder="pillow")))
+    return len(list(make(gpuaug.datasets.load(folder), 2, decoder="pillow", device="cpu")))
 
 
 def test_a_daemon_loads_our_datasets_on_threads(class_folders):
