@@ -1,1 +1,1 @@
-"""Other libraries' datasets and launchers. None of them is imported unless the user's program has done so."""
+"""Other libraries' chains, datasets and launchers. None is imported unless the user's program has done so."""

@@ -6,16 +6,11 @@ from typing import Any
 import torch
 
 from gpuaug.decode import read
+from gpuaug.interop.chains import library_of, translate_chain, translate_for_loader
 from gpuaug.interop.torchvision import Member, UnknownDatasetError, see_through
+from gpuaug.interop.translator import Form, UntranslatableError
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import ByRoute, Compose, adopt
-from gpuaug.transforms._torchvision import (
-    Form,
-    UntranslatableError,
-    is_torchvision,
-    translate_chain,
-    translate_for_loader,
-)
 
 _ADVICE = (
     "To accelerate it, let the dataset return its image untransformed, best as gpuaug.read(path), "
@@ -68,7 +63,7 @@ def choose_route(dataset: Any, given: Any) -> Route:
 def as_transform(given: Any) -> Transform:
     if isinstance(given, list | tuple):
         return Compose(given)
-    return translate_for_loader(given) if is_torchvision(given) else adopt(given)
+    return translate_for_loader(given) if library_of(given) else adopt(given)
 
 
 def _translate(members: list[Member], ends_chain: bool) -> tuple[Transform, Form]:
@@ -99,7 +94,7 @@ def _unknown_obstacle(error: UnknownDatasetError, nothing_asked: bool) -> str | 
     held = [getattr(error.dataset, name, None) for name in ("transform", "transforms")]
     if getattr(error.dataset, "loader", None) is read or not nothing_asked:
         return None
-    if any(is_torchvision(step) or isinstance(step, Transform) or _is_albumentations(step) for step in held):
+    if any(library_of(step) or isinstance(step, Transform) or _is_albumentations(step) for step in held):
         return f"{error}. {_ADVICE}"
     return None
 

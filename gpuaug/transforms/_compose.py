@@ -23,15 +23,15 @@ Step = Callable[..., Any]
 
 def adopt(step: Step) -> Transform:
     """Any step that a user may put in a chain, as one of ours."""
-    from gpuaug.transforms import _torchvision  # it builds on the classes below
+    from gpuaug.interop import chains  # the one import that runs upwards: translations are made of transforms
 
     if isinstance(step, Transform):
         return step
     if isinstance(step, type) or not callable(step):
         hint = "; call it to make one" if isinstance(step, type) else ""
         raise ArgumentError(f"a step must be a transform, a Kornia module or a callable, not {step!r}{hint}")
-    if _torchvision.is_torchvision(step):
-        return _torchvision.translate_step(step)
+    if chains.library_of(step):
+        return chains.translate_step(step)
     if isinstance(step, nn.Module) and (type(step) is nn.Sequential or _kornia.is_sequential(step)):
         return Compose(_private.steps_of(step))
     return _kornia.KorniaGeometry(step) if _kornia.has_matrix(step) else OnBatch(step)
@@ -159,6 +159,32 @@ class OneOf(_Container):
         for index, transform in enumerate(self.transforms):
             with plan.only(applies & (choice == index)):
                 transform._plan(plan, branch(draws))
+
+
+class SomeOf(_Container):
+    """Each sample gets `count` of `transforms`, in the order of the list unless they are `shuffled`."""
+
+    def __init__(
+        self, transforms: Iterable[Step], count: int, repeats: bool = False, shuffled: bool = False
+    ) -> None:
+        super().__init__(transforms)
+        self.count, self.repeats, self.shuffled = arguments.whole("count", count, 0), repeats, shuffled
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        if self.repeats:
+            picks = draws.integers(len(self.transforms), (self.count,))
+        else:
+            picks = draws.uniform(shape=(len(self.transforms),)).argsort(axis=1)[:, : self.count]
+        for chosen, transform in self._turns(picks):
+            with plan.only(chosen):
+                transform._plan(plan, branch(draws))
+
+    def _turns(self, picks: np.ndarray) -> list[tuple[np.ndarray, Transform]]:
+        steps = list(enumerate(self.transforms))
+        if self.shuffled:
+            return [(slot == index, step) for slot in picks.T for index, step in steps]
+        times = range(self.count if self.repeats else 1)
+        return [((picks == index).sum(axis=1) > time, step) for index, step in steps for time in times]
 
 
 class ByRoute(_Container):

@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as nnf
+from torchvision import models, tv_tensors
 from torchvision import transforms as v1
-from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 import gpuaug
 from gpuaug import transforms as T
+from gpuaug.interop.chains import translate_chain, translate_for_loader
+from gpuaug.interop.translator import Form, UntranslatableError
 from gpuaug.options import Options
 from gpuaug.pipeline.recipe import Recipe
 from gpuaug.plan.draws import draws_for
 from gpuaug.plan.plan import Plan
 from gpuaug.targets.carry import carry
 from gpuaug.targets.table import Table
-from gpuaug.transforms._torchvision import Form, UntranslatableError, translate_chain, translate_for_loader
 from tests.transforms.helpers import drawn_matrices, levels, noise, share_differing, to_bytes
 
 BILINEAR, FROM_PILLOW = InterpolationMode.BILINEAR, Form("PIL", torch.uint8)
@@ -91,6 +92,57 @@ def test_chains_from_pillow_images(chain):
     actual, expected = translate_chain(chain, FROM_PILLOW)[0](picture), chain(picture)
     assert actual.dtype == expected.dtype
     assert levels(actual, expected) <= (255 if expected.dtype == torch.uint8 else 1.1)
+
+
+@pytest.mark.parametrize("from_pillow", [True, False])
+@pytest.mark.parametrize(
+    "preset",
+    [
+        models.ResNet50_Weights.IMAGENET1K_V2.transforms(crop_size=16, resize_size=20),
+        models.EfficientNet_B0_Weights.DEFAULT.transforms(crop_size=24, resize_size=19),
+        models.detection.SSD300_VGG16_Weights.DEFAULT.transforms(),
+        models.segmentation.FCN_ResNet50_Weights.DEFAULT.transforms(resize_size=20),
+        models.segmentation.FCN_ResNet50_Weights.DEFAULT.transforms(resize_size=None),
+    ],
+    ids=range(5),
+)
+def test_the_presets_of_weights(preset, from_pillow):
+    image = to_bytes(noise(3, 23, 34) / 2 + 0.25)
+    if from_pillow:
+        image, (ours, form) = v2.functional.to_pil_image(image), translate_chain(preset, FROM_PILLOW)
+        assert (form.container, form.dtype) == ("Tensor", torch.float32)
+    else:
+        ours = T.Compose([preset])
+    assert levels(ours(image), preset(image)) * min(getattr(preset, "std", [1])) <= 1.2
+
+
+@pytest.mark.parametrize(
+    ("chain", "dtype"),
+    [
+        (v1.Compose([v1.ToPILImage(), v1.Pad(2, 90), v1.Resize(12), v1.ToTensor()]), torch.uint8),
+        (v2.Compose([v2.ToImage(), v2.Pad(2, 90), v2.ToDtype(torch.float32, scale=True)]), torch.uint8),
+        (v1.Compose([v1.ToTensor(), v1.ToPILImage(), v1.Pad(2, 90), v1.ToTensor()]), torch.uint8),
+        (v1.Compose([v1.ToTensor(), v1.Pad(2, 1)]), torch.float32),
+    ],
+    ids=range(4),
+)
+def test_chains_from_arrays(chain, dtype):
+    image = noise(3, 23, 34)
+    array = (to_bytes(image) if dtype == torch.uint8 else image).permute(1, 2, 0).numpy()
+    ours, form = translate_chain(chain, Form("array", dtype))
+    assert form.dtype == torch.float32 and levels(ours(array), chain(array)) <= 1.1
+
+
+def test_a_step_that_would_leave_an_array_alone_is_refused():
+    with pytest.raises(UntranslatableError, match=r"^Resize is given a NumPy array"):
+        translate_chain([v2.Resize(4), v2.ToImage()], Form("array", torch.uint8))
+
+
+def test_random_order_gives_each_order_equally_often():
+    steps = [v2.Pad((1, 0, 0, 0), fill) for fill in (0.25, 0.5, 0.75)]
+    rows = translate_for_loader(v2.RandomOrder(steps))(torch.zeros(600, 1, 1, 1), seed=0)[:, 0, 0, :3]
+    orders, counts = rows.unique(dim=0, return_counts=True)
+    assert len(orders) == 6 and (orders.sum(dim=1) == 1.5).all() and counts.min() > 70
 
 
 class MyResize(v2.Resize):

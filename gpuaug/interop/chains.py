@@ -1,0 +1,66 @@
+"""Other libraries' chains as ours. Whatever would come out differently is refused by name.
+
+To add a step, give it an entry in its library's table. To add a library, give it a file and list it here.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpuaug.errors import ArgumentError
+from gpuaug.interop import torchvision_steps
+from gpuaug.interop.translator import Form, Library, Translator, UntranslatableError
+from gpuaug.transforms._base import Transform
+from gpuaug.transforms._compose import Compose
+from gpuaug.transforms._torchvision import Stepwise
+
+LIBRARIES = (torchvision_steps.LIBRARY,)
+
+
+def library_of(step: object) -> Library | None:
+    """The library whose class `step` has, or derives from."""
+    return next((lib for base in type(step).__mro__ for lib in LIBRARIES if lib.defines(base)), None)
+
+
+def translate_chain(chain: Any, form: Form) -> tuple[Stepwise, Form]:
+    """A chain, a list of steps or one step that is given `form`, and the form of its result.
+
+    Raises `UntranslatableError`. To find where a chain must be split, call this for each step in turn with
+    the form that the last gave, and then once for each run of steps that passed.
+    """
+    translator = Translator(LIBRARIES, form)
+    top = translator.step(chain)
+    stepwise = Stepwise(top.transforms if type(top) is Compose and not top._options().given() else [top])
+    stepwise._dtype = translator.form.dtype
+    if fills := translator.mask_fills:
+        stepwise._mask_fill = fills.pop() if len(fills) == 1 else math.nan
+    return stepwise, translator.form
+
+
+def translate_for_loader(chain: Any) -> Transform:
+    """A library's chain as the loader's `transform=`."""
+    with _explained(chain) as form:
+        return translate_chain(chain, form)[0]
+
+
+def translate_step(step: Any) -> Transform:
+    """A library's step in one of our chains, where it follows our conventions for targets."""
+    with _explained(step) as form:
+        translator = Translator(LIBRARIES, form)
+        ours = translator.step(step)
+    fill = translator.named_mask_fill
+    return ours if fill is None else Compose([ours], mask_fill=fill)
+
+
+@contextmanager
+def _explained(step: object) -> Iterator[Form]:
+    library = library_of(step)
+    assert library is not None
+    try:
+        yield Form(library.container)
+    except UntranslatableError as error:
+        raise ArgumentError(
+            f"{library.name}'s {error}, and on a batch it would draw once for all images. Keep it in the "
+            "dataset's own transform, or use a Kornia module inside gpuaug.transforms.Compose."
+        ) from None
