@@ -23,7 +23,7 @@ from gpuaug.pipeline.recipe import Place
 from gpuaug.pipeline.sources import Sources, Supply, UndecodableError
 from gpuaug.pipeline.stages import Stages
 from gpuaug.render.backends import choose_renderer, renderer
-from gpuaug.render.execute import Studio
+from gpuaug.render.studio import Studio
 from gpuaug.targets import trees
 
 # A batch is ordered just as the user takes another. Starting on it at once would hold the GIL for
@@ -47,12 +47,11 @@ class Workshop:
         self._renderer = choose_renderer(settings.recipe.options.backend, self.device)
         self._draw = renderer(self._renderer)
 
-    def studio(self, lane: Lane, channels: int) -> Studio:
+    def studio(self, lane: Lane) -> Studio:
         recipe = self.settings.recipe
         channels_last = recipe.options.memory_format == torch.channels_last
-        return Studio(
-            self._draw, self.device, channels, recipe.dtype, channels_last, lane.crew, self.engine.memory.take
-        )
+        memory = (self.engine.memory.take, self.engine.scratch.take)
+        return Studio(self._draw, self.device, recipe.dtype, channels_last, lane.crew, *memory)
 
     def supply(self, lane: Lane) -> Supply:
         return Supply(
@@ -166,7 +165,7 @@ class Batch:
 
     def _make(self, shop: Workshop, prepared: Prepared, lane: Lane, sources: Sources | None = None) -> Made:
         assert prepared.inputs is not None
-        tools = (shop.studio(lane, prepared.inputs.channels), shop.supply(lane), self.stages)
+        tools = (shop.studio(lane), shop.supply(lane), self.stages)
         made = flow.make(prepared.inputs, shop.settings.recipe, self.place, *tools, prepared.order, sources)
         if shop.settings.can_rewind:  # else an interrupt would need them again
             prepared.inputs.file.clear()

@@ -55,6 +55,7 @@ class Engine:
         self.setup = setup
         self.cache = None if setup.cache is None else DecodedCache(setup.cache, setup.device)
         self.memory = BatchMemory(spares=2 * setup.lanes + 2)
+        self.scratch = BatchMemory(spares=4 * setup.lanes, is_scratch=True)
         self.stream = _cuda.SideStream(setup.device)
         shares = [(setup.threads + index) // setup.lanes for index in range(setup.lanes)]
         self._idle = deque(Lane(setup, threads) for threads in shares)
@@ -80,5 +81,6 @@ class Engine:
             self._idle.rotate()
         if for_good:
             self.memory.clear()
+            self.scratch.clear()
             if self.cache is not None:
                 self.cache.clear()

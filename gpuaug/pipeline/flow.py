@@ -1,6 +1,6 @@
 """The way of one batch. `plan` is the host half, and needs no device; `make` does the rest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ from gpuaug.pipeline.stages import Stages
 from gpuaug.plan.draws import draws_for
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Pass, Program
-from gpuaug.render.execute import Studio, render
+from gpuaug.render.execute import render
+from gpuaug.render.studio import Studio
 from gpuaug.render.tables import tabulated
 from gpuaug.targets.carry import carry
 from gpuaug.targets.table import Table
@@ -77,7 +78,7 @@ def make(
             # Draws depend on positions, so the other samples get the same ones again.
             failures |= {int(inputs.slot[row]): error for row, error in undecodable.errors.items()}
             inputs = inputs.take(np.setdiff1d(np.arange(len(inputs)), list(undecodable.errors)))
-            order, sources, studio = None, None, replace(studio, channels=inputs.channels)
+            order = sources = None
     return Made(inputs, failures, [], None)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuaug.plan import matrices, polygons
-from gpuaug.plan.program import LAYER_FIELDS, Filter, Measure, Operation, Pass, Program
+from gpuaug.plan.program import LAYER_FIELDS, Filter, Measure, Operation, Pass, Program, Rim, Stage
 from gpuaug.plan.regions import concatenate_padded
 
 # A tile is drawn this many pixels past its layer's edges, so that rounding leaves no covered pixel undrawn.
@@ -52,12 +52,12 @@ def decoded_once(program: Program, count: int) -> Program:
     def renumbered(images: np.ndarray) -> np.ndarray:
         return np.where(images >= count, images + len(tiles), images)
 
-    def rewritten(stage: Pass | Operation | Measure) -> Pass | Operation | Measure:
+    def rewritten(stage: Stage) -> Stage:
         if isinstance(stage, Pass):
             return _copying(replace(stage, source=renumbered(stage.source)), next(rows_of), next(numbers))
         if isinstance(stage, Operation):
             return replace(stage, inputs=renumbered(stage.inputs))
-        return Measure(renumbered(stage.images))
+        return replace(stage, images=renumbered(stage.images)) if isinstance(stage, Measure) else stage
 
     stages, final = [tiles, *map(rewritten, program.stages)], program.final
     if isinstance(final, Pass):
@@ -88,7 +88,7 @@ def _copying(job: Pass, rows: np.ndarray, tiles: np.ndarray) -> Pass:
         "window": polygons.frame_boxes(_tile_size(box)),
         "filter": Filter.COPY,
         "support": 1,
-        "faded": False,
+        "rim": Rim.HARD,
         "steps": 0,
     }
     columns = {name: getattr(job, name).copy() for name in changes}

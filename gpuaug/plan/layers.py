@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
-from gpuaug.plan.program import SOLID, STEP_WIDTH, Colour, Filter, Pass
+from gpuaug.plan.program import SOLID, STEP_WIDTH, Colour, Filter, Pass, Rim
 from gpuaug.plan.regions import Regions
 
 # Round numbers put pixel centres exactly on borders, where float32 and float64 would pick different sides.
@@ -21,7 +21,7 @@ class Layers(Regions):
 
     window: np.ndarray
     filter: np.ndarray
-    faded: np.ndarray
+    rim: np.ndarray
     colour: np.ndarray
     steps: np.ndarray
 
@@ -36,7 +36,7 @@ class Layers(Regions):
             region=polygons.from_boxes(window),
             window=window,
             filter=np.zeros(count, np.int64),
-            faded=np.zeros(count, bool),
+            rim=np.zeros(count, np.int64),
             colour=np.zeros((count, 3)),
             steps=np.zeros((count, 0, STEP_WIDTH)),
         )
@@ -54,7 +54,7 @@ class Layers(Regions):
 
     def is_plain(self, count: int) -> np.ndarray:
         """Which samples are one image, square to the canvas, so that its window's rim is the picture's."""
-        odd = (self.source == SOLID) | self.faded | ~polygons.is_rectangle(self.in_source())
+        odd = (self.source == SOLID) | (self.rim != Rim.HARD) | ~polygons.is_rectangle(self.in_source())
         return ~self.any_by_sample(odd, count) & (np.bincount(self.sample, minlength=count) == 1)
 
     def is_untouched(self, count: int, allowed: Colour = Colour.NONE) -> np.ndarray:
@@ -73,7 +73,7 @@ class Layers(Regions):
         region[rows] = polygons.padded(matrices.move(inverse[samples], corners[samples]), region.shape[1])
         return replace(self.resampled(rows, Filter.COPY), region=region)
 
-    def with_faded_rim(self, samples: np.ndarray, colour: np.ndarray) -> Self:
+    def with_rim(self, samples: np.ndarray, rim: Rim, colour: np.ndarray) -> Self:
         """Blend these untouched samples into their `colour`, over the pixel that straddles their rim."""
         rows = samples[self.sample]
         if not rows.any():
@@ -82,7 +82,7 @@ class Layers(Regions):
         grown = polygons.from_boxes(polygons.bounds(region[rows]) + np.array([-0.5, -0.5, 0.5, 0.5]))
         region[rows] = polygons.padded(grown, region.shape[1])
         colour = np.where(rows[:, None], colour[self.sample], self.colour)
-        return replace(self, region=region, faded=self.faded | rows, colour=colour)
+        return replace(self, region=region, rim=np.where(rows, rim, self.rim), colour=colour)
 
     def over(self, backdrop: Self) -> Self:
         """These layers on a new fill, less a lowest layer that the fill makes redundant."""
@@ -103,7 +103,7 @@ class Layers(Regions):
         low = np.floor(seen[:, :2] + 1e-6).clip(self.window[:, :2], self.window[:, 2:] - 1)
         high = np.ceil(seen[:, 2:] - 1e-6).clip(low + 1, self.window[:, 2:])
         narrowed = np.concatenate([low, high], axis=1).astype(np.int64)
-        window = np.where((rows & ~self.faded)[:, None], narrowed, self.window)
+        window = np.where((rows & (self.rim == Rim.HARD))[:, None], narrowed, self.window)
         return replace(
             self, window=window, filter=np.where(rows, np.maximum(self.filter, filter), self.filter)
         )
@@ -123,7 +123,7 @@ class Layers(Regions):
             return self
         return replace(self, steps=np.concatenate([self.steps, step[:, None]], axis=1))
 
-    def to_pass(self, samples: np.ndarray, size: np.ndarray) -> Pass:
+    def to_pass(self, samples: np.ndarray, size: np.ndarray, channels: int, as_bytes: bool) -> Pass:
         """The pass that draws `samples`, which ascend and own all these layers, at their `size`."""
         box, edges = coverage(self.region)
         matrix = self.matrix.copy()
@@ -131,10 +131,11 @@ class Layers(Regions):
             matrix[nearest] = break_ties(matrix[nearest])
         # A fill is the same wherever it is sampled, and its matrix may have a horizon on the canvas.
         matrix[self.source == SOLID] = np.eye(3)
-        support = np.where(self.filter[:, None] >= Filter.BILINEAR, self._shrinkage(matrix), 1.0)
+        widens = (self.filter == Filter.BILINEAR) | (self.filter == Filter.BICUBIC)
+        support = np.where(widens[:, None], self._shrinkage(matrix), 1.0)
         first = np.append(np.searchsorted(self.sample, samples), len(self))
-        pixels = (self.filter, support, self.faded, self.colour, self.steps)
-        return Pass(size, first, self.source, matrix, self.window, box, edges, *pixels)
+        pixels = (self.filter, support, self.rim, self.colour, self.steps)
+        return Pass(size, first, self.source, matrix, self.window, box, edges, *pixels, channels, as_bytes)
 
     def _shrinkage(self, matrix: np.ndarray) -> np.ndarray:
         """Source pixels an output pixel along each source axis; under perspective, at the centroid."""

@@ -12,7 +12,7 @@ from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion, UprightRun
-from gpuaug.plan.program import STEP_WIDTH, Colour, Filter, Program
+from gpuaug.plan.program import STEP_WIDTH, Colour, Filter, Program, Rim
 from gpuaug.plan.scene import Piece, Scene, Style
 from gpuaug.plan.trail import Move, Trail
 
@@ -41,7 +41,7 @@ class Plan:
         step: int = 0,
     ) -> None:
         everyone = np.arange(len(stored_size))
-        self.channels, self.epoch, self.step = channels, epoch, step
+        self.epoch, self.step = epoch, step
         self.size = upright_size(stored_size, orientation)
         self.active = np.ones(len(everyone), bool)
         self.is_float = ~self.active if is_float is None else is_float
@@ -61,12 +61,16 @@ class Plan:
                 matrix=shrink @ matrices.upright_to_stored(orientation, stored_size),
                 window=polygons.frame_boxes(-(-stored_size // reduction[:, None])),
             )
-        self._scene = Scene(layers, self.size)
+        self._scene = Scene(layers, self.size, channels)
         self._run: UprightRun | None = None
         self._run_style = Style()
 
     def __len__(self) -> int:
         return len(self.size)
+
+    @property
+    def channels(self) -> int:
+        return self._scene.channels
 
     @contextmanager
     def only(self, chosen: np.ndarray) -> Iterator[None]:
@@ -83,20 +87,20 @@ class Plan:
         *,
         filter: Filter = Filter.BILINEAR,
         fill: Fill | None = None,
-        faded: bool = False,
+        rim: Rim = Rim.HARD,
         lag: float = 0.0,
         clamps_boxes: bool = True,
     ) -> None:
         """Move each picture onto a new canvas. `fill=None` promises that the picture covers it.
 
-        `faded` and `lag` are torchvision's habits: rims blended into the fill, and a "nearest" that looks at
-        a pixel's corner. They change pixels only.
+        `rim` and `lag` are other libraries' habits: edges blended into the fill, and a "nearest" that looks
+        at a pixel's corner. They change pixels only.
         """
         if len(matrix) != len(self) or np.count_nonzero(self.active) != len(self):
             matrix = np.where(self.active[:, None, None], matrix, _IDENTITY)
         size = self.size if size is None else np.where(self.active[:, None], size, self.size)
-        style = Style(filter, self._per_sample(fill), self.stepwise, faded, lag)
-        is_ordinary = filter == Filter.BILINEAR and not (faded or lag or isinstance(fill, str))
+        style = Style(filter, self._per_sample(fill), self.stepwise, rim, lag)
+        is_ordinary = filter == Filter.BILINEAR and not (rim or lag or isinstance(fill, str))
         if is_ordinary and matrices.are_upright(matrix):
             self._extend_run(matrix, size, style)
         else:
@@ -127,10 +131,30 @@ class Plan:
         step[:, 0] = self.active * np.asarray(kind)
         for column, value in enumerate(values, 1):
             step[:, column] = value
-        if self.normalised.any() and (step[self.normalised, 0] > Colour.LINEAR).any():
-            raise InputError("colour transforms need values from 0 to 1: put them before Normalize")
+        if self.normalised.any():
+            self._refuse_normalised((step[:, 0] > Colour.LINEAR) & (step[:, 0] != Colour.PICK))
         self._end_run()
         self._scene.recolour(step)
+
+    def look_up(self, curves: np.ndarray) -> None:
+        """Replace each 8-bit level by its entry in the `(N, 3, 256)` curves, whose values are from 0 to 1."""
+        self._refuse_normalised(self.active)
+        self._end_run()
+        if self.active.any():
+            self._scene.look_up(self.active, np.broadcast_to(curves, (len(self), 3, 256)))
+
+    def set_channels(self, channels: int) -> None:
+        """Keep only the first channel, or repeat the only one. This is for all samples, active or not."""
+        self._end_run()
+        if channels != self.channels:
+            self._scene.set_channels(channels)
+
+    def settle(self, as_bytes: bool = False) -> None:
+        """Draw the pictures now. With `as_bytes`, those that torchvision would hold as uint8 are too."""
+        self._end_run()
+        if as_bytes:
+            self._scene.draw(self.active & ~self.is_float & ~self.normalised, as_bytes=True)
+        self._scene.draw(self.active)
 
     def operate(self, function: Callable[..., Any], partner: np.ndarray | None = None) -> None:
         """Draw the pictures, then call `function(samples, images)`, or with the partners' images too."""
@@ -141,6 +165,10 @@ class Plan:
     def finish(self) -> Program:
         self._end_run()
         return self._scene.finish()
+
+    def _refuse_normalised(self, chosen: np.ndarray) -> None:
+        if (self.normalised & chosen).any():
+            raise InputError("colour transforms need values from 0 to 1: put them before Normalize")
 
     def _per_sample(self, fill: Fill | None) -> np.ndarray | str | None:
         return fill if fill is None or isinstance(fill, str) else np.full((len(self), 3), fill, np.float64)

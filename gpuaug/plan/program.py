@@ -4,7 +4,7 @@ Images are numbered: the batch's own come first, and each stage appends those it
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,12 @@ SOLID = -1
 
 STEP_WIDTH = 7
 """A colour step is its `Colour` code and six numbers."""
+
+TO_LEVEL = 255.999
+"""A value times this, rounded down, is its place in a curve. That is torchvision's way to 8 bits."""
+
+GREY_CHROMA = 0.5 / 255
+"""A pixel whose channels are closer than this would be grey in 8 bits."""
 
 GREY_WEIGHTS = (0.2989, 0.587, 0.114)
 """torchvision's, which do not quite sum to 1."""
@@ -30,7 +36,25 @@ class Filter(IntEnum):
     BILINEAR = 3
     """A tent that widens as the image shrinks, as in Pillow."""
     BICUBIC = 4
-    """Keys' cubic with a = -0.5, widened likewise; clamped to 0-1 for uint8 sources."""
+    """Keys' cubic with a = -0.5, widened likewise. All cubics are clamped to 0-1 for uint8 sources."""
+    OPENCV_CUBIC = 5
+    """a = -0.75, over 4x4 pixels however much it shrinks."""
+    PILLOW_CUBIC = 6
+    """That of Pillow's warps: a = -1, likewise."""
+
+
+CUBIC_A = (0.5, -0.25)
+"""Keys' `a` for a cubic filter is `CUBIC_A[0] + CUBIC_A[1] * filter`."""
+
+
+class Rim(IntEnum):
+    """How a warped picture meets its fill, over the pixel that straddles its edge."""
+
+    HARD = 0
+    TORCHVISION = 1
+    """Darkened towards the edge, and then blended."""
+    BLENDED = 2
+    """As if the fill were more pixels of the picture."""
 
 
 class Colour(IntEnum):
@@ -46,9 +70,27 @@ class Colour(IntEnum):
     GREY_BLEND = 5
     """(factor): 0 is the pixel's grey and 1 the pixel, clamped."""
     CONTRAST = 6
-    """(factor): 0 is the mean grey of the layer's source and 1 the pixel, clamped."""
+    """(factor, curve): 0 is the mean grey that the curve starts with and 1 the pixel, clamped."""
     GAMMA = 7
     """(exponent)."""
+    TWO_LINES = 8
+    """(threshold, a gain and an offset below it, a gain and an offset from it on), clamped."""
+    POSTERISE = 9
+    """(levels, step): which of so many equal ranges the value is in, times the step."""
+    PICK = 10
+    """(the channels that become R, G and B)."""
+    HSV_SHIFT = 11
+    """(turns, added to S unless the pixel is grey, added to V) in HSV."""
+    STRETCH = 12
+    """(-, curve): each channel's curve starts with a gain and an offset. Clamped."""
+    LOOK_UP = 13
+    """(-, curve): the curve's entry for the value's 8-bit level."""
+    EQUALISE = 14
+    """For planning only: it becomes a `Measure` and a look-up."""
+
+
+CURVE = 2
+"""The column of a step that holds its curve's number. A curve is 256 values for each of three channels."""
 
 
 @dataclass(frozen=True)
@@ -69,9 +111,11 @@ class Pass:
     edges: np.ndarray  # (L, E, 3) a*x + b*y + c >= 0; zeros where the box says it all
     filter: np.ndarray  # (L,)
     support: np.ndarray  # (L, 2) how far the filter is widened along the source's x and y
-    faded: np.ndarray  # (L,) blends into `colour` across the window's rim, as torchvision's bilinear warps do
+    rim: np.ndarray  # (L,) how it blends into `colour` across the window's edge
     colour: np.ndarray  # (L, 3)
     steps: np.ndarray  # (L, S, STEP_WIDTH)
+    channels: int = 3  # of the result; with one, only red is kept
+    as_bytes: bool = False  # for a pass that is not the last: RGB bytes in place of float planes
     tables: Any = None  # all this as the fused kernels read it, if `render.tables` has prepared it
 
     def __len__(self) -> int:
@@ -81,17 +125,18 @@ class Pass:
         """The pass that draws images `start:stop` alone."""
         layers = slice(self.first[start], self.first[stop])
         per_layer = {name: getattr(self, name)[layers] for name in LAYER_FIELDS}
-        return Pass(self.size[start:stop], self.first[start : stop + 1] - layers.start, **per_layer)
+        first = self.first[start : stop + 1] - layers.start
+        return replace(self, size=self.size[start:stop], first=first, tables=None, **per_layer)
 
     @cached_property
     def reach(self) -> np.ndarray:
         """`(L, 2)`: the most source pixels that an output pixel reads along x and along y."""
-        radius = np.where(self.filter == Filter.BICUBIC, 2, 1)[:, None] * self.support
+        radius = np.where(self.filter >= Filter.BICUBIC, 2, 1)[:, None] * self.support
         taps = np.where(self.filter[:, None] <= Filter.NEAREST, 1, np.ceil(2 * radius - 1e-6))
         return np.minimum(taps, self.window[:, 2:] - self.window[:, :2]).astype(np.int64)
 
 
-LAYER_FIELDS = tuple(field.name for field in fields(Pass)[2:-1])
+LAYER_FIELDS = tuple(field.name for field in fields(Pass)[2:-3])
 """Those with a row for each layer."""
 
 
@@ -110,14 +155,25 @@ class Operation:
 
 @dataclass(frozen=True)
 class Measure:
-    """Take the mean grey of these images, for `Colour.CONTRAST`."""
+    """Make the next curves: one from each of these images, for a step of this kind."""
 
     images: np.ndarray
+    kind: Colour
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The next curves, which were known on the host."""
+
+    values: np.ndarray  # (N, 3, 256)
+
+
+Stage = Pass | Operation | Measure | Curves
 
 
 @dataclass(frozen=True)
 class Program:
-    stages: tuple[Pass | Operation | Measure, ...]
+    stages: tuple[Stage, ...]
     final: Pass | np.ndarray
     """The last pass, or the numbers of images that already are the result."""
     image_count: int

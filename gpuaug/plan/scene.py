@@ -9,7 +9,19 @@ import numpy as np
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion
-from gpuaug.plan.program import SOLID, Colour, Filter, Measure, Operation, Pass, Program
+from gpuaug.plan.program import (
+    CURVE,
+    SOLID,
+    STEP_WIDTH,
+    Colour,
+    Curves,
+    Filter,
+    Measure,
+    Operation,
+    Program,
+    Rim,
+    Stage,
+)
 
 # Which earlier filters each one can be merged with. Nearest twice is not nearest once.
 _MERGES_WITH = {
@@ -19,8 +31,18 @@ _MERGES_WITH = {
         Filter.ALIASED: (Filter.ALIASED, Filter.BILINEAR),
         Filter.BILINEAR: (Filter.ALIASED, Filter.BILINEAR),
         Filter.BICUBIC: (Filter.BICUBIC,),
+        Filter.OPENCV_CUBIC: (),
+        Filter.PILLOW_CUBIC: (),
     }.items()
 }
+
+# The steps that need to know the picture, and what the renderers get in their place.
+_MEASURED = {
+    Colour.CONTRAST: Colour.CONTRAST,
+    Colour.STRETCH: Colour.STRETCH,
+    Colour.EQUALISE: Colour.LOOK_UP,
+}
+IS_MEASURED = np.isin(list(Colour), list(_MEASURED))
 
 
 @dataclass(frozen=True)
@@ -30,7 +52,7 @@ class Style:
     filter: Filter = Filter.BILINEAR
     fill: np.ndarray | str | None = None
     stepwise: bool = False
-    faded: bool = False
+    rim: Rim = Rim.HARD
     lag: float = 0.0
 
 
@@ -44,11 +66,13 @@ class Piece:
 
 
 class Scene:
-    def __init__(self, layers: Layers, size: np.ndarray) -> None:
-        self._layers, self._size = layers, size
-        self._stages: list[Pass | Operation | Measure] = []
+    def __init__(self, layers: Layers, size: np.ndarray, channels: int) -> None:
+        self._layers, self._size, self.channels = layers, size, channels
+        self._stages: list[Stage] = []
+        self._curve_count = 0
+        self._has_bytes = False
         self._count = self._image_count = len(size)
-        self._drawn = np.full(len(size), -1)  # the float image that equals each sample now, if any
+        self._drawn = np.full(len(size), -1)  # the drawn image that equals each sample now, if any
 
     def move(self, motion: Motion, style: Style) -> None:
         resampling, exposed, fill = motion.resampling, motion.exposed, style.fill
@@ -60,9 +84,9 @@ class Scene:
         layers = self._layers.resampled(resampling[self._layers.sample], style.filter, motion.seen)
         if isinstance(fill, str):
             layers = layers.extended(exposed, motion.inverse, motion.size)
-        elif style.faded and fill is not None:
+        elif style.rim and fill is not None:
             fading = resampling & self._layers.is_untouched(self._count)
-            layers, exposed = layers.with_faded_rim(fading, fill), exposed | fading
+            layers, exposed = layers.with_rim(fading, style.rim, fill), exposed | fading
         layers = layers.warped(motion.matrix, motion.inverse, motion.limits)
         if isinstance(fill, np.ndarray) and exposed.any():
             frames = polygons.frame_boxes(motion.size[exposed])
@@ -94,10 +118,22 @@ class Scene:
         self._show(Layers.stack([self._layers, patches]), chosen, self._size)
 
     def recolour(self, step: np.ndarray) -> None:
-        if (contrast := step[:, 0] == Colour.CONTRAST).any():
-            self.draw(contrast)
-            self._stages.append(Measure(self._drawn[contrast]))
+        kinds = step[:, 0].astype(np.int64)
+        if (measured := IS_MEASURED[kinds]).any():
+            self.draw(measured)
+            for kind in map(Colour, np.unique(kinds[measured])):
+                chosen = kinds == kind
+                self._add_curves(Measure(self._drawn[chosen], kind), step, chosen, _MEASURED[kind])
         self._show(self._layers.recoloured(step[self._layers.sample]), step[:, 0] != Colour.NONE, self._size)
+
+    def look_up(self, chosen: np.ndarray, curves: np.ndarray) -> None:
+        step = np.zeros((self._count, STEP_WIDTH))
+        self._add_curves(Curves(curves[chosen].astype(np.float32)), step, chosen, Colour.LOOK_UP)
+        self.recolour(step)
+
+    def set_channels(self, channels: int) -> None:
+        self.channels = channels
+        self._show(self._layers, np.ones(self._count, bool), self._size)
 
     def operate(self, function: Callable[..., Any], chosen: np.ndarray, partner: np.ndarray | None) -> None:
         samples = np.flatnonzero(chosen)
@@ -107,18 +143,31 @@ class Scene:
         self._stages.append(Operation(inputs, samples, function))
         self._adopt(chosen)
 
-    def draw(self, chosen: np.ndarray) -> None:
+    def draw(self, chosen: np.ndarray, as_bytes: bool = False) -> None:
         """Draw these samples now, and go on from the result. Only they pay for the extra pass."""
         chosen = chosen & (self._drawn < 0)
         if chosen.any():
             layers = self._layers.take(chosen[self._layers.sample])
-            self._stages.append(layers.to_pass(np.flatnonzero(chosen), self._size[chosen]))
+            self._stages.append(
+                layers.to_pass(np.flatnonzero(chosen), self._size[chosen], self.channels, as_bytes)
+            )
+            self._has_bytes |= as_bytes
             self._adopt(chosen)
 
     def finish(self) -> Program:
-        done = (self._drawn >= 0).all()
-        final = self._drawn if done else self._layers.to_pass(np.arange(self._count), self._size)
+        if (self._drawn >= 0).all() and not self._has_bytes:
+            return Program(tuple(self._stages), self._drawn, self._image_count)
+        final = self._layers.to_pass(np.arange(self._count), self._size, self.channels, as_bytes=False)
         return Program(tuple(self._stages), final, self._image_count)
+
+    def _add_curves(
+        self, stage: Measure | Curves, step: np.ndarray, chosen: np.ndarray, kind: Colour
+    ) -> None:
+        """The `stage` makes a curve for each chosen sample, which its step will read."""
+        count = np.count_nonzero(chosen)
+        step[chosen, 0], step[chosen, CURVE] = kind, self._curve_count + np.arange(count)
+        self._curve_count += count
+        self._stages.append(stage)
 
     def _show(self, layers: Layers, changed: np.ndarray, size: np.ndarray) -> None:
         self._layers, self._size, self._drawn = layers, size, np.where(changed, -1, self._drawn)
@@ -136,6 +185,6 @@ class Scene:
         layers = self._layers
         if style.stepwise:
             # Only a linear step gives the same before a filter as after it.
-            return ~layers.is_untouched(self._count, Colour.NONE if style.faded else Colour.LINEAR)
+            return ~layers.is_untouched(self._count, Colour.NONE if style.rim else Colour.LINEAR)
         merges = _MERGES_WITH[style.filter][layers.filter] | (layers.source == SOLID)
         return layers.any_by_sample(~merges, self._count)

@@ -23,7 +23,7 @@ from gpuaug.render.threads import Crew
 
 Backend = Literal["auto", "kornia", "fused"]
 Draw = Callable[[Pass, Pixels, Tensor | None, Canvas, Crew], None]
-"""`draw(job, images, means, canvas, crew)`: all that a renderer is."""
+"""`draw(job, images, curves, canvas, crew)`: all that a renderer is."""
 
 _MODULES = {"kornia": "eager.draw", "numba": "cpu.draw", "triton": "triton_kernel"}
 _FUSED = {"cpu": "numba", "cuda": "triton"}

@@ -30,9 +30,13 @@ class BatchMemory:
     """Lends out blocks, and takes one back only when the last tensor that views it has died.
 
     Other devices have torch's caching allocator, which does the same.
+
+    Args:
+        is_scratch: It is for the images between passes, whose number differs from batch to batch.
     """
 
-    def __init__(self, spares: int) -> None:
+    def __init__(self, spares: int, is_scratch: bool = False) -> None:
+        self._is_scratch = is_scratch
         # A finaliser may run on any thread, even inside `take`, so a lock would deadlock; a deque needs none.
         self._free: deque[np.ndarray] = deque(maxlen=spares)
         self._was_reused = False
@@ -42,12 +46,14 @@ class BatchMemory:
         if device.type != "cpu" or nbytes < _SMALL:
             return torch.empty(count, dtype=dtype, device=device)
         # The loop is about to drop its last batch, and a new block would add to the peak for good.
-        for _ in range(_PATIENCE if self._was_reused else 0):
+        for _ in range(_PATIENCE if self._was_reused and not self._is_scratch else 0):
             if self._free:
                 break
             time.sleep(0.001)
         block = self._find(nbytes)
-        self._was_reused, block = block is not None, _block(nbytes) if block is None else block
+        self._was_reused = block is not None
+        if block is None:  # pages that are never touched cost nothing
+            block = _block(1 << nbytes.bit_length() if self._is_scratch else nbytes)
         loan = block[:nbytes]
         weakref.finalize(loan, self._free.append, block).atexit = False
         return torch.frombuffer(loan, dtype=dtype)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuaug.pixels import Pixels
 from gpuaug.plan.matrices import is_upright
-from gpuaug.plan.program import SOLID, Pass
+from gpuaug.plan.program import SOLID, Colour, Pass, Rim
 from gpuaug.render.canvas import Canvas
 
 # An output image: where it starts in the canvas, its size, and the range of its layers.
@@ -19,8 +19,8 @@ OFFSET, WIDTH, HEIGHT, FIRST_LAYER, END_LAYER = range(5)
 IMAGE_COLUMNS = 5
 
 # A layer's whole numbers. Strides count elements; WINDOW and BOX are xyxy; TAPS is along x, then y.
-ADDRESS, KIND, CHANNEL_STRIDE, ROW_STRIDE, COLUMN_STRIDE, SOURCE, FILTER, FADED, UPRIGHT, TAPS = range(10)
-WINDOW, BOX, LAYER_COLUMNS = 11, 15, 19
+ADDRESS, KIND, CHANNEL_STRIDE, ROW_STRIDE, COLUMN_STRIDE, FILTER, RIM, UPRIGHT, TAPS = range(9)
+WINDOW, BOX, LAYER_COLUMNS = 10, 14, 18
 
 # A layer's floats, after the nine of its matrix.
 SUPPORT, COLOUR, EDGES = 9, 11, 14
@@ -56,13 +56,15 @@ def tabulated(job: Pass) -> Pass:
     # The kernels trust these tables with raw pointers.
     assert job.window.min() >= 0 and job.box.min() >= 0 and np.isfinite(job.matrix).all()
     assert (job.box[:, 2:] <= job.size.repeat(layer_counts, axis=0)).all()
+    if job.steps.size and (code := int(job.steps[:, :, 0].max())) > Colour.LOOK_UP:
+        raise AssertionError(f"unknown colour step {code}")
 
     whole = np.zeros(len(job) * IMAGE_COLUMNS + len(job.source) * LAYER_COLUMNS, np.int64)
     outputs, layers = _split(whole, len(job))
     outputs[:, WIDTH:FIRST_LAYER] = job.size
     outputs[:, FIRST_LAYER], outputs[:, END_LAYER] = job.first[:-1], job.first[1:]
-    layers[:, SOURCE], layers[:, FILTER], layers[:, FADED] = job.source, job.filter, job.faded
-    layers[:, UPRIGHT] = is_upright(job.matrix) & ~job.faded
+    layers[:, FILTER], layers[:, RIM] = job.filter, job.rim
+    layers[:, UPRIGHT] = is_upright(job.matrix) & (job.rim == Rim.HARD)
     layers[:, TAPS:WINDOW], layers[:, WINDOW:BOX], layers[:, BOX:] = job.reach, job.window, job.box
     floats = (job.matrix, job.support, job.colour, job.edges, job.steps)
     real = np.concatenate([block.reshape(len(layers), block[0].size) for block in floats], axis=1)
@@ -81,7 +83,7 @@ def addressed(job: Pass, images: Pixels, canvas: Canvas) -> Tables:
     outputs[:, OFFSET] = canvas.offset
     layers[:, ADDRESS], itemsize = images.addresses(job.source)
     layers[:, KIND] = _KIND_BY_ITEMSIZE[itemsize]
-    layers[:, CHANNEL_STRIDE:SOURCE] = images.strides[job.source]
+    layers[:, CHANNEL_STRIDE:FILTER] = images.strides[job.source]
 
     # The kernels read nothing outside a window, so this keeps them inside what was decoded.
     held, window = images.held[job.source], layers[:, WINDOW:BOX]

@@ -4,7 +4,8 @@ A program instance paints BLOCK consecutive pixels of one image, so its stores c
 between batches is read from the tables, and only the output's dtype and layout choose a compiled variant.
 """
 
-from typing import TypeAlias
+import threading
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -14,10 +15,11 @@ from torch import Tensor
 
 from gpuaug import _cuda
 from gpuaug.pixels import Pixels
-from gpuaug.plan.program import GREY_WEIGHTS, STEP_WIDTH, Colour, Filter, Pass
+from gpuaug.plan.program import CUBIC_A, STEP_WIDTH, Filter, Pass, Rim
 from gpuaug.render import tables as t
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.threads import Crew
+from gpuaug.render.triton_colour import Value, recolour, unit
 
 BLOCK = 256
 # Left to itself, the assembler aims at 64 registers, and on Turing spills to reach that.
@@ -27,33 +29,26 @@ LAUNCH = {"num_warps": 4} if torch.version.hip else {"num_warps": 4, "maxnreg": 
 OFFSET, WIDTH, HEIGHT, FIRST_LAYER, END_LAYER, IMAGE_COLUMNS = map(
     tl.constexpr, (t.OFFSET, t.WIDTH, t.HEIGHT, t.FIRST_LAYER, t.END_LAYER, t.IMAGE_COLUMNS)
 )
-ADDRESS, KIND, CHANNEL_STRIDE, ROW_STRIDE, COLUMN_STRIDE, SOURCE = map(
-    tl.constexpr, (t.ADDRESS, t.KIND, t.CHANNEL_STRIDE, t.ROW_STRIDE, t.COLUMN_STRIDE, t.SOURCE)
+ADDRESS, KIND, CHANNEL_STRIDE, ROW_STRIDE, COLUMN_STRIDE = map(
+    tl.constexpr, (t.ADDRESS, t.KIND, t.CHANNEL_STRIDE, t.ROW_STRIDE, t.COLUMN_STRIDE)
 )
-FILTER, FADED, TAPS, WINDOW, BOX, LAYER_COLUMNS = map(
-    tl.constexpr, (t.FILTER, t.FADED, t.TAPS, t.WINDOW, t.BOX, t.LAYER_COLUMNS)
+FILTER, RIM, TAPS, WINDOW, BOX, LAYER_COLUMNS = map(
+    tl.constexpr, (t.FILTER, t.RIM, t.TAPS, t.WINDOW, t.BOX, t.LAYER_COLUMNS)
 )
 SUPPORT, COLOUR, EDGES, NOTHING, BYTES, STEP = map(
     tl.constexpr, (t.SUPPORT, t.COLOUR, t.EDGES, t.NOTHING, t.BYTES, STEP_WIDTH)
 )
 NEAREST, BICUBIC = tl.constexpr(Filter.NEAREST.value), tl.constexpr(Filter.BICUBIC.value)
-LINEAR, HUE_SATURATION, VALUE, GREY_BLEND, CONTRAST, GAMMA = (
-    tl.constexpr(Colour[name].value)
-    for name in ("LINEAR", "HUE_SATURATION", "VALUE", "GREY_BLEND", "CONTRAST", "GAMMA")
-)
-RED_SHARE, GREEN_SHARE, BLUE_SHARE = map(tl.constexpr, GREY_WEIGHTS)
+A_START, A_SLOPE = map(tl.constexpr, CUBIC_A)
+HARD, TORCHVISION = tl.constexpr(Rim.HARD.value), tl.constexpr(Rim.TORCHVISION.value)
 
-Value: TypeAlias = tl.tensor
+_launched: set[tuple[object, ...]] = set()
+_first_launch = threading.Lock()
 
 
 @triton.jit
 def _int(row: Value, column: tl.constexpr) -> Value:
     return tl.load(row + column).to(tl.int32)
-
-
-@triton.jit
-def _unit(value: Value) -> Value:
-    return tl.minimum(tl.maximum(value, 0.0), 1.0)
 
 
 @triton.jit
@@ -74,7 +69,7 @@ def _find_taps(layer: Value, real: Value, axis: tl.constexpr, centre: Value) -> 
     low, high, kind = _int(layer, WINDOW + axis), _int(layer, WINDOW + 2 + axis), _int(layer, FILTER)
     centre = tl.minimum(tl.maximum(centre, low.to(tl.float32)), high.to(tl.float32))
     support = tl.load(real + SUPPORT + axis)
-    radius = tl.where(kind <= NEAREST, 0.5, tl.where(kind == BICUBIC, 2 * support, support))
+    radius = tl.where(kind <= NEAREST, 0.5, tl.where(kind >= BICUBIC, 2 * support, support))
     first = tl.floor(centre - (radius - 0.5)).to(tl.int32)
     first = tl.minimum(tl.maximum(first, low), high - _int(layer, TAPS + axis))
     pitch = tl.where(kind <= NEAREST, 0.0, 1 / support)
@@ -82,12 +77,13 @@ def _find_taps(layer: Value, real: Value, axis: tl.constexpr, centre: Value) -> 
 
 
 @triton.jit
-def _weight(offset: Value, cubic: Value) -> Value:
+def _weight(offset: Value, kind: Value) -> Value:
     distance = tl.abs(offset)
     weight = tl.maximum(1 - distance, 0.0)
-    if cubic:
-        near = (1.5 * distance - 2.5) * distance * distance + 1
-        far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
+    if kind >= BICUBIC:
+        a = A_START + A_SLOPE * kind.to(tl.float32)
+        near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+        far = a * (((distance - 5) * distance + 8) * distance - 4)
         weight = tl.where(distance < 1, near, tl.where(distance < 2, far, 0.0))
     return weight
 
@@ -97,16 +93,16 @@ def _filter(source: Value, layer: Value, real: Value, u: Value, v: Value, wanted
     column, across, column_pitch = _find_taps(layer, real, 0, u)
     row, down, row_pitch = _find_taps(layer, real, 1, v)
     plane, row_stride = tl.load(layer + CHANNEL_STRIDE), tl.load(layer + ROW_STRIDE)
-    step, cubic = tl.load(layer + COLUMN_STRIDE), _int(layer, FILTER) == BICUBIC
+    step, kind = tl.load(layer + COLUMN_STRIDE), _int(layer, FILTER)
     columns, rows = _int(layer, TAPS), _int(layer, TAPS + 1)
     corner = source + row * row_stride + column * step
     r, g, b, total = tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(u)
     j = 0
     while j < rows:
-        row_weight = _weight(down + j * row_pitch, cubic)
+        row_weight = _weight(down + j * row_pitch, kind)
         i = 0
         while i < columns:
-            weight = row_weight * _weight(across + i * column_pitch, cubic)
+            weight = row_weight * _weight(across + i * column_pitch, kind)
             at = corner + (j * row_stride + i * step)
             r += weight * tl.load(at, mask=wanted, other=0).to(tl.float32)
             g += weight * tl.load(at + plane, mask=wanted, other=0).to(tl.float32)
@@ -121,7 +117,7 @@ def _filter(source: Value, layer: Value, real: Value, u: Value, v: Value, wanted
 @triton.jit
 def _share_inside(layer: Value, axis: tl.constexpr, centre: Value) -> Value:
     low, high = _int(layer, WINDOW + axis), _int(layer, WINDOW + 2 + axis)
-    return _unit(centre - low + 0.5) + _unit(high - centre + 0.5) - 1
+    return unit(centre - low + 0.5) + unit(high - centre + 0.5) - 1
 
 
 @triton.jit
@@ -137,64 +133,22 @@ def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tup
         address = tl.load(layer + ADDRESS)
         if kind == BYTES:
             r, g, b = _filter(address.to(tl.pointer_type(tl.uint8)), layer, real, u, v, wanted)
-            r, g, b = _unit(r * (1 / 255)), _unit(g * (1 / 255)), _unit(b * (1 / 255))
+            r, g, b = unit(r * (1 / 255)), unit(g * (1 / 255)), unit(b * (1 / 255))
         else:
             r, g, b = _filter(address.to(tl.pointer_type(tl.float32)), layer, real, u, v, wanted)
-        if _int(layer, FADED) != 0:
+        if _int(layer, RIM) != HARD:
             share = _share_inside(layer, 0, u) * _share_inside(layer, 1, v)
-            r = (r * share - fill_r) * share + fill_r
-            g = (g * share - fill_g) * share + fill_g
-            b = (b * share - fill_b) * share + fill_b
-    return r, g, b
-
-
-@triton.jit
-def _hue_saturation(r: Value, g: Value, b: Value, turns: Value, factor: Value) -> tuple[Value, ...]:
-    value = tl.maximum(tl.maximum(r, g), b)
-    chroma = value - tl.minimum(tl.minimum(r, g), b)
-    rise = tl.where(r == value, g - b, tl.where(g == value, b - r, r - g))
-    hue = rise / (chroma + 1e-12) + tl.where(r == value, 0.0, tl.where(g == value, 2.0, 4.0)) + 6 * turns
-    hue -= 6 * tl.floor(hue * (1 / 6))
-    chroma = tl.minimum(chroma * factor, value)
-    r = value - chroma * _unit(2 - tl.abs(hue - 3))
-    g = value - chroma * _unit(tl.abs(hue - 2) - 1)
-    b = value - chroma * _unit(tl.abs(hue - 4) - 1)
-    return r, g, b
-
-
-@triton.jit
-def _power(value: Value, exponent: Value) -> Value:
-    return tl.where(value > 0, tl.exp2(exponent * tl.log2(tl.minimum(tl.maximum(value, 1e-30), 1.0))), 0.0)
-
-
-@triton.jit
-def _recolour(r: Value, g: Value, b: Value, step: Value, mean: Value) -> tuple[Value, ...]:
-    kind, amount = tl.load(step).to(tl.int32), tl.load(step + 1)
-    if kind == LINEAR:
-        r = r * amount + tl.load(step + 4)
-        g = g * tl.load(step + 2) + tl.load(step + 5)
-        b = b * tl.load(step + 3) + tl.load(step + 6)
-    elif kind == HUE_SATURATION:
-        r, g, b = _hue_saturation(r, g, b, amount, tl.load(step + 2))
-    elif kind == GAMMA:
-        r, g, b = _power(r, amount), _power(g, amount), _power(b, amount)
-    elif kind != 0:
-        # The rest are all clamp(pixel * gain + offset).
-        gain, offset = tl.zeros_like(r) + amount, tl.zeros_like(r)
-        if kind == VALUE:
-            gain = tl.minimum(gain, 1 / tl.maximum(tl.maximum(r, g), tl.maximum(b, 1e-12)))
-        elif kind == GREY_BLEND:
-            offset = (1 - amount) * (RED_SHARE * r + GREEN_SHARE * g + BLUE_SHARE * b)
-        elif kind == CONTRAST:
-            offset += (1 - amount) * tl.load(mean)
-        r, g, b = _unit(r * gain + offset), _unit(g * gain + offset), _unit(b * gain + offset)
+            dimmed = tl.where(_int(layer, RIM) == TORCHVISION, share, 1.0)
+            r = (r * dimmed - fill_r) * share + fill_r
+            g = (g * dimmed - fill_g) * share + fill_g
+            b = (b * dimmed - fill_b) * share + fill_b
     return r, g, b
 
 
 @triton.jit
 def _store(at: Value, value: Value, wanted: Value) -> None:
     if at.dtype.element_ty == tl.uint8:
-        value = _unit(value) * 255 + 0.5
+        value = unit(value) * 255 + 0.5
     tl.store(at, value.to(at.dtype.element_ty), mask=wanted)
 
 
@@ -202,13 +156,13 @@ _RUNTIME_VALUES = ["image_count", "blocks", "real_columns", "edge_count", "step_
 
 
 @triton.jit(
-    do_not_specialize=_RUNTIME_VALUES, do_not_specialize_on_alignment=["out", "whole", "reals", "means"]
+    do_not_specialize=_RUNTIME_VALUES, do_not_specialize_on_alignment=["out", "whole", "reals", "curves"]
 )
 def paint(
     out: Value,
     whole: Value,
     reals: Value,
-    means: Value,
+    curves: Value,
     image_count: Value,
     blocks: Value,
     real_columns: Value,
@@ -240,7 +194,7 @@ def paint(
             step = 0
             while step < step_count:
                 row = real + EDGES + 3 * edge_count + step * STEP
-                r, g, b = _recolour(r, g, b, row, means + _int(layer, SOURCE))
+                r, g, b = recolour(r, g, b, row, curves)
                 step += 1
             red, green, blue = tl.where(wanted, r, red), tl.where(wanted, g, green), tl.where(wanted, b, blue)
         index += 1
@@ -261,7 +215,7 @@ def paint(
             _store(out + area + area + position, blue, position < area)
 
 
-def draw(job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, crew: Crew) -> None:
+def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, crew: Crew) -> None:
     packed, device = t.addressed(job, images, canvas), canvas.flat.device
     split = packed.whole.nbytes
     staged = _cuda.staging(split + 4 * packed.real.size, device)
@@ -273,7 +227,10 @@ def draw(job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, crew: 
     blocks = triton.cdiv(packed.most.area, BLOCK)
     counts = (len(job), blocks, packed.real.shape[1], packed.edge_count, packed.step_count)
     layout = (canvas.channels, canvas.channels_last and canvas.channels == 3, BLOCK)
-    with _cuda.current(device):
+    # Triton has no lock of its own, and two lanes would compile and load one variant at once.
+    variant = (device, canvas.flat.dtype, layout[1])
+    with _cuda.current(device), nullcontext() if variant in _launched else _first_launch:
         paint[(len(job) * blocks,)](
-            canvas.flat, whole, reals, reals if means is None else means, *counts, *layout, **LAUNCH
+            canvas.flat, whole, reals, reals if curves is None else curves, *counts, *layout, **LAUNCH
         )
+    _launched.add(variant)

@@ -18,8 +18,8 @@ from gpuaug.pipeline.sources import Supply
 from gpuaug.pipeline.stages import Stages
 from gpuaug.plan.draws import derive_seed
 from gpuaug.render.backends import choose_renderer, needs_kornia, renderer
-from gpuaug.render.execute import Studio
 from gpuaug.render.memory import fresh
+from gpuaug.render.studio import Studio
 from gpuaug.render.threads import Crew
 from gpuaug.targets.table import Table
 from gpuaug.transforms import _arguments as arguments
@@ -66,7 +66,7 @@ def call_alone(
     )
     pixels = max(int(job.size.prod(axis=1).sum()) for job in order.program.passes)
     with closing(Crew(min(torch.get_num_threads(), pixels // _PIXELS_A_THREAD + 1))) as crew:
-        studio = Studio(draw, device, inputs.channels, recipe.dtype, channels_last, crew, fresh)
+        studio = Studio(draw, device, recipe.dtype, channels_last, crew, fresh, fresh)
         _, _, result, moved = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
     per_sample = None if moved is None else list(moved.values(1))
 

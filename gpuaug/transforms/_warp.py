@@ -9,6 +9,7 @@ from gpuaug.plan import matrices, polygons
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.matrices import affine_matrix
 from gpuaug.plan.plan import Plan
+from gpuaug.plan.program import Rim
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._arguments import Colour, Range
 from gpuaug.transforms._base import RandomTransform
@@ -34,7 +35,7 @@ class _Warp(RandomTransform):
             size,
             filter=arguments.filter_for(self.interpolation, antialias=False),
             fill=arguments.native_fill(plan, self.fill),
-            faded=self.interpolation == "bilinear",
+            rim=Rim.TORCHVISION if self.interpolation == "bilinear" else Rim.HARD,
         )
 
 

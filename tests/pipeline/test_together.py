@@ -15,7 +15,7 @@ from gpuaug.pipeline.sources import Supply
 from gpuaug.pipeline.stages import Stages
 from gpuaug.pipeline.together import plan_together
 from gpuaug.render.backends import renderer
-from gpuaug.render.execute import Studio
+from gpuaug.render.studio import Studio
 from gpuaug.targets.table import Table
 from tests.loader.helpers import assert_same
 from tests.render.cases import CASES

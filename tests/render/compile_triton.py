@@ -21,7 +21,7 @@ DTYPES = ("fp32", "fp16", "bf16", "u8")
 
 def measure(capability, dtype, channels_last):
     constants = {"CHANNELS_LAST": channels_last, "BLOCK": triton_kernel.BLOCK}
-    pointers = {"out": f"*{dtype}", "whole": "*i64", "reals": "*fp32", "means": "*fp32"}
+    pointers = {"out": f"*{dtype}", "whole": "*i64", "reals": "*fp32", "curves": "*fp32"}
     kinds = {
         name: "constexpr" if name in constants else pointers.get(name, "i32")
         for name in triton_kernel.paint.arg_names

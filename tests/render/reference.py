@@ -5,15 +5,14 @@ import colorsys
 import numpy as np
 import torch
 
-from gpuaug.plan.program import SOLID, Colour, Filter
+from gpuaug.plan.program import SOLID, Colour, Filter, Rim
 
 
-def draw(job, images, means, canvas, crew):
+def draw(job, images, curves, canvas, crew):
     for index, (width, height) in enumerate(job.size):
         picture = np.full((3, height, width), np.nan)
         for layer in range(job.first[index], job.first[index + 1]):
             source = None if job.source[layer] == SOLID else images[job.source[layer]].cpu()
-            mean = None if means is None else float(means[job.source[layer]])
             left, top, right, bottom = job.box[layer]
             for y in range(top, bottom):
                 for x in range(left, right):
@@ -21,9 +20,11 @@ def draw(job, images, means, canvas, crew):
                     if (job.edges[layer] @ centre >= 0).all():
                         rgb = job.colour[layer] if source is None else sample(job, layer, source, centre)
                         for step in job.steps[layer]:
-                            rgb = recolour(rgb, int(step[0]), step[1:], mean)
+                            rgb = recolour(rgb, int(step[0]), step[1:], curves)
                         picture[:, y, x] = rgb
         assert not np.isnan(picture).any(), "the layers leave a pixel uncovered"
+        if canvas.flat.dtype == torch.uint8:
+            picture = np.floor(picture.clip(0, 1) * 255 + 0.5)
         canvas.part(index, index + 1).dense()[0] = torch.from_numpy(picture[: canvas.channels])
 
 
@@ -36,9 +37,11 @@ def sample(job, layer, source, centre):
     across = weights(u, right - left, job.filter[layer], job.support[layer, 0])
     down = weights(v, bottom - top, job.filter[layer], job.support[layer, 1])
     rgb = np.broadcast_to(window @ across @ down / across.sum() / down.sum(), 3)
-    if job.faded[layer]:
+    if job.rim[layer]:
         share = tent(np.arange(right - left) + 0.5 - u).sum() * tent(np.arange(bottom - top) + 0.5 - v).sum()
-        rgb = (rgb * share - job.colour[layer]) * share + job.colour[layer]
+        rgb = (
+            rgb * (share if job.rim[layer] == Rim.TORCHVISION else 1) - job.colour[layer]
+        ) * share + job.colour[layer]
     return rgb.clip(0, 1) if is_bytes else rgb
 
 
@@ -51,13 +54,13 @@ def weights(position, length, kind, support):
     if kind in (Filter.COPY, Filter.NEAREST):
         return 1.0 * (np.arange(length) == min(int(position), length - 1))
     d = np.abs(np.arange(length) + 0.5 - position) / support
-    if kind != Filter.BICUBIC:
+    if kind in (Filter.ALIASED, Filter.BILINEAR):
         return tent(d)
-    a = -0.5
+    a = {Filter.BICUBIC: -0.5, Filter.OPENCV_CUBIC: -0.75, Filter.PILLOW_CUBIC: -1}[kind]
     return np.select([d < 1, d < 2], [(a + 2) * d**3 - (a + 3) * d**2 + 1, a * (d**3 - 5 * d**2 + 8 * d - 4)])
 
 
-def recolour(rgb, kind, values, mean):
+def recolour(rgb, kind, values, curves):
     amount = values[0]
     if kind == Colour.NONE:
         return rgb
@@ -70,5 +73,24 @@ def recolour(rgb, kind, values, mean):
         return np.array(colorsys.hsv_to_rgb((h + amount) % 1, min(s * values[1], 1), v))
     if kind == Colour.GAMMA:
         return rgb.clip(0, 1) ** amount
-    other = {Colour.GAIN: 0, Colour.GREY_BLEND: rgb @ (0.2989, 0.587, 0.114), Colour.CONTRAST: mean}[kind]
+    if kind == Colour.TWO_LINES:
+        return np.where(rgb < amount, rgb * values[1] + values[2], rgb * values[3] + values[4]).clip(0, 1)
+    if kind == Colour.POSTERISE:
+        return np.floor(rgb * amount).clip(0, amount - 1) * values[1]
+    if kind == Colour.PICK:
+        return rgb[values[:3].astype(int)]
+    if kind == Colour.HSV_SHIFT:
+        h, s, v = colorsys.rgb_to_hsv(*rgb)
+        s, v = np.clip([s + values[1] * (np.ptp(rgb) > 0.5 / 255), v + values[2]], 0, 1)
+        return np.array(colorsys.hsv_to_rgb((h + amount) % 1, s, v))
+    if kind in (Colour.GAIN, Colour.GREY_BLEND):
+        other = 0 if kind == Colour.GAIN else rgb @ (0.2989, 0.587, 0.114)
+    else:
+        curve = curves[int(values[1])].cpu().numpy()
+        if kind == Colour.LOOK_UP:
+            return curve[np.arange(3), (rgb.clip(0, 1) * 255.999).astype(int)]
+        if kind == Colour.STRETCH:
+            return (rgb * curve[:, 0] + curve[:, 1]).clip(0, 1)
+        assert kind == Colour.CONTRAST
+        other = curve[0, 0]
     return (amount * rgb + (1 - amount) * other).clip(0, 1)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from gpuaug.plan.program import GREY_WEIGHTS, STEP_WIDTH, Colour
+from gpuaug.plan.program import CURVE, GREY_CHROMA, GREY_WEIGHTS, STEP_WIDTH, TO_LEVEL, Colour
 from gpuaug.render.cpu import simd
 from gpuaug.render.cpu.simd import (
     LANES,
@@ -26,7 +26,7 @@ _EXPONENT_UNIT = float(1 << 23)
 
 
 @compiled
-def recolour(red: Any, plane: int, count: int, steps: Any, step_count: int, mean: float) -> None:
+def recolour(red: Any, plane: int, count: int, steps: Any, step_count: int, curves: Any) -> None:
     green, blue = advance(red, plane), advance(red, 2 * plane)
     done = -1
     for index in range(step_count):
@@ -43,19 +43,66 @@ def recolour(red: Any, plane: int, count: int, steps: Any, step_count: int, mean
             _from_hsv(red, green, blue, count, amount)
         elif kind == Colour.VALUE or kind == Colour.GREY_BLEND:
             _mix(red, green, blue, count, amount, kind == Colour.VALUE)
+        elif kind == Colour.HSV_SHIFT:
+            _to_hsv(red, green, blue, count, 1.0, 1.0, kind == Colour.VALUE)
+            _shift_saturation_and_value(green, blue, count, step[2], step[3])
+            _from_hsv(red, green, blue, count, amount)
+        elif kind == Colour.PICK:
+            first, second, third = int(step[1]) * plane, int(step[2]) * plane, int(step[3]) * plane
+            for x in range(0, count, LANES):
+                r, g, b = load(red, first + x), load(red, second + x), load(red, third + x)
+                store(red, x, r)
+                store(green, x, g)
+                store(blue, x, b)
         elif kind != Colour.NONE:
             for channel in range(3):
-                values = advance(red, channel * plane)
-                if kind == Colour.LINEAR:
-                    scale, offset = block_of(step[1 + channel]), block_of(step[4 + channel])
-                    for x in range(0, count, LANES):
-                        store(values, x, load(values, x) * scale + offset)
-                elif kind == Colour.GAMMA:
-                    _gamma(values, count, amount)
-                else:
-                    offset = block_of((1 - amount) * mean if kind == Colour.CONTRAST else 0.0)
-                    for x in range(0, count, LANES):
-                        store(values, x, clamp(load(values, x) * amount + offset, 0.0, 1.0))
+                _recolour_channel(advance(red, channel * plane), count, channel, step, curves)
+
+
+@inlined
+def _recolour_channel(values: Any, count: int, channel: int, step: Any, curves: Any) -> None:
+    kind, amount = int(step[0]), step[1]
+    curve = advance(curves, (3 * int(step[CURVE]) + channel) * 256)
+    if kind == Colour.LINEAR:
+        scale, offset = block_of(step[1 + channel]), block_of(step[4 + channel])
+        for x in range(0, count, LANES):
+            store(values, x, load(values, x) * scale + offset)
+    elif kind == Colour.GAIN:
+        _clamped_line(values, count, amount, 0.0)
+    elif kind == Colour.CONTRAST:
+        _clamped_line(values, count, amount, (1 - amount) * curve[0])
+    elif kind == Colour.STRETCH:
+        _clamped_line(values, count, curve[0], curve[1])
+    elif kind == Colour.GAMMA:
+        _gamma(values, count, amount)
+    elif kind == Colour.TWO_LINES:
+        for x in range(0, count, LANES):
+            value = load(values, x)
+            bent = if_less(value, amount, value * step[2] + step[3], value * step[4] + step[5])
+            store(values, x, clamp(bent, 0.0, 1.0))
+    elif kind == Colour.POSTERISE:
+        for x in range(0, count, LANES):
+            store(values, x, clamp(simd.floor(load(values, x) * amount), 0.0, amount - 1) * step[2])
+    elif kind == Colour.LOOK_UP:
+        for x in range(0, count, LANES):
+            store(values, x, simd.look_up(curve, clamp(load(values, x), 0.0, 1.0) * TO_LEVEL))
+
+
+@inlined
+def _clamped_line(values: Any, count: int, gain: float, offset: float) -> None:
+    gains, offsets = block_of(gain), block_of(offset)
+    for x in range(0, count, LANES):
+        store(values, x, clamp(load(values, x) * gains + offsets, 0.0, 1.0))
+
+
+@inlined
+def _shift_saturation_and_value(chromas: Any, values: Any, count: int, more: float, brighter: float) -> None:
+    for x in range(0, count, LANES):
+        chroma, value = load(chromas, x), load(values, x)
+        saturation = chroma / (value + TINY) + if_less(GREY_CHROMA, chroma, more, 0.0)
+        value = clamp(value + brighter, 0.0, 1.0)
+        store(chromas, x, clamp(saturation, 0.0, 1.0) * value)
+        store(values, x, value)
 
 
 # Two sweeps, because a CPU overlaps short chains of dependent instructions far better than one long chain.

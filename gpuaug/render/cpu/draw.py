@@ -3,23 +3,21 @@
 import functools
 import hashlib
 import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpuaug.errors import GpuaugWarning
 from gpuaug.pixels import Pixels
 from gpuaug.plan import program
 from gpuaug.plan.program import Pass
 from gpuaug.render import tables
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.cpu import colour, kernel, simd, taps, upright, warped
+from gpuaug.render.cpu.caching import cached
 from gpuaug.render.cpu.kernel import paint_image
 from gpuaug.render.cpu.simd import advance
 from gpuaug.render.threads import Crew
@@ -38,37 +36,31 @@ def entry_point() -> Callable[..., int]:
 
     def paint(start: int, stop: int, addresses: Any, counts: Any, canvas: Any, space: Any) -> int:
         images, layers = simd.longs_at(addresses[0]), simd.longs_at(addresses[1])
-        reals, means = simd.doubles_at(addresses[2]), simd.floats_at(addresses[3])
+        reals, curves = simd.doubles_at(addresses[2]), simd.floats_at(addresses[3])
         for index in range(start, stop):
             paint_image(
-                advance(images, index * tables.IMAGE_COLUMNS), layers, reals, means, counts, canvas, space
+                advance(images, index * tables.IMAGE_COLUMNS), layers, reals, curves, counts, canvas, space
             )
         return digest
 
-    try:
-        function = numba.njit(cache=True, **simd.OPTIONS)(paint)
-    except RuntimeError as error:
-        message = f"the CPU kernel is compiled anew in each process; set NUMBA_CACHE_DIR to keep it ({error})"
-        warnings.warn(message, GpuaugWarning, stacklevel=2)
-        function = numba.njit(**simd.OPTIONS)(paint)
+    function = cached(paint)
     function.compile(_SIGNATURE)
     function.disable_compile()
     return function
 
 
-def draw(job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, crew: Crew) -> None:
+def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, crew: Crew) -> None:
     if canvas.flat.dtype not in (torch.float32, torch.uint8):
         images.make_addressable()  # before several threads would
-        crew.share(len(job), functools.partial(_draw_halves, job, images, means, canvas))
+        crew.share(len(job), functools.partial(_draw_halves, job, images, curves, canvas))
         return
     packed, paint = tables.addressed(job, images, canvas), entry_point()
-    greys = np.zeros(len(images), np.float32) if means is None else means.numpy()
     whole = packed.whole.ctypes.data
     addresses = (
         whole,
         whole + 8 * len(job) * tables.IMAGE_COLUMNS,
         packed.real.ctypes.data,
-        greys.ctypes.data,
+        0 if curves is None else curves.data_ptr(),
     )
     counts = (packed.real.shape[1], packed.edge_count, packed.step_count)
     interleaved = int(canvas.channels_last and canvas.channels == 3)
@@ -84,14 +76,14 @@ def draw(job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, crew: 
 
 
 def _draw_halves(
-    job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, start: int, stop: int
+    job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, start: int, stop: int
 ) -> None:
     """Numba has no 16-bit floats, so torch converts each image while it is still in the cache."""
     lengths = (job.size.prod(axis=1) * canvas.channels).tolist()
     wide = torch.empty(max(lengths[start:stop]), dtype=torch.float32, device="cpu")
     for index in range(start, stop):
         single = replace(canvas.part(index, index + 1), flat=wide, offset=np.zeros(1, np.int64))
-        draw(job.part(index, index + 1), images, means, single, Crew(1))
+        draw(job.part(index, index + 1), images, curves, single, Crew(1))
         target = canvas.flat.detach().narrow(0, int(canvas.offset[index]), lengths[index])
         with torch.inference_mode(target.is_inference()):
             target.copy_(wide[: lengths[index]])

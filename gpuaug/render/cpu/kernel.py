@@ -55,6 +55,12 @@ def _copy(target: Any, source: Any, count: int, source_step: int) -> None:
         store(target, x, load(source, x * source_step))
 
 
+@inlined
+def _level(block: Any) -> Any:
+    """Rounded down, this is the nearest 8-bit level."""
+    return clamp(block, 0.0, 1.0) * 255.0 + 0.5
+
+
 @compiled
 def _store_row(row: Any, plane: int, target: int, width: int, area: int, canvas: Any) -> None:
     _, item_size, channels, channels_last = canvas
@@ -65,12 +71,18 @@ def _store_row(row: Any, plane: int, target: int, width: int, area: int, canvas:
         for channel in range(3):
             out[3 * (width - 1) + channel] = row[channel * plane + width - 1]
         return
+    if item_size == 1 and channels_last and width >= LANES:
+        for start in range(0, width, LANES):
+            x = min(start, width - LANES)
+            levels = (_level(load(row, x)), _level(load(row, plane + x)), _level(load(row, 2 * plane + x)))
+            simd.store_packed(simd.bytes_at(target + 3 * x), levels)
+        return
     for channel in range(channels):
         values = advance(row, channel * plane)
         if item_size == 1:
             line = simd.bytes_at(target + channel * (1 if channels_last else area))
             for x in range(0, width, LANES):
-                store(values, x, clamp(load(values, x), 0.0, 1.0) * 255.0 + 0.5)
+                store(values, x, _level(load(values, x)))
             for x in range(width):
                 line[x * (3 if channels_last else 1)] = np.int32(values[x])
         elif target % 64 == 0 and width % LANES == 0:
@@ -81,12 +93,12 @@ def _store_row(row: Any, plane: int, target: int, width: int, area: int, canvas:
 
 
 @compiled
-def _prepare(layer: Any, real: Any, own: Any, pitch: int, steps: Any, step_count: int) -> None:
+def _prepare(layer: Any, real: Any, own: Any, pitch: int, steps: Any, step_count: int, curves: Any) -> None:
     """Put what is the same on all of a layer's rows in its share: a fill's colour, or its tables of taps."""
     if layer[t.KIND] == t.NOTHING:
         for channel in range(3):
             store(own, channel * LANES, block_of(real[t.COLOUR + channel]))
-        recolour(own, np.int64(LANES), np.int64(LANES), steps, step_count, np.float32(0))
+        recolour(own, np.int64(LANES), np.int64(LANES), steps, step_count, curves)
     elif layer[t.UPRIGHT]:
         for axis in range(2):
             tabulate_axis(layer, real, axis, advance(own, axis * (layer[t.TAPS] + 1) * pitch), pitch)
@@ -101,7 +113,7 @@ def _fill(row: Any, plane: int, colour: Any, start: int, stop: int) -> None:
 
 @compiled
 def paint_image(
-    image: Any, layers: Any, reals: Any, means: Any, counts: Any, canvas: Any, space: Any
+    image: Any, layers: Any, reals: Any, curves: Any, counts: Any, canvas: Any, space: Any
 ) -> None:
     """`image` and `layers` point into the table of whole numbers, and `reals` at the table of floats."""
     real_columns, edge_count, step_count = counts
@@ -116,7 +128,9 @@ def paint_image(
     scratch = advance(shares, layer_count * share)
     for index in range(layer_count):
         layer, real = advance(layers, index * t.LAYER_COLUMNS), advance(reals, index * real_columns)
-        _prepare(layer, real, advance(shares, index * share), pitch, advance(real, steps_at), step_count)
+        _prepare(
+            layer, real, advance(shares, index * share), pitch, advance(real, steps_at), step_count, curves
+        )
 
     for y in range(height):
         # The top layer usually is most of the row: its run starts on a block, and no fill goes under it.
@@ -141,11 +155,11 @@ def paint_image(
                 sample_upright(layer, across, down, pitch, scratch, out, plane, count)
             else:
                 sample_warped(layer, real, y, left, scratch, out, plane, count)
-            if layer[t.FILTER] == Filter.BICUBIC and layer[t.KIND] == t.BYTES:
+            if layer[t.FILTER] >= Filter.BICUBIC and layer[t.KIND] == t.BYTES:
                 for channel in range(3):
                     for x in range(channel * plane, channel * plane + count, LANES):
                         store(out, x, clamp(load(out, x), 0.0, 1.0))
-            recolour(out, plane, count, advance(real, steps_at), step_count, means[layer[t.SOURCE]])
+            recolour(out, plane, count, advance(real, steps_at), step_count, curves)
             store(out, count, beyond[0])
             store(out, plane + count, beyond[1])
             store(out, 2 * plane + count, beyond[2])

@@ -232,6 +232,28 @@ def store_planar(builder: Any, planes: Any, plane_stride: Any, pixels: Any) -> N
 
 
 @_primitive(types.void)
+def store_packed(builder: Any, pointer: Any, blocks: Any) -> None:
+    """Write a tuple of three blocks, truncated to bytes, as RGBRGB..."""
+    whole = [builder.fptosi(builder.extract_value(blocks, c), ir.VectorType(_INT, LANES)) for c in range(3)]
+    for channel in (1, 2):
+        moved = builder.shl(whole[channel], ir.Constant(whole[0].type, [8 * channel] * LANES))
+        whole[0] = builder.or_(whole[0], moved)
+    padded = builder.bitcast(whole[0], ir.VectorType(ir.IntType(8), 4 * LANES))
+    packed = _shuffle(builder, padded, padded, [place for place in range(4 * LANES) if place % 4 < 3])
+    builder.store(packed, _vector_at(builder, pointer, _INT(0), 3 * LANES), align=1)
+
+
+@_primitive(BLOCK)
+def look_up(builder: Any, pointer: Any, places: Any) -> Any:
+    """The floats at a block of places, which are truncated."""
+    whole, found = builder.fptosi(places, ir.VectorType(_INT, LANES)), places
+    for lane in map(_INT, range(LANES)):
+        value = builder.load(builder.gep(pointer, [builder.extract_element(whole, lane)]))
+        found = builder.insert_element(found, value, lane)
+    return found
+
+
+@_primitive(types.void)
 def stream(builder: Any, pointer: Any, index: Any, block: Any) -> None:
     """Store a block on a 64-byte boundary, past the cache and without first reading what was there."""
     instruction = builder.store(block, _vector_at(builder, pointer, index, LANES), align=64)

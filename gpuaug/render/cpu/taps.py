@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from gpuaug.plan.program import Filter
+from gpuaug.plan.program import CUBIC_A, Filter
 from gpuaug.render import tables as t
 from gpuaug.render.cpu import simd
 from gpuaug.render.cpu.simd import LANES, advance, block_of, clamp, compiled, if_less, larger, load, store
@@ -24,15 +24,16 @@ def find_taps(layer: Any, real: Any, axis: int, table: Any, pitch: int) -> None:
         store(simd.ints_at(table), 0, simd.smaller(centre, high - 1))
         store(weights, 0, block_of(unit))
         return
-    cubic, support = layer[t.FILTER] == Filter.BICUBIC, real[t.SUPPORT + axis]
+    cubic, support = layer[t.FILTER] >= Filter.BICUBIC, real[t.SUPPORT + axis]
+    a = CUBIC_A[0] + CUBIC_A[1] * layer[t.FILTER]
     first = clamp(simd.floor(centre - (support * (2 if cubic else 1) - 0.5)), low, high - taps)
     store(simd.ints_at(table), 0, first)
     total = block_of(0.0)
     for tap in range(taps):
         distance = simd.magnitude(first - centre + (tap + 0.5)) * (1 / support)
         if cubic:
-            near = (1.5 * distance - 2.5) * distance * distance + 1.0
-            far = ((2.5 - 0.5 * distance) * distance - 4.0) * distance + 2.0
+            near = ((a + 2) * distance - (a + 3)) * distance * distance + 1.0
+            far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
             weight = if_less(distance, 1.0, near, if_less(distance, 2.0, far, 0.0))
         else:
             weight = larger(1.0 - distance, 0.0)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuaug.plan.program import Rim
 from gpuaug.render import tables as t
 from gpuaug.render.cpu import simd
 from gpuaug.render.cpu.simd import LANES, advance, clamp, compiled, inlined, load, load_pixel, pixel_of, store
@@ -58,6 +59,10 @@ def _filter_block(layer: Any, across: Any, down: Any, pixels: Any) -> None:
                 value = _packed_bytes(corner, stride, x_taps, y_taps, np.int64(2), rows)
             elif columns == 3:
                 value = _packed_bytes(corner, stride, x_taps, y_taps, np.int64(3), rows)
+            elif columns == 4:
+                value = _packed_bytes(corner, stride, x_taps, y_taps, np.int64(4), rows)
+            elif columns == 1 and rows == 1:
+                value = load_pixel(corner, 0) * y_taps[LANES]
             else:
                 value = _packed_bytes(corner, stride, x_taps, y_taps, columns, rows)
         elif is_bytes:
@@ -89,8 +94,9 @@ def sample_warped(
             at = advance(pixels, 4 * lane)
             four = (load_pixel(at, 0), load_pixel(at, 4), load_pixel(at, 8), load_pixel(at, 12))
             simd.store_planar(advance(out, x + lane), plane, four)
-        if layer[t.FADED]:
+        if layer[t.RIM]:
             share = _share_inside(layer, np.int64(0), u) * _share_inside(layer, np.int64(1), v)
+            dimmed = share if layer[t.RIM] == Rim.TORCHVISION else simd.block_of(1.0)
             for channel in range(3):
                 fill, place = real[t.COLOUR + channel], channel * plane + x
-                store(out, place, (load(out, place) * share - fill) * share + fill)
+                store(out, place, (load(out, place) * dimmed - fill) * share + fill)

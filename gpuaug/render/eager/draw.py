@@ -18,10 +18,10 @@ from gpuaug.render.threads import Crew
 _CHUNK_PIXELS_CPU, _CHUNK_PIXELS_OTHER = 1 << 18, 1 << 24
 
 
-def draw(job: Pass, images: Pixels, means: Tensor | None, canvas: Canvas, crew: Crew) -> None:
+def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, crew: Crew) -> None:
     like = canvas.flat.new_empty(0, dtype=torch.promote_types(canvas.flat.dtype, torch.float32))
     for start, stop in _chunks(job, _CHUNK_PIXELS_CPU if like.device.type == "cpu" else _CHUNK_PIXELS_OTHER):
-        pixels = _paint(job.part(start, stop), images, means, like)[:, : canvas.channels]
+        pixels = _paint(job.part(start, stop), images, curves, like)[:, : canvas.channels]
         canvas.part(start, stop).dense().copy_(to_dtype(pixels, canvas.flat.dtype))
 
 
@@ -37,7 +37,7 @@ def _chunks(job: Pass, budget: int) -> Iterator[tuple[int, int]]:
     yield start, len(job)
 
 
-def _paint(job: Pass, images: Pixels, means: Tensor | None, like: Tensor) -> Tensor:
+def _paint(job: Pass, images: Pixels, curves: Tensor | None, like: Tensor) -> Tensor:
     width, height = job.size[0].tolist()
     picture = like.new_empty((len(job), 3, height, width))
     owner = np.repeat(np.arange(len(job)), np.diff(job.first))
@@ -46,10 +46,9 @@ def _paint(job: Pass, images: Pixels, means: Tensor | None, like: Tensor) -> Ten
         right, bottom = job.box[rows, 2:].max(axis=0).tolist()
         area = [left, top, right, bottom]
         if job.source[rows[0]] == SOLID:
-            pixels = recolour(send(job.colour[rows, :, None, None], like), job.steps[rows], None)
+            pixels = recolour(send(job.colour[rows, :, None, None], like), job.steps[rows], curves)
         else:
-            greys = None if means is None else means[send(job.source[rows], like)]
-            pixels = recolour(sample(job, rows, images, area, like), job.steps[rows], greys)
+            pixels = recolour(sample(job, rows, images, area, like), job.steps[rows], curves)
 
         chosen = slice(None) if len(rows) == len(job) else send(owner[rows], like)
         if job.edges[rows].any() or (job.box[rows] != area).any():

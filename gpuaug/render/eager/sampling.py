@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gpuaug.pixels import Pixels
 from gpuaug.plan.matrices import is_upright, shift
-from gpuaug.plan.program import Filter, Pass
+from gpuaug.plan.program import CUBIC_A, Filter, Pass, Rim
 from gpuaug.render.canvas import to_dtype
 from gpuaug.render.eager.coverage import centres, send
 
@@ -32,13 +32,13 @@ class _Axis:
         centre = torch.minimum(centre.nan_to_num(0).clamp_min(0), self.length)
         if self.filter <= Filter.NEAREST:
             return torch.minimum(centre.floor(), self.length - 1), [torch.ones_like(centre)]
-        cubic = self.filter == Filter.BICUBIC
+        cubic, a = self.filter >= Filter.BICUBIC, CUBIC_A[0] + CUBIC_A[1] * self.filter
         first = (centre - self.support * (2 if cubic else 1) + 0.5).floor().clamp_min(0)
         weights = []
         for tap in range(self.taps):
             distance = (first + (tap + 0.5) - centre).abs() / self.support
             weights.append(
-                (_cubic(distance) if cubic else (1 - distance).clamp_min(0)) * (first + tap < self.length)
+                (_cubic(distance, a) if cubic else (1 - distance).clamp_min(0)) * (first + tap < self.length)
             )
         total = sum(weights)
         return first, [weight / total for weight in weights]
@@ -56,9 +56,9 @@ class _Axis:
         return (centre + 0.5).clamp(0, 1) + (self.length - centre + 0.5).clamp(0, 1) - 1
 
 
-def _cubic(distance: Tensor) -> Tensor:
-    near = (1.5 * distance - 2.5) * distance * distance + 1
-    far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
+def _cubic(distance: Tensor, a: float) -> Tensor:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
     return torch.where(distance < 1, near, far * (distance < 2))
 
 
@@ -75,7 +75,7 @@ def sample(job: Pass, rows: np.ndarray, images: Pixels, area: list[int], like: T
     across, down = (_Axis(m[9 + axis], m[11 + axis], taps[axis], filter) for axis in (0, 1))
     x, y = centres(area[0], area[2], like), centres(area[1], area[3], like)[:, None]
 
-    if is_upright(matrix).all() and not job.faded[rows].any():
+    if is_upright(matrix).all() and not job.rim[rows].any():
         pixels = _filter_along(source, 2, *down.find((m[4] * y + m[5]) / m[8]), like.dtype)
         pixels = _filter_along(pixels, 3, *across.find((m[0] * x + m[2]) / m[8]), like.dtype)
         pixels = pixels.contiguous()
@@ -85,12 +85,13 @@ def sample(job: Pass, rows: np.ndarray, images: Pixels, area: list[int], like: T
         depth = m[6] * x + m[7] * y + m[8]
         u, v = (m[0] * x + m[1] * y + m[2]) / depth, (m[3] * x + m[4] * y + m[5]) / depth
         pixels = _remap_all(to_dtype(source, like.dtype), across.fetches(u), down.fetches(v))
-        if job.faded[rows].any():
+        if job.rim[rows].any():
             share = (across.share_inside(u) * down.share_inside(v)).nan_to_num(0)[:, None]
-            share = torch.where(send(job.faded[rows, None, None, None], like), share, 1)
+            rim = send(job.rim[rows, None, None, None], like)
+            share = torch.where(rim == Rim.HARD.value, 1, share)
             fill = send(job.colour[rows, :, None, None], like)
-            pixels = (pixels * share - fill) * share + fill
-    if filter == Filter.BICUBIC and source.dtype == torch.uint8:
+            pixels = (pixels * torch.where(rim == Rim.TORCHVISION.value, share, 1) - fill) * share + fill
+    if filter >= Filter.BICUBIC and source.dtype == torch.uint8:
         pixels = pixels.clamp(0, 1)
     return pixels.expand(-1, 3, -1, -1)
 

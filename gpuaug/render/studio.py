@@ -1,0 +1,31 @@
+"""Where and how a batch is drawn."""
+
+from dataclasses import dataclass, field
+
+import torch
+
+from gpuaug.render.backends import Draw
+from gpuaug.render.canvas import Allocator, allocate
+from gpuaug.render.threads import Crew
+
+
+@dataclass(frozen=True)
+class Studio:
+    """`allocator` gives the memory of the result, and `scratch` that of the images before it."""
+
+    draw: Draw
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    channels_last: bool = False
+    crew: Crew = field(default_factory=lambda: Crew(1))
+    allocator: Allocator = allocate
+    scratch: Allocator = allocate
+
+    @property
+    def working_dtype(self) -> torch.dtype:
+        return torch.promote_types(self.dtype, torch.float32)
+
+    @property
+    def uses_numba(self) -> bool:
+        """If so, the work between passes may take its fast CPU form too."""
+        return self.draw.__module__ == "gpuaug.render.cpu.draw"
