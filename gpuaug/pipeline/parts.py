@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,10 @@ def _tiles(layers: dict[str, np.ndarray]) -> Pass:
     """Each layer by itself, on a canvas that is just its box."""
     corner, size, edges = layers["box"][:, :2], _tile_size(layers["box"]), layers["edges"]
     edges[..., 2] += (edges[..., :2] * corner[:, None]).sum(axis=2) + _OVERLAP
-    moved = {"matrix": layers["matrix"] @ matrices.shift(corner), "box": polygons.frame_boxes(size)}
+    moved: dict[str, Any] = {
+        "matrix": layers["matrix"] @ matrices.shift(corner),
+        "box": polygons.frame_boxes(size),
+    }
     return Pass(size, np.arange(len(size) + 1), **(layers | moved))
 
 

@@ -44,6 +44,9 @@ _MEASURED = {
 }
 IS_MEASURED = np.isin(list(Colour), list(_MEASURED))
 
+# Colour steps run after the filter. For these, that would sharpen edges that the filter was to smooth.
+_JUMPS = np.isin(list(Colour), (Colour.TWO_LINES, Colour.POSTERISE, Colour.LOOK_UP))
+
 
 @dataclass(frozen=True)
 class Style:
@@ -164,7 +167,7 @@ class Scene:
         self, stage: Measure | Curves, step: np.ndarray, chosen: np.ndarray, kind: Colour
     ) -> None:
         """The `stage` makes a curve for each chosen sample, which its step will read."""
-        count = np.count_nonzero(chosen)
+        count = int(chosen.sum())
         step[chosen, 0], step[chosen, CURVE] = kind, self._curve_count + np.arange(count)
         self._curve_count += count
         self._stages.append(stage)
@@ -187,4 +190,6 @@ class Scene:
             # Only a linear step gives the same before a filter as after it.
             return ~layers.is_untouched(self._count, Colour.NONE if style.rim else Colour.LINEAR)
         merges = _MERGES_WITH[style.filter][layers.filter] | (layers.source == SOLID)
+        if layers.steps.size and style.filter != Filter.NEAREST:
+            merges &= ~_JUMPS[layers.steps[:, :, 0].astype(np.int64)].any(axis=1)
         return layers.any_by_sample(~merges, self._count)
