@@ -18,6 +18,8 @@ def resolve_device(requested: torch.device | str | int | None) -> torch.device:
         return torch.device("cpu")
     if device.type != "cuda":
         return device
+    if not torch.cuda.is_available():
+        raise UnavailableError(f"device={requested!r} was asked for, but torch cannot start CUDA")
     if device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     if device.index >= torch.cuda.device_count():
@@ -33,7 +35,8 @@ def check_available(requested: torch.device | str | int) -> torch.device:
         device = torch.device("cuda", requested) if isinstance(requested, int) else torch.device(requested)
     except (RuntimeError, TypeError) as error:
         raise ArgumentError(f"device={requested!r} is not a torch device: {error}") from error
-    if device.type in ("cuda", "mps", "xpu") and not getattr(torch, device.type).is_available():
+    # `is_available` would initialise the driver, after which a forked child cannot use CUDA.
+    if device.type in ("cuda", "mps", "xpu") and not getattr(torch, device.type).device_count():
         raise UnavailableError(
             f"device={requested!r} was asked for, but torch finds no {device.type.upper()} device"
         )
@@ -63,6 +66,11 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     if tensor.is_cpu and _can_pin_for(device) and type(tensor) is Tensor and tensor.layout == torch.strided:
         tensor = (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def stream_handle(device: torch.device) -> int | None:
+    """The current stream as other libraries take it, or `None` on a device without streams."""
+    return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
 
 
 class SideStream:
@@ -122,5 +130,5 @@ def timestamp(device: torch.device) -> torch.cuda.Event:
 
 
 def current(device: torch.device) -> AbstractContextManager[object]:
-    """Make `device` current: Triton launches on the current device, wherever its tensors are."""
+    """Make `device` current: Triton and nvImageCodec work there, wherever their tensors are."""
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()

@@ -112,7 +112,12 @@ def device_mesh(accelerator: Any) -> Any:
     return accelerator._prepare_device_mesh()
 
 
+def leak(native: object) -> None:
+    """Keep an object for good: even a module's references are dropped at exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(native))
+
+
 def abandon(dali_pipeline: Any) -> None:
-    """Leak the pipeline's native half for good: even a module's references are dropped at exit."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(dali_pipeline._pipe))
+    """Leak the pipeline's native half."""
+    leak(dali_pipeline._pipe)
     dali_pipeline._pipe = None

@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset_arguments(parser, "check only this split (default: all)")
     parser.add_argument("--masks", action="store_true", help="draw COCO's masks too")
     parser.add_argument("--keypoints", action="store_true", help="check COCO's keypoint files")
-    parser.add_argument("--decoder", choices=("pillow", "dali"), default="pillow", help="default: pillow")
+    parser.add_argument(
+        "--decoder", choices=("pillow", "dali", "nvimgcodec"), default="pillow", help="default: pillow"
+    )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 
 from gpuaug.bench import machine
-from gpuaug.decode import choose_decoder
+from gpuaug.decode import DecoderKind, choice, nvimgcodec, self_check
+from gpuaug.decode.decoder import NAMES
 from gpuaug.errors import UnavailableError
 from gpuaug.loader.ranks import own_device, share_of_cores
 from gpuaug.render import backends
@@ -20,9 +21,11 @@ NAME = "doctor"
 HELP = "check this installation"
 
 _DALI_BUILDS = ("nvidia-dali-cuda120", "nvidia-dali-cuda130")
+_NVIMGCODEC_BUILDS = ("nvidia-nvimgcodec-cu12", "nvidia-nvimgcodec-cu13")
+_DECODER_PACKAGES = {"dali": "nvidia-dali-cuda120", "nvimgcodec": '"nvidia-nvimgcodec-cu12[nvjpeg]"'}
 _KERNEL_ADVICE = {
     "numba": "Run `pip install --upgrade numba`.",
-    "triton": "Triton comes with torch on Linux, and needs gcc and Python's headers (python3-dev).",
+    "triton": "Triton comes with torch on Linux, and needs a C compiler and Python.h (gcc, python3-dev).",
 }
 
 
@@ -53,10 +56,11 @@ def _examine(device: torch.device, asked: bool) -> Iterator[Finding]:
     yield Finding("versions", ", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
     yield Finding("machine", f"{facts['system']}, {facts['processor']}; {share_of_cores()} cores for loading")
     yield _device(device, facts["gpu"], asked)
-    if all(build in facts["versions"] for build in _DALI_BUILDS):
-        advice = f"Run `pip uninstall {' '.join(_DALI_BUILDS)}`, and install one of them again."
-        yield Finding("decoder", "two builds of DALI have overwritten each other", advice, True)
-    yield _decoder(device, has_dali=any(build in facts["versions"] for build in _DALI_BUILDS))
+    for kind, builds in (("dali", _DALI_BUILDS), ("nvimgcodec", _NVIMGCODEC_BUILDS)):
+        if all(build in facts["versions"] for build in builds):
+            advice = f"Run `pip uninstall {' '.join(builds)}`, and install one of them again."
+            yield Finding("decoder", f"two builds of {NAMES[kind]} have overwritten each other", advice, True)
+    yield from _decoder(device)
     yield _backend(device)
 
 
@@ -73,18 +77,36 @@ def _device(device: torch.device, gpu: str | None, asked: bool) -> Finding:
     return Finding("device", "there is an NVIDIA driver, but torch finds no GPU", advice, True)
 
 
-def _decoder(device: torch.device, has_dali: bool) -> Finding:
-    if not has_dali or importlib.util.find_spec("nvidia.dali") is None:
-        advice = "Run `pip install nvidia-dali-cuda120` to decode on the GPU."
-        return Finding("decoder", "pillow (DALI is not installed)", advice * (sys.platform == "linux"))
-    try:
-        return Finding("decoder", f"{choose_decoder('dali', device)}; its self-check against Pillow passed")
-    except UnavailableError as error:
-        advice = (
-            "DALI needs driver 525 or newer. Try `pip install --force-reinstall nvidia-dali-cuda120`; "
-            'until then Pillow decodes, and decoder="pillow" says so without a warning.'
-        )
-        return Finding("decoder", str(error), advice, True)
+def _decoder(device: torch.device) -> Iterator[Finding]:
+    """Goes the way of `decoder="auto"`."""
+    kinds = choice.candidates(device)
+    for kind in kinds:
+        try:
+            self_check(kind, device)
+        except UnavailableError as error:
+            advice = (
+                "On a GPU it needs driver 525 or newer. Try `pip install --force-reinstall "
+                f"{_DECODER_PACKAGES[kind]}`. Until then, the loader warns and uses the next decoder."
+            )
+            yield Finding("decoder", str(error), advice, True)
+        else:
+            yield Finding("decoder", f"{kind}; its self-check against Pillow passed")
+            yield _jpegs(kind, device)
+            return
+    package = _DECODER_PACKAGES["dali" if sys.platform == "linux" else "nvimgcodec"]
+    would_help = not kinds and (device.type == "cuda" or (device.type == "cpu" and sys.platform == "linux"))
+    yield Finding("decoder", "pillow", f"Run `pip install {package}` to decode faster." * would_help)
+    yield _jpegs("pillow", device)
+
+
+def _jpegs(kind: DecoderKind, device: torch.device) -> Finding:
+    if kind == "pillow" or device.type != "cuda":
+        return Finding("JPEGs", "decoded on the CPU")
+    if kind == "dali" and (complaint := choice.why_not_on_gpu(device)):
+        return Finding("JPEGs", complaint, "Run `pip install --upgrade nvidia-nvjpeg-cu12`.", True)
+    has_engine = choice.has_backend(nvimgcodec.ENGINE, device)
+    where = "its JPEG engine and its CUDA cores" if has_engine else "its CUDA cores, with help from the CPU"
+    return Finding("JPEGs", f"decoded on the GPU, by {where}")
 
 
 def _backend(device: torch.device) -> Finding:

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
+from gpuaug._cuda import resolve_device
 from gpuaug.cli._terminal import progress
 from gpuaug.datasets import Dataset
 from gpuaug.datasets._load import read_split
@@ -25,7 +25,7 @@ _BATCH_BYTES = 256 << 20
 
 def inspect(source: Source, splits: list[str], request: Request, decoder_name: str) -> dict[str, Any]:
     """The report that `--json` prints. Raises the first split's error if no split can be opened."""
-    device = torch.device("cuda" if decoder_name == "dali" and torch.cuda.is_available() else "cpu")
+    device = resolve_device("cpu" if decoder_name == "pillow" else None)
     threads = min(share_of_cores(), 16)
     problems: list[Problem] = []
     refusals: list[DatasetError] = []
@@ -69,6 +69,9 @@ class _DecodeQueue:
         if image.name in self._seen:
             return
         self._seen.add(image.name)
+        if image.damage:
+            message = f"{image.damage}; it loads, but part of the picture may be wrong"
+            self._problems.append(Problem("damaged_image", image.name, None, message))
         self._waiting.append(image)
         self._bytes += len(image.data) + 3 * image.size[0] * image.size[1]
         if len(self._waiting) >= _BATCH_IMAGES or self._bytes >= _BATCH_BYTES:

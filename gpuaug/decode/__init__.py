@@ -1,13 +1,14 @@
-"""Bytes to a ragged uint8 batch: the header screen, DALI, Pillow and the cache of decoded images."""
+"""Bytes to a ragged uint8 batch: the screen, DALI, nvImageCodec, Pillow and the cache of decoded images."""
 
 from gpuaug.decode.cache import DecodedCache
-from gpuaug.decode.choice import choose_decoder, self_check
+from gpuaug.decode.choice import DECODERS, choose_decoder, self_check
 from gpuaug.decode.decoder import Decoder, DecoderKind
-from gpuaug.decode.encoded import EncodedImage, probe, read
+from gpuaug.decode.encoded import EncodedImage, in_place_of_pillow, probe, read
 from gpuaug.decode.files import Files
 from gpuaug.decode.header import Header, Probed
 
 __all__ = [
+    "DECODERS",
     "DecodedCache",
     "Decoder",
     "DecoderKind",
@@ -16,6 +17,7 @@ __all__ = [
     "Header",
     "Probed",
     "choose_decoder",
+    "in_place_of_pillow",
     "probe",
     "read",
     "self_check",

@@ -1,100 +1,125 @@
-"""Which decoder to use, and the check that DALI really works here."""
+"""Which decoder to use, and the checks that NVIDIA's really work here."""
 
 import importlib.util
 import threading
 import warnings
-from io import BytesIO
+from contextlib import closing
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from gpuaug.decode.dali import DaliDecoder
-from gpuaug.decode.decoder import DecoderKind
+from gpuaug.decode import nvimgcodec, specimens
+from gpuaug.decode.decoder import NAMES, NVIDIA_DECODERS, DecoderKind
 from gpuaug.decode.encoded import probe, read
 from gpuaug.decode.files import Files
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
 from gpuaug.pixels import Pixels
 
+DECODERS: tuple[str, ...] = ("auto", *NAMES)
+_PACKAGES = {
+    "dali": "nvidia-dali-cuda120, which is Linux only",
+    "nvimgcodec": "nvidia-nvimgcodec-cu12[nvjpeg], which is for Linux and Windows",
+}
+
 # nvJPEG rounds and upsamples chroma a little differently from libjpeg. A wrong layout, channel
 # order or offset is out by over 100 levels on the check's pictures.
 _TOLERANCE = 16
 
-_faults: dict[torch.device, str | None] = {}
+_faults: dict[tuple[DecoderKind, torch.device], str | None] = {}
 _faults_lock = threading.Lock()
 
 
 def choose_decoder(requested: str, device: torch.device) -> DecoderKind:
-    """The decoder for `device`: "auto" is DALI where it is installed and passes `self_check`.
+    """The decoder for `device`. "auto" is the first of `candidates` that passes `self_check`, or Pillow.
 
-    Where DALI is installed but fails, "auto" warns. An explicit "dali" raises `UnavailableError`.
+    "auto" warns of one that is installed but fails. An explicit choice raises `UnavailableError`.
     """
-    if requested not in ("auto", "dali", "pillow"):
-        raise ArgumentError(f"decoder must be 'auto', 'dali' or 'pillow', got {requested!r}")
-    if requested == "pillow":
-        return "pillow"
-    if not _dali_is_installed():
-        if requested == "dali":
-            raise UnavailableError(
-                "decoder='dali' needs the package nvidia-dali-cuda120, which is Linux only"
-            )
-        return "pillow"
-    fault = _fault_on(device)
-    if fault is None:
-        return "dali"
-    if requested == "dali":
-        raise UnavailableError(fault)
-    advice = "Pillow decodes instead; decoder='pillow' chooses it without this warning."
-    warnings.warn(f"{fault}\n{advice}", GpuaugWarning, stacklevel=2)
-    return "pillow"
+    if requested not in DECODERS:
+        raise ArgumentError(f"decoder must be one of {DECODERS}, not {requested!r}")
+    for kind in NVIDIA_DECODERS:
+        if kind == requested:
+            if not is_installed(kind):
+                raise UnavailableError(f"decoder={kind!r} needs the package {_PACKAGES[kind]}")
+            if fault := _fault_of(kind, device):
+                raise UnavailableError(fault)
+            return kind
+    chosen: DecoderKind = "pillow"
+    faults = []
+    for kind in candidates(device) if requested == "auto" else ():
+        if (fault := _fault_of(kind, device)) is None:
+            chosen = kind
+            break
+        faults.append(fault)
+    if faults:
+        advice = f"{NAMES[chosen]} decodes instead; decoder={chosen!r} chooses it without this warning."
+        warnings.warn("\n".join([*faults, advice]), GpuaugWarning, stacklevel=2)
+    return chosen
 
 
-def self_check(device: torch.device) -> None:
-    """Raise `UnavailableError` unless DALI, through the real hand-off, decodes two JPEGs as Pillow does."""
-    images = [read(_gradient_jpeg(96, 128)), read(_gradient_jpeg(131, 77))]
+def candidates(device: torch.device) -> list[DecoderKind]:
+    """What "auto" tries. nvImageCodec starts CUDA wherever it decodes, so it is not tried on the CPU."""
+    kinds: dict[str, list[DecoderKind]] = {"cuda": ["dali", "nvimgcodec"], "cpu": ["dali"]}
+    return [kind for kind in kinds.get(device.type, []) if is_installed(kind)]
+
+
+def is_installed(kind: DecoderKind) -> bool:
+    return all(importlib.util.find_spec(name) is not None for name in ("nvidia", f"nvidia.{kind}"))
+
+
+def self_check(kind: DecoderKind, device: torch.device) -> None:
+    """Raise `UnavailableError` unless the decoder, through the real hand-off, agrees with plain Pillow."""
+    jpegs = specimens.jpegs()
     try:
-        decoder = DaliDecoder(device, threads=1)
-        try:
-            decoder.decode(Files.of([probe(image) for image in images]), pixels := Pixels(len(images)))
-            decoded = [None if lacks else pixels[n] for n, lacks in enumerate(pixels.lacks(np.arange(2)))]
-            faults = [disagreement(got, image.decode()) for got, image in zip(decoded, images, strict=True)]
-        finally:
-            decoder.close()
+        with closing(NVIDIA_DECODERS[kind](device, 1)) as decoder:
+            decoder.decode(Files.of([probe(read(jpeg)) for jpeg in jpegs]), pixels := Pixels(len(jpegs)))
+            lacking = pixels.lacks(np.arange(len(jpegs)))
+            faults = [
+                disagreement(None if lacking[number] else pixels[number], specimens.by_plain_pillow(jpeg))
+                for number, jpeg in enumerate(jpegs)
+            ]
     except Exception as error:  # A broken install or driver can raise anything.
-        raise UnavailableError(f"DALI does not work on {device}: {type(error).__name__}: {error}") from error
+        reason = f"{type(error).__name__}: {error}"
+        raise UnavailableError(f"{NAMES[kind]} does not work on {device}: {reason}") from error
     if fault := next(filter(None, faults), None):
-        raise UnavailableError(f"DALI failed its self-check on {device}: {fault}")
+        raise UnavailableError(f"{NAMES[kind]} failed its self-check on {device}: {fault}")
 
 
-def disagreement(decoded: Tensor | None, expected: Tensor) -> str | None:
-    """What is wrong with DALI's image, if anything."""
+def disagreement(decoded: Tensor | None, expected: np.ndarray) -> str | None:
+    """What is wrong with a (3, H, W) image, if anything. `expected` is (H, W, 3)."""
     if decoded is None:
         return "it could not decode a valid JPEG"
-    if decoded.shape != expected.shape:
-        return f"it gave the shape {tuple(decoded.shape)} in place of {tuple(expected.shape)}"
-    difference = np.abs(decoded.cpu().numpy().astype(np.int16) - expected.numpy()).max()
+    pixels = decoded.cpu().numpy().transpose(1, 2, 0)
+    if pixels.shape != expected.shape:
+        return f"it gave the shape {pixels.shape} in place of {expected.shape}"
+    difference = np.abs(pixels.astype(np.int16) - expected).max()
     return f"its pixels differ from Pillow's by {difference} levels" if difference > _TOLERANCE else None
 
 
-def _dali_is_installed() -> bool:
-    return all(importlib.util.find_spec(name) is not None for name in ("nvidia", "nvidia.dali"))
+def has_backend(backend: str, device: torch.device) -> bool:
+    """Whether one of the back ends in `nvimgcodec`, which DALI shares, decodes a JPEG by itself."""
+    return nvimgcodec.decodes_with(backend, specimens.jpegs()[0], device)
 
 
-def _fault_on(device: torch.device) -> str | None:
+def _fault_of(kind: DecoderKind, device: torch.device) -> str | None:
     with _faults_lock:
-        if device not in _faults:
+        if (kind, device) not in _faults:
             try:
-                self_check(device)
-                _faults[device] = None
+                self_check(kind, device)
             except UnavailableError as error:
-                _faults[device] = str(error)
-        return _faults[device]
+                _faults[kind, device] = str(error)
+            else:
+                _faults[kind, device] = None
+                if kind == "dali" and device.type == "cuda" and (complaint := why_not_on_gpu(device)):
+                    warnings.warn(f"{complaint}. Run `gpuaug doctor`.", GpuaugWarning, stacklevel=3)
+        return _faults[kind, device]
 
 
-def _gradient_jpeg(height: int, width: int) -> bytes:
-    down, across = np.meshgrid(np.linspace(20, 235, height), np.linspace(20, 235, width), indexing="ij")
-    pixels = np.stack([across, down, 255 - (across + down) / 2], axis=-1).astype(np.uint8)
-    file = BytesIO()
-    Image.fromarray(pixels).save(file, "JPEG", quality=95)
-    return file.getvalue()
+def why_not_on_gpu(device: torch.device) -> str | None:
+    """DALI always has a CPU back end behind nvJPEG, so right pixels do not show where they were decoded."""
+    try:
+        if has_backend(nvimgcodec.CUDA_CORES, device):
+            return None
+    except Exception as error:  # as in `self_check`
+        return f"DALI may be decoding JPEGs on the CPU: nvImageCodec raised {type(error).__name__}: {error}"
+    return f"DALI decodes JPEGs on the CPU, because nvJPEG does not work on {device}"

@@ -1,5 +1,6 @@
 """A batch through DALI: `mixed` on a GPU, `cpu` without one. DALI is imported on first use."""
 
+import ctypes
 import itertools
 import math
 import os
@@ -10,19 +11,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from gpuaug import _private
-from gpuaug._cuda import upload
+from gpuaug import _cuda, _private
 from gpuaug.decode.files import Files
-from gpuaug.decode.formats import format_of
 from gpuaug.pixels import Pixels
 
-# DALI also reads TIFF and BMP, on the CPU only, but it turns some TIFFs although told not to,
-# and darkens 16-bit BMPs.
-_FORMATS = frozenset({"Jpeg", "Png", "WebP"})
 _FAILED_SAMPLE = re.compile(r"Failed to decode sample #(\d+)")
 # A failed run names one bad image, so a batch with many is cheaper left to Pillow.
 _ATTEMPTS = 3
+# What each thread's nvJPEG buffers start at: enough for 640x480. They grow for a larger photo.
+_DEVICE_PADDING, _PINNED_PADDING = 4 << 20, 2 << 20
 
 _live_pipelines: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -43,7 +42,7 @@ def define_pipeline(
     )
     kinds = types.DALIDataType
     with pipeline:
-        # The files are not copied: they outlive the run, which returns only when it has finished.
+        # The files are not copied: they outlive the run, which returns only when it has read them.
         inputs = [fn.external_source(name="encoded", dtype=kinds.UINT8, ndim=1, no_copy=True)]
         decode: Any = fn.decoders.image
         if crops:
@@ -58,6 +57,8 @@ def define_pipeline(
             adjust_orientation=False,
             jpeg_fancy_upsampling=True,  # The same chroma as on the CPU.
             affine=False,  # Pinned threads would collide between lanes and ranks.
+            device_memory_padding=_DEVICE_PADDING,
+            host_memory_padding=_PINNED_PADDING,
         )
         pipeline.set_outputs(images)
     return pipeline
@@ -69,9 +70,7 @@ class DaliDecoder:
     def __init__(self, device: torch.device, threads: int) -> None:
         _configure()
         from nvidia.dali import tensors
-        from nvidia.nvimgcodec import CodeStream
 
-        self._code_stream = CodeStream
         self._tensors: Any = tensors
         self._device = device
         self._threads = threads
@@ -79,11 +78,11 @@ class DaliDecoder:
         self._pipeline: Any = None
 
     def decode(self, files: Files, pixels: Pixels) -> None:
-        """Put what DALI can decode in `pixels`, in DALI's own buffer, and leave the rest out.
+        """Put what DALI can decode in `pixels`, and leave the rest out.
 
-        Raises `RuntimeError` for a failure that DALI does not put down to one image.
+        The files must be bare: one header that DALI cannot parse, in a batch of 32 or more, is a segmentation
+        fault. Raises `RuntimeError` for a failure that DALI does not put down to one image.
         """
-        files = files.only(self._accepts(files))
         for _ in range(_ATTEMPTS):
             if not len(files):
                 return
@@ -105,20 +104,6 @@ class DaliDecoder:
             # Its pools outlive pipelines, and torch cannot draw on them.
             backend.ReleaseUnusedMemory()  # type: ignore[attr-defined]
 
-    def _accepts(self, files: Files) -> np.ndarray:
-        """One header that DALI cannot parse, in a batch of 32 or more, is a segmentation fault."""
-        accepted = files.reduction == 1
-        for row in (accepted > files.is_bare).nonzero()[0].tolist():
-            try:
-                stream = self._code_stream(data) if format_of(data := files.data[row]) in _FORMATS else None
-                # The pixel limit was checked against our reading of the header, so DALI's must agree.
-                accepted[row] = (
-                    stream is not None and [stream.width, stream.height] == files.size[row].tolist()
-                )
-            except RuntimeError:
-                accepted[row] = False
-        return accepted
-
     def _run(self, files: Files, pixels: Pixels) -> None:
         # Only on the CPU are a region's pixels known to equal those of the whole image.
         region = files.region if self._device.type == "cpu" else None
@@ -135,20 +120,30 @@ class DaliDecoder:
             pipeline.feed_input("corner", corner + np.zeros_like(size))
             pipeline.feed_input("size", np.ascontiguousarray(size))
         pipeline.schedule_run()
-        (output,) = (
-            pipeline.outputs()
-        )  # given no stream, it returns finished pixels, which any stream may read
+        stream = _cuda.stream_handle(self._device)
+        (output,) = pipeline.outputs(stream)
         self._pipeline = pipeline
 
         shapes = output.shape()
         *offsets, total = itertools.accumulate(map(math.prod, shapes), initial=0)
-        buffer = upload(torch.from_dlpack(output.as_reshaped_tensor([total])), self._device)
-        pixels.place(files.number, [buffer], 0, offsets, corner, size)
+        pixels.place(files.number, [self._as_torchs(output, total, stream)], 0, offsets, corner, size)
         expected = [(height, width, 3) for width, height in size.tolist()]
         if shapes != expected:
             pixels.forget(
                 files.number[[shape != right for shape, right in zip(shapes, expected, strict=True)]]
             )
+
+    def _as_torchs(self, output: Any, nbytes: int, stream: int | None) -> Tensor:
+        if stream is None:
+            return _cuda.upload(torch.from_dlpack(output.as_reshaped_tensor([nbytes])), self._device)
+        # DALI frees GPU memory that it has lent out only after a device-wide sync, which would break the
+        # capture of a CUDA graph. `output` is bound to `stream`, so it is freed behind this copy, and the
+        # host does not wait: DALI would do that while holding the GIL.
+        buffer = torch.empty(nbytes, dtype=torch.uint8, device=self._device)
+        output.copy_to_external(
+            ctypes.c_void_p(buffer.data_ptr()), ctypes.c_void_p(stream), non_blocking=True
+        )
+        return buffer
 
     def _build(self, batch_size: int) -> None:
         self._pipeline = None
@@ -170,7 +165,6 @@ def _configure() -> None:
     os.environ.setdefault("DALI_MALLOC_POOL_THRESHOLD", "1M")
     # A bad file is reported as an `ImageError`, and decoding needs neither cuFFT nor NPP.
     os.environ.setdefault("DALI_NVIMGCODEC_LOG_LEVEL", "1")
-    os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")
     warnings.filterwarnings("ignore", r"nvidia-dali-cuda\d+ is no longer shipped .* (cuFFT|NPP) is typically")
 
 

@@ -2,9 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 import torch
@@ -14,15 +14,33 @@ from gpuaug._cuda import staging, upload
 from gpuaug.decode.dali import DaliDecoder
 from gpuaug.decode.files import Files
 from gpuaug.decode.header import Probed
+from gpuaug.decode.nvimgcodec import NvImageCodecDecoder
 from gpuaug.decode.pillow import decode_into
 from gpuaug.errors import ArgumentError, GpuaugWarning, ImageError, without_traceback
 from gpuaug.pixels import Pixels
 
-DecoderKind = Literal["dali", "pillow"]
+DecoderKind = Literal["dali", "nvimgcodec", "pillow"]
+
+# Each thread keeps buffers on the GPU and in pinned memory, and it only decodes the Huffman codes.
+_MOST_GPU_THREADS = 8
+
+
+class NvidiaDecoder(Protocol):
+    def decode(self, files: Files, pixels: Pixels) -> None:
+        """Put what it can of these bare, unreduced files in `pixels`, ready for the current stream."""
+
+    def close(self) -> None: ...
+
+
+NVIDIA_DECODERS: dict[DecoderKind, Callable[[torch.device, int], NvidiaDecoder]] = {
+    "dali": DaliDecoder,
+    "nvimgcodec": NvImageCodecDecoder,
+}
+NAMES = {"dali": "DALI", "nvimgcodec": "nvImageCodec", "pillow": "Pillow"}
 
 
 class Decoder:
-    """Decodes batches for one thread at a time. Pillow takes whatever DALI does not.
+    """Decodes batches for one thread at a time. Pillow takes whatever NVIDIA's decoder does not.
 
     Args:
         kind: As `choose_decoder` returns it.
@@ -31,12 +49,13 @@ class Decoder:
     """
 
     def __init__(self, kind: DecoderKind, device: torch.device, threads: int) -> None:
-        if kind not in ("dali", "pillow"):
-            raise ArgumentError(f"kind must be 'dali' or 'pillow', got {kind!r}")
+        if kind not in NAMES:
+            raise ArgumentError(f"kind must be one of {tuple(NAMES)}, got {kind!r}")
         if threads < 1:
             raise ArgumentError(f"threads must be at least 1, got {threads!r}")
         self.kind = kind
-        self._dali = DaliDecoder(device, threads) if kind == "dali" else None
+        allowed = min(threads, _MOST_GPU_THREADS) if device.type == "cuda" else threads
+        self._nvidia = None if kind == "pillow" else NVIDIA_DECODERS[kind](device, allowed)
         self._pillow = PillowDecoder(device, threads)
 
     def decode(
@@ -44,7 +63,7 @@ class Decoder:
     ) -> list[Tensor | ImageError]:
         """For each image, a (3, H, W) uint8 view of packed HWC pixels, or the error that names it.
 
-        The images are in stored orientation. What DALI decodes shares one buffer, and the rest another.
+        The images are in stored orientation. What Pillow decodes shares one buffer, and the rest another.
         On CUDA they are ready for the current stream.
 
         Args:
@@ -60,23 +79,25 @@ class Decoder:
 
     def decode_into(self, pixels: Pixels, files: Files) -> dict[int, ImageError]:
         """Put the images in `pixels`, and return the errors of the others by their numbers."""
-        if self._dali is not None:
+        if self._nvidia is not None:
             try:
-                self._dali.decode(files, pixels)
+                self._nvidia.decode(files.only(files.is_bare & (files.reduction == 1)), pixels)
+            except torch.OutOfMemoryError:
+                raise
             except RuntimeError as error:
-                message = f"DALI failed on a batch, so Pillow decodes it: {error}"
+                message = f"{NAMES[self.kind]} failed on a batch, so Pillow decodes it: {error}"
                 warnings.warn(message, GpuaugWarning, stacklevel=2)
         left = pixels.lacks(files.number)
         return self._pillow.decode(files.only(left), pixels) if np.count_nonzero(left) else {}
 
     def rest(self) -> None:
-        """End the Python threads. A DALI pipeline is costly to build, so it stays."""
+        """End the Python threads. NVIDIA's decoder is costly to build, so it stays."""
         self._pillow.close()
 
     def close(self) -> None:
-        """Free the pipeline and the threads. Decoded images stay valid, and `decode` would start anew."""
-        if self._dali is not None:
-            self._dali.close()
+        """Free everything. Decoded images stay valid, and `decode` would start anew."""
+        if self._nvidia is not None:
+            self._nvidia.close()
         self._pillow.close()
 
 

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from gpuaug.decode.catalogue import KEY_BYTES
-from gpuaug.decode.header import Probed, orientation_to_apply, screen
+from gpuaug.decode.header import Probed, orientation_to_apply
 from gpuaug.decode.pillow import decode_upright
+from gpuaug.decode.screen import screen
 from gpuaug.errors import ArgumentError, ImageError, InputError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray | Tensor
@@ -33,7 +34,7 @@ class EncodedImage:
     where it fits neither, reading the image raises `ImageError`.
     """
 
-    __slots__ = ("_exif", "_labelled_size", "_max_bytes", "_max_pixels", "_source")
+    __slots__ = ("_exif", "_labelled_size", "_max_bytes", "_max_pixels", "_source", "_stands_in")
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class EncodedImage:
         labelled_size: tuple[int, int] | None = None,
     ) -> None:
         self._source = source if type(source) is str or type(source) is bytes else _path_or_bytes(source)
-        self._exif = exif
+        self._exif, self._stands_in = exif, False
         self._max_pixels = max_pixels if max_pixels is MAX_PIXELS else _limit("max_pixels", max_pixels)
         self._max_bytes = max_bytes if max_bytes is MAX_BYTES else _limit("max_bytes", max_bytes)
         self._labelled_size = (
@@ -71,10 +72,12 @@ class EncodedImage:
 
     # A tuple pickles smaller and faster than the default mapping of slot names.
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._source, self._exif, self._max_pixels, self._max_bytes, self._labelled_size
+        state = self._source, self._exif, self._max_pixels, self._max_bytes, self._labelled_size
+        return (*state, True) if self._stands_in else state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._source, self._exif, self._max_pixels, self._max_bytes, self._labelled_size = state
+        self._source, self._exif, self._max_pixels, self._max_bytes, self._labelled_size = state[:5]
+        self._stands_in = len(state) > 5
 
 
 def read(
@@ -91,15 +94,25 @@ def read(
     return EncodedImage(source, exif=exif, max_pixels=max_pixels, max_bytes=max_bytes)
 
 
+def in_place_of_pillow(source: Source) -> EncodedImage:
+    """An image that the user's code would have opened with Pillow.
+
+    As there, its EXIF orientation is ignored, and `ImageFile.LOAD_TRUNCATED_IMAGES` is honoured.
+    """
+    image = EncodedImage(source, exif=False)
+    image._stands_in = True
+    return image
+
+
 def probe(image: EncodedImage) -> Probed:
-    """Read the image's bytes and screen its header. Raises `ImageError` for anything wrong."""
+    """Read the image's bytes and screen them. Raises `ImageError` for anything wrong."""
     source = image._source
     if isinstance(source, str):
-        probed = screen(source, _read_file(source, image._max_bytes), image._max_pixels)
+        probed = screen(source, _read_file(source, image._max_bytes), image._max_pixels, image._stands_in)
     elif len(source) > image._max_bytes:
         raise _too_many_bytes(name_of(image), len(source), image._max_bytes)
     else:
-        probed = screen(name_of(image), source, image._max_pixels)
+        probed = screen(name_of(image), source, image._max_pixels, image._stands_in)
     probed.orientation = orientation_to_apply(probed, image._exif, image._labelled_size)
     return probed
 

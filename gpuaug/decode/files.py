@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuaug.decode import jpeg
 from gpuaug.decode.header import Probed
-from gpuaug.decode.markers import JPEG_MAGIC
 
 
 @dataclass(frozen=True)
@@ -16,19 +16,18 @@ class Files:
     name: Sequence[str]
     data: Sequence[Any]  # bytes, or views of shared memory
     size: np.ndarray  # (N, 2) width and height, as stored
-    is_bare: np.ndarray  # (N,) see `JpegFrame`
+    is_bare: np.ndarray  # (N,) see `Probed`
     reduction: np.ndarray  # (N,) 1, or for a JPEG also 2, 4 or 8
     region: np.ndarray | None = None  # (N, 4) the xyxy part that is needed; a decoder may give more
 
     @classmethod
     def of(cls, images: Sequence[Probed], reductions: Sequence[int] | None = None) -> "Files":
-        """None counts as bare, so a decoder screens them all again."""
         return cls(
             np.arange(len(images)),
             [image.name for image in images],
             [image.data for image in images],
             np.array([(image.width, image.height) for image in images], np.int64).reshape(-1, 2),
-            np.zeros(len(images), bool),
+            np.array([image.is_bare for image in images], bool),
             np.ones(len(images), np.int64) if reductions is None else np.array(reductions, np.int64),
         )
 
@@ -52,4 +51,6 @@ class Files:
     def probed(self, row: int) -> Probed:
         width, height = self.size[row].tolist()
         data = bytes(self.data[row])
-        return Probed(self.name[row], height, width, 1, data.startswith(JPEG_MAGIC), data)
+        return Probed(
+            self.name[row], height, width, 1, data.startswith(jpeg.MAGIC), data, bool(self.is_bare[row])
+        )

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from importlib import import_module
 from io import BytesIO
 
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from gpuaug.decode.markers import exif_orientation, png_exif
+from gpuaug.decode.exif import exif_orientation
 from gpuaug.errors import ImageError
 
-# A closed list, because some of Pillow's other plugins start external programs.
+# Reading these starts an external program, or may.
+_NEVER_OPENED = frozenset({"EPS", "IPTC", "WMF"})
+# The common formats go straight to their plugins.
 _SIGNATURES = {
     "Jpeg": rb"\xff\xd8\xff",
     "Png": rb"\x89PNG\r\n\x1a\n",
@@ -29,7 +31,7 @@ _ANY_SIGNATURE = re.compile(
 
 
 def format_of(data: bytes) -> str | None:
-    """The name of the Pillow plugin that reads `data`."""
+    """The name of the Pillow plugin that reads `data`, if its format is a common one."""
     match = _ANY_SIGNATURE.match(data)
     return match.lastgroup if match else None
 
@@ -38,13 +40,16 @@ def format_of(data: bytes) -> str | None:
 def opened(name: str, data: bytes) -> Iterator[ImageFile.ImageFile]:
     """The image with only its header read. Whatever Pillow raises inside becomes an `ImageError`."""
     plugin = format_of(data)
-    if plugin is None:
-        known = "JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF, JPEG 2000 or PNM"
-        raise ImageError(name, f"not a {known} image: it starts with {data[:12]!r}")
-    # `Image.open` would apply Pillow's process-wide pixel limit in place of the caller's.
-    reader = getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
     try:
-        yield reader(BytesIO(data))
+        if plugin is None:
+            Image.init()
+            yield Image.open(BytesIO(data), formats=[kind for kind in Image.ID if kind not in _NEVER_OPENED])
+        else:
+            # `Image.open` would apply Pillow's process-wide pixel limit in place of the caller's.
+            yield getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")(BytesIO(data))
+    except UnidentifiedImageError as error:
+        known = "JPEG, PNG or other image that can be read"
+        raise ImageError(name, f"not a {known}: it starts with {data[:12]!r}") from error
     except ImageError:
         raise
     except Image.DecompressionBombError as error:
@@ -52,20 +57,22 @@ def opened(name: str, data: bytes) -> Iterator[ImageFile.ImageFile]:
         raise ImageError(name, f"{error} {advice}") from error
     except Exception as error:  # Pillow's parsers raise a dozen built-in types on damaged files.
         reason = str(error) or type(error).__name__
-        raise ImageError(name, f"damaged or unsupported {plugin.upper()} file: {reason}") from error
+        raise ImageError(
+            name, f"damaged or unsupported {plugin.upper() if plugin else 'image'} file: {reason}"
+        ) from error
 
 
 def stored_geometry(name: str, data: bytes) -> tuple[int, int, int]:
     """The height and width as stored, and the orientation that turns the image upright."""
     with opened(name, data) as image:
-        if image.format != "TIFF":
-            # Pillow reports an AVIF's irot and imir boxes as EXIF, and leaves its pixels as stored.
-            exif = png_exif(data) if image.format == "PNG" else image.info.get("exif", b"")
-            return image.height, image.width, exif_orientation(exif)
-        if image.mode in ("I", "F"):
+        # Pillow stretches a 16-bit PNM to the full range, and calls it "I".
+        if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
             raise ImageError(
                 name, "signed, 32-bit and floating-point pixels have no fixed range of brightness"
             )
+        if image.format != "TIFF":
+            # Pillow reports an AVIF's irot and imir boxes as EXIF, and leaves its pixels as stored.
+            return image.height, image.width, exif_orientation(image.info.get("exif", b""))
         tags = image.getexif()
         return int(tags[ExifTags.Base.ImageLength]), int(tags[ExifTags.Base.ImageWidth]), tiff_turn(image)
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from gpuaug.decode.formats import stored_geometry
-from gpuaug.decode.markers import JPEG_MAGIC, jpeg_has_end, scan_jpeg
 from gpuaug.errors import ImageError
 
 
@@ -36,13 +34,15 @@ class Header:
 
 @dataclass(slots=True)
 class Probed(Header):
-    """An image that has passed the header screen, with its bytes or its place in the cache.
+    """An image that has passed the screen, with its bytes or its place in the cache.
 
     Attributes:
-        is_bare: See `JpegFrame`.
+        data: The file, perhaps without metadata. If it has `damage`, an uncompressed one of the same pixels.
+        is_bare: A sound and common JPEG, PNG or WebP, with nothing in it that another parser could refuse.
         key: What a cache knows it by.
         entry: Its number in the cache, or -1.
         reduction: The scale of that entry is 1 / this.
+        damage: What is wrong with a file that Pillow decodes all the same.
     """
 
     data: bytes = field(repr=False)
@@ -50,28 +50,7 @@ class Probed(Header):
     key: bytes = b""
     entry: int = -1
     reduction: int = 1
-
-
-def screen(name: str, data: bytes, max_pixels: int) -> Probed:
-    """Parse the header, and refuse what cannot or may not be decoded."""
-    if not data:
-        raise ImageError(name, "the file is empty")
-    if frame := scan_jpeg(data):
-        bits, height, width, _, orientation, _, is_bare = frame
-        if bits != 8:
-            raise ImageError(name, f"{bits}-bit JPEG is not supported")
-        # Decoders cannot be trusted to notice: some fill in the rest, and all accept a tail of zeros.
-        if not jpeg_has_end(data, frame):
-            raise ImageError(name, "truncated JPEG file: it has no end marker")
-    else:
-        (height, width, orientation), is_bare = stored_geometry(name, data), False
-    if height <= 0 or width <= 0:
-        raise ImageError(name, f"its header gives a size of {width}x{height}")
-    if height * width > max_pixels:
-        raise ImageError(
-            name, f"{width}x{height} is {height * width:,} pixels, over max_pixels={max_pixels:,}"
-        )
-    return Probed(name, height, width, orientation, data.startswith(JPEG_MAGIC), data, is_bare)
+    damage: str | None = None
 
 
 def orientation_to_apply(header: Header, exif: bool, labelled_size: tuple[int, int] | None) -> int:

@@ -1,11 +1,13 @@
 """One image through Pillow, into packed RGB memory."""
 
+import functools
+
 import numpy as np
 from PIL import ExifTags, Image
 
+from gpuaug.decode import specimens
 from gpuaug.decode.formats import opened, tiff_turn
 from gpuaug.decode.header import Probed
-from gpuaug.decode.markers import scan_jpeg
 from gpuaug.errors import ImageError
 
 _TO_UPRIGHT = {
@@ -22,9 +24,8 @@ _TO_STORED = {**_TO_UPRIGHT, 6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
 
 def decode_into(out: np.ndarray, image: Probed, reduction: int = 1) -> None:
     """Fill `out`, contiguous uint8 of shape (*image.decoded_size(reduction), 3), in stored orientation."""
-    frame = scan_jpeg(image.data)
-    if frame and frame.channels in (1, 3) and (frame.height, frame.width) == (image.height, image.width):
-        _decode_plain_jpeg(out, image, reduction)
+    if image.is_bare and image.is_jpeg and has_shortcut():
+        _decode_bare_jpeg(out, image, reduction)
     else:
         _decode_any(out, image, reduction)
 
@@ -38,7 +39,22 @@ def decode_upright(image: Probed) -> np.ndarray:
     return np.asarray(Image.fromarray(pixels).transpose(_TO_UPRIGHT[image.orientation]))
 
 
-def _decode_plain_jpeg(out: np.ndarray, image: Probed, reduction: int) -> None:
+@functools.cache
+def has_shortcut() -> bool:
+    """Whether `_decode_bare_jpeg` gives, with this build of Pillow, exactly what `open` and `load` give."""
+    for data in specimens.jpegs():
+        expected = specimens.by_plain_pillow(data)
+        pixels = np.empty_like(expected)
+        try:
+            _decode_bare_jpeg(pixels, Probed("", len(pixels), pixels.shape[1], 1, True, data), 1)
+        except (ImageError, TypeError):  # The codec's arguments are not documented.
+            return False
+        if not np.array_equal(pixels, expected):
+            return False
+    return True
+
+
+def _decode_bare_jpeg(out: np.ndarray, image: Probed, reduction: int) -> None:
     """Run Pillow's codec straight into our memory.
 
     `np.asarray(Image.open(...))` parses the header again and copies the pixels twice, all under the GIL.
@@ -47,9 +63,10 @@ def _decode_plain_jpeg(out: np.ndarray, image: Probed, reduction: int) -> None:
     padded = np.empty((height * width, 4), np.uint8)
     canvas = Image.frombuffer("RGBX", (width, height), padded, "raw", "RGBX", 0, 1)
     try:
-        canvas.frombytes(image.data, "jpeg", "RGBX", "", reduction, 0)
+        # Not "RGBX", which Pillow understands only if it was built with libjpeg-turbo.
+        canvas.frombytes(image.data, "jpeg", "RGB", "", reduction, 0)
     except (ValueError, OSError) as error:
-        raise ImageError(image.name, f"truncated or damaged JPEG file: {error}") from error
+        raise ImageError(image.name, f"damaged JPEG file: {error}") from error
     # Whole words, three bytes apart: each overwrites the padding of the one before. Eight times
     # as fast as copying three bytes a pixel.
     words = np.ndarray(len(padded) - 1, np.uint32, out.data, strides=(3,))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from gpuaug import _private, datasets
-from gpuaug.decode import EncodedImage, read
+from gpuaug.decode import EncodedImage, in_place_of_pillow
 
 
 class Routed(NamedTuple):
@@ -133,21 +133,20 @@ def _ours(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
     return dataset[index]
 
 
-# torchvision's datasets ignore EXIF orientation, so these do.
 def _folder(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
     path, label = dataset.samples[index]
-    return read(path, exif=False), label
+    return in_place_of_pillow(path), label
 
 
 def _voc(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
     target = dataset.parse_voc_xml(_private.voc_parser()(dataset.annotations[index]).getroot())
-    return read(dataset.images[index], exif=False), target
+    return in_place_of_pillow(dataset.images[index]), target
 
 
 def _coco(dataset: Any, index: int) -> tuple[EncodedImage, Any]:
     image_id = dataset.ids[index]
     name = dataset.coco.loadImgs(image_id)[0]["file_name"]
-    return read(os.path.join(dataset.root, name), exif=False), _private.coco_annotations(dataset, image_id)
+    return in_place_of_pillow(os.path.join(dataset.root, name)), _private.coco_annotations(dataset, image_id)
 
 
 def _unwrapped(wrapper: Any) -> tuple[Any, Callable[[int, Any], Any]]:

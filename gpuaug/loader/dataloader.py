@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import Dataset
 
 from gpuaug import _cuda, _private
+from gpuaug.decode import DECODERS
 from gpuaug.decode.cache import parse_budget
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
 from gpuaug.loader import ranks
@@ -57,7 +58,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             back.
         seed: Fixes the shuffle and the draws. By default both follow `generator` or torch's global seed.
         backend: "kornia" or "fused"; "auto" is the transform's own choice.
-        decoder: "dali" or "pillow"; "auto" is DALI where it is installed.
+        decoder: "dali", "nvimgcodec" or "pillow"; "auto" is DALI where it is installed, or else on a GPU
+            nvImageCodec.
         on_error: "skip" leaves an unreadable image out of its batch, and lists it in `skipped`.
         max_skipped: How many samples an epoch may skip before it raises: a count, or as a float, a share.
         cache: A budget such as "8GB" for decoded images, kept on `device`.
@@ -93,7 +95,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         device: torch.device | str | int | None = None,
         seed: int | None = None,
         backend: Backend = "auto",
-        decoder: Literal["auto", "dali", "pillow"] = "auto",
+        decoder: Literal["auto", "dali", "nvimgcodec", "pillow"] = "auto",
         on_error: Literal["raise", "skip"] = "raise",
         max_skipped: int | float = 0.5,
         cache: int | str | None = None,
@@ -188,7 +190,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return variant
 
     def _check_arguments(self) -> None:
-        for name, allowed in (("decoder", ("auto", "dali", "pillow")), ("on_error", ("raise", "skip"))):
+        for name, allowed in (("decoder", DECODERS), ("on_error", ("raise", "skip"))):
             if getattr(self, name) not in allowed:
                 raise ArgumentError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}")
         if isinstance(self.max_skipped, float):
@@ -234,7 +236,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             Recipe.of(route.transform or Compose([]), self._options()),
             moves_targets=route.moves_targets,
             guarded=route.translated is None,
-            crops=self.cache is None and self.decoder != "pillow" and _cuda.will_be_cpu(self.device),
+            crops=self.cache is None and self.decoder in ("auto", "dali") and _cuda.will_be_cpu(self.device),
         )
         stock = {name: getattr(self, name) for name in _PASSED_ON}
         rules = (self.collate_fn, self.on_error == "skip", self.reduced_decode)

@@ -28,8 +28,7 @@ class Setup:
         return min(self.threads, 2 if self.device.type != "cpu" else max(2, min(4, self.threads // 2)))
 
     def choose_decoder(self) -> DecoderKind:
-        is_beyond_dali = self.decoder == "auto" and self.device.type not in ("cpu", "cuda")
-        return choose_decoder("pillow" if is_beyond_dali else self.decoder, self.device)
+        return choose_decoder(self.decoder, self.device)
 
 
 class Lane:

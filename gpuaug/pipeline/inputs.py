@@ -24,7 +24,7 @@ class Inputs:
     size: np.ndarray  # (N, 2) width and height, as stored
     orientation: np.ndarray  # (N,)
     is_jpeg: np.ndarray  # (N,)
-    is_bare: np.ndarray  # (N,) see `JpegFrame`
+    is_bare: np.ndarray  # (N,) see `Probed`
     reduction: np.ndarray  # (N,) the scale at which it is decoded is 1 / this
     entry: np.ndarray  # (N,) in the cache, or -1
     name: list[str]

@@ -9,6 +9,7 @@ def test_a_sound_installation(capsys):
     report = capsys.readouterr().out
     assert f"torch {torch.__version__.partition('+')[0]}" in report
     assert "fused (numba); its self-check against Kornia passed" in report
+    assert "JPEGs     decoded on the CPU" in report
     assert report.endswith("No problems found.\n")
 
 

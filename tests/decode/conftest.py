@@ -11,6 +11,6 @@ from tests.decode.samples import CPU, KINDS
 @pytest.fixture(params=KINDS)
 def decoder(request):
     with warnings.catch_warnings(), closing(Decoder(request.param, CPU, threads=2)) as decoder:
-        # A batch that DALI hands to Pillow whole must not pass for one that DALI decoded.
+        # A batch that is handed to Pillow whole must not pass for one that another decoded.
         warnings.simplefilter("error", GpuaugWarning)
         yield decoder

@@ -4,6 +4,8 @@ import importlib.util
 import subprocess
 import sys
 import textwrap
+import zlib
+from contextlib import closing
 from io import BytesIO
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import torch
 from PIL import Image
 
 from gpuaug.decode import Files, probe, read
+from gpuaug.decode.decoder import NVIDIA_DECODERS
 from gpuaug.pixels import Pixels
 
 CPU = torch.device("cpu")
@@ -20,7 +23,10 @@ CUDA = torch.device("cuda", 0)
 
 HAS_DALI = all(importlib.util.find_spec(name) for name in ("nvidia", "nvidia.dali"))
 needs_dali = pytest.mark.skipif(not HAS_DALI, reason="needs DALI")
-KINDS = ["pillow", pytest.param("dali", marks=needs_dali)]
+HAS_NVIMGCODEC = all(importlib.util.find_spec(name) for name in ("nvidia", "nvidia.nvimgcodec"))
+needs_nvimgcodec = pytest.mark.skipif(not HAS_NVIMGCODEC, reason="needs nvImageCodec")
+NVIDIA_KINDS = [pytest.param("dali", marks=needs_dali), pytest.param("nvimgcodec", marks=needs_nvimgcodec)]
+KINDS = ["pillow", *NVIDIA_KINDS]
 
 # The EXIF standard's table, as what to do to the stored (H, W, C) array.
 TO_UPRIGHT = {
@@ -56,6 +62,24 @@ def jpeg(height=40, width=56, seed=0, **options):
     return encode(picture(height, width, seed), quality=90, **options)
 
 
+def photo(height=96, width=128, seed=0):
+    """With grain, so that most of its file is pixel data, as a real photo's is."""
+    grain = np.random.default_rng(seed).integers(-20, 21, (height, width, 1))
+    return (picture(height, width, seed) + grain).clip(0, 255).astype(np.uint8)
+
+
+def overwritten(data, seed, count=512):
+    """With random bytes somewhere in its second half."""
+    random = np.random.default_rng(seed)
+    at = int(random.integers(len(data) // 2, len(data) - count - 16))
+    return data[:at] + random.bytes(count) + data[at + count :]
+
+
+def with_chunk(png, kind, body, at=33):
+    """By default it follows the header chunk."""
+    return png[:at] + len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4) + png[at:]
+
+
 def with_claimed_size(data, height, width):
     at = data.index(b"\xff\xc0") + 5
     return data[:at] + height.to_bytes(2) + width.to_bytes(2) + data[at + 4 :]
@@ -75,9 +99,10 @@ def probed(source, **options):
     return probe(read(source, **options))
 
 
-def by_dali_alone(dali, files):
+def by_nvidia_alone(kind, device, files):
     """With no Pillow behind it."""
-    dali.decode(Files.of([probed(file) for file in files]), pixels := Pixels(len(files)))
+    with closing(NVIDIA_DECODERS[kind](device, 2)) as decoder:
+        decoder.decode(Files.of([probed(file) for file in files]), pixels := Pixels(len(files)))
     return [pixels[number] for number in range(len(files))]
 
 

@@ -1,24 +1,24 @@
 import dataclasses
 import os
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
-from PIL import ImageFile
 
 from gpuaug.decode import Decoder
 from gpuaug.decode.dali import DaliDecoder, define_pipeline
-from gpuaug.decode.markers import scan_jpeg
 from gpuaug.errors import GpuaugWarning, ImageError
 from tests.decode.samples import (
     CPU,
-    KINDS,
+    NVIDIA_KINDS,
     by_pillow,
     encode,
     hwc,
     jpeg,
     needs_dali,
+    needs_nvimgcodec,
     picture,
     probed,
     run_python,
@@ -63,11 +63,11 @@ def test_bad_files_among_sixty_four(decoder):
     }
     odd = {5: encode(picture(), "GIF"), 40: with_stray_bytes(FILES[40])}
     files = [(bad | odd).get(index, file) for index, file in enumerate(FILES)]
-    # Past the header screen, as if it had missed them: the decoder must hold by itself.
+    # As if the screen had let them through. Those with a missing table really are bare.
     images = [
         probed(file)
         if index not in bad
-        else dataclasses.replace(probed(FILES[index]), name=f"#{index}", data=file)
+        else dataclasses.replace(probed(FILES[index]), name=f"#{index}", data=file, is_bare=index >= 32)
         for index, file in enumerate(files)
     ]
     for _ in range(4):
@@ -92,14 +92,8 @@ def test_any_number_of_files_that_fail_in_the_codec(decoder, bad, good):
 
 
 def test_a_size_other_than_the_probed_one_is_an_error(decoder):
-    (result,) = decoder.decode([dataclasses.replace(probed(jpeg()), width=8)])
+    (result,) = decoder.decode([dataclasses.replace(probed(encode(picture(), "PNG")), width=8)])
     assert "decodes to 56x40, not to 8x40" in str(result)
-
-
-def test_truncation_is_an_error_though_pillow_is_told_to_allow_it(monkeypatch):
-    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
-    with pytest.raises(ImageError, match="truncated"):
-        probed(jpeg()[:-40])
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")
@@ -141,49 +135,69 @@ def test_the_mixed_graph_serialises():
 @needs_dali
 def test_a_failure_of_dali_itself_is_a_warning():
     decoder = Decoder("dali", CPU, threads=1)
-    decoder._dali = DaliDecoder(torch.device("cuda", 99), threads=1)
+    decoder._nvidia = DaliDecoder(torch.device("cuda", 99), threads=1)
     with pytest.warns(GpuaugWarning, match="DALI failed on a batch"):
         assert_decoded(decoder.decode([probed(FILES[0])]), FILES[:1])
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize("kind", KINDS)
-def test_fork_after_use(kind):
+def test_fork_after_use():
     script = """
         import os, signal, sys
         from gpuaug.decode import Decoder
         from tests.decode.samples import *
 
-        files = [jpeg(), encode(picture(), "GIF"), encode(picture(), "BMP")]
+        files = [jpeg(), jpeg(seed=1), encode(picture(), "GIF"), encode(picture(), "BMP")]
         def check(decoder):
             for file, pixels in zip(files, decoder.decode([probed(file) for file in files])):
                 assert (hwc(pixels) == by_pillow(file)).all()
 
-        used, closed, left = decoders = [Decoder(sys.argv[1], CPU, threads=2) for _ in range(3)]
-        for decoder in decoders:
+        kinds = ["pillow", *["dali"] * HAS_DALI, *["nvimgcodec"] * HAS_NVIMGCODEC]
+        used, closed, left = ([Decoder(kind, CPU, threads=2) for kind in kinds] for _ in range(3))
+        for decoder in used + closed + left:
             check(decoder)
         if (child := os.fork()) == 0:
             signal.alarm(60)
-            check(used)
-            closed.close()
+            for decoder in used:
+                check(decoder)
+            for decoder in closed:
+                decoder.close()
             sys.exit(0)
         assert os.waitpid(child, 0)[1] == 0
-        check(left)
+        for decoder in left:
+            check(decoder)
     """
-    assert "Traceback" not in run_python(script, kind).stderr
+    assert "Traceback" not in run_python(script).stderr
 
 
-@needs_dali
-def test_dali_parses_every_header_that_is_spared_its_screen():
+@pytest.mark.parametrize("kind", NVIDIA_KINDS)
+def test_threads_that_hold_gpu_memory_are_capped(kind):
+    assert Decoder(kind, torch.device("cuda", 0), threads=64)._nvidia._threads == 8
+    assert Decoder(kind, CPU, threads=64)._nvidia._threads == 64
+
+
+@needs_nvimgcodec
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+def test_nvidias_parser_reads_every_bare_file_as_we_do():
+    """One that it cannot parse would crash DALI."""
     from nvidia.nvimgcodec import CodeStream
 
-    random, spared = np.random.default_rng(0), 0
-    for options in ({}, {"progressive": True}, {"mode": "L"}, {"orientation": 6}, {"mode": "CMYK"}):
-        original = np.frombuffer(jpeg(16, 24, **options), np.uint8)
-        for _ in range(2000):
-            mutant, places = original.copy(), random.integers(2, 230, random.integers(1, 4))
+    small = picture(16, 24)
+    options = [{}, {"progressive": True}, {"mode": "L"}, {"orientation": 6}, {"mode": "CMYK"}]
+    files = [encode(small, **each) for each in options]
+    files += [
+        encode(small, "PNG", orientation=6),
+        encode(small, "WEBP"),
+        encode(small, "WEBP", lossless=True),
+    ]
+    random, bare = np.random.default_rng(0), 0
+    for file in files:
+        original = np.frombuffer(file, np.uint8)
+        for _ in range(600):
+            mutant, places = original.copy(), random.integers(2, min(len(file), 230), random.integers(1, 4))
             mutant[places] = random.choice([0, 1, 3, 4, 5, 0xC0, 0xE1, 0xEE, 0xFF], len(places))
-            if (frame := scan_jpeg(data := mutant.tobytes())) and frame.is_bare and frame.bits == 8:
-                stream, spared = CodeStream(data), spared + 1
-                assert (stream.height, stream.width) == (frame.height, frame.width)
-    assert spared > 3000
+            with suppress(ImageError):
+                if (image := probed(mutant, max_pixels=100_000)).is_bare:
+                    stream, bare = CodeStream(image.data), bare + 1
+                    assert (stream.height, stream.width) == (image.height, image.width)
+    assert bare > 1500

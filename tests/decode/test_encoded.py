@@ -1,7 +1,6 @@
 import os
 import pickle
 import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -9,9 +8,9 @@ import torch
 from PIL import Image
 
 from gpuaug.decode import EncodedImage, probe, read
-from gpuaug.decode.markers import exif_orientation
+from gpuaug.decode.exif import exif_orientation
 from gpuaug.errors import ArgumentError, ImageError, InputError
-from tests.decode.samples import by_pillow, encode, hwc, jpeg, picture, probed, with_claimed_size
+from tests.decode.samples import by_pillow, encode, hwc, jpeg, picture, probed, with_chunk, with_claimed_size
 
 
 @pytest.mark.parametrize(
@@ -59,10 +58,10 @@ def test_a_path_is_opened_late_and_pickled_without_its_bytes(tmp_path):
     [
         (b"", "empty"),
         (b"<html>404</html>", "not a JPEG"),
-        (b"%!PS-Adobe-3.0 EPSF-3.0", "not a JPEG"),
+        (encode(picture(), "EPS"), "not a JPEG"),
         (jpeg()[:100], "damaged"),
         (jpeg()[:-60], "truncated"),
-        (jpeg()[:-60] + bytes(4096), "truncated"),
+        (encode(picture(), "PNG")[:-60], "truncated"),
         (jpeg(comment=b"\xff\xd9")[:-60], "truncated"),
         (with_claimed_size(jpeg(), 0, 56), "size of 56x0"),
         (encode(np.zeros((4, 4), np.float32), "TIFF"), "floating-point"),
@@ -159,6 +158,5 @@ def test_an_invalid_orientation_means_upright(tag):
 
 def test_png_exif_after_the_pixels():
     png = encode(picture(), "PNG")
-    body = b"eXIfMM" + struct.pack(">HIH HHIH2x I", 42, 8, 1, 0x112, 3, 1, 6, 0)
-    chunk = (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
-    assert read(png[:-12] + chunk + png[-12:]).size == (56, 40)
+    body = b"MM" + struct.pack(">HIH HHIH2x I", 42, 8, 1, 0x112, 3, 1, 6, 0)
+    assert read(with_chunk(png, b"eXIf", body, at=-12)).size == (56, 40)

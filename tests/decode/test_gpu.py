@@ -7,20 +7,19 @@ from contextlib import closing
 import pytest
 import torch
 
-from gpuaug.decode import DecodedCache, Decoder, Header, choose_decoder
-from gpuaug.decode.dali import DaliDecoder
+from gpuaug.decode import DecodedCache, Decoder, Header, choice, choose_decoder, nvimgcodec
 from gpuaug.errors import ImageError
 from tests.decode.samples import (
     CPU,
     CUDA,
     KINDS,
-    by_dali_alone,
+    NVIDIA_KINDS,
+    by_nvidia_alone,
     by_pillow,
     cached,
     difference,
     hwc,
     jpeg,
-    needs_dali,
     probed,
     run_python,
     with_missing_table,
@@ -49,15 +48,18 @@ def assert_close(decoded, files):
         assert difference(hwc(pixels), by_pillow(file)).max() <= 8
 
 
-@needs_dali
-def test_the_self_check_passes():
-    assert choose_decoder("dali", CUDA) == "dali"
+@pytest.mark.parametrize("kind", NVIDIA_KINDS)
+def test_the_self_check_passes_and_jpegs_are_decoded_on_the_gpu(kind, record_property):
+    assert choose_decoder(kind, CUDA) == kind
+    assert choice.why_not_on_gpu(CUDA) is None
+    record_property("has_jpeg_engine", choice.has_backend(nvimgcodec.ENGINE, CUDA))
 
 
-@needs_dali
-def test_the_mixed_output_is_one_flat_buffer():
-    with closing(DaliDecoder(CUDA, threads=2)) as dali:
-        decoded = by_dali_alone(dali, FILES)
+@pytest.mark.parametrize("kind", NVIDIA_KINDS)
+def test_the_output_is_one_flat_buffer_of_torchs(kind):
+    before = torch.cuda.memory_allocated(CUDA)
+    decoded = by_nvidia_alone(kind, CUDA, FILES)
+    assert torch.cuda.memory_allocated(CUDA) - before >= sum(pixels.numel() for pixels in decoded)
     assert_close(decoded, FILES)
     assert decoded[1].data_ptr() == decoded[0].data_ptr() + decoded[0].numel()
 
@@ -77,7 +79,7 @@ def test_orientation_is_left_to_the_caller(decoder):
 def test_bad_files_among_sixty_four(decoder):
     images = [probed(file) for file in FILES]
     images[0].data = with_missing_table(FILES[0])
-    images[1].data = b"not an image"
+    images[1].data, images[1].is_bare = b"not an image", False
     for _ in range(3):
         first, second, *rest = decoder.decode(images)
         assert isinstance(first, ImageError) and isinstance(second, ImageError)
@@ -110,11 +112,7 @@ def test_a_batch_dropped_behind_a_long_kernel_is_not_overwritten(decoder):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_graph_capture_while_a_batch_is_dropped(kind, request):
-    if kind == "dali":
-        request.applymarker(
-            pytest.mark.xfail(reason="DALI frees its buffers after a device sync", strict=False)
-        )
+def test_graph_capture_while_a_batch_is_dropped(kind):
     # In a process of its own: a failed capture leaves CUDA unusable.
     script = """
         import sys, threading, torch
@@ -137,6 +135,23 @@ def test_graph_capture_while_a_batch_is_dropped(kind, request):
         assert counter.item() == 1
     """
     assert "Traceback" not in run_python(script, kind).stderr
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loader_under_the_asynchronous_allocator(kind):
+    # Kornia's module makes the loader hand decoded pixels from its own stream to the caller's.
+    script = """
+        import os, sys
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
+        import kornia.augmentation as K
+        import gpuaug
+        from tests.decode.samples import by_pillow, difference, hwc, jpeg
+
+        files, flip = [gpuaug.read(jpeg())] * 16, K.RandomHorizontalFlip(p=1)
+        for images in gpuaug.DataLoader(files, 4, transform=[flip], device="cuda", decoder=sys.argv[1]):
+            assert difference(hwc((images[0] * 255).round().byte()), by_pillow(jpeg())[:, ::-1]).mean() < 3
+    """
+    run_python(script, kind)
 
 
 def test_memory_levels_off(decoder):

@@ -1,22 +1,19 @@
-from contextlib import closing
-
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from gpuaug.decode import Decoder, read
-from gpuaug.decode.dali import DaliDecoder
 from gpuaug.errors import ArgumentError, ImageError
 from tests.decode.samples import (
     CPU,
+    NVIDIA_KINDS,
     TO_UPRIGHT,
-    by_dali_alone,
+    by_nvidia_alone,
     by_pillow,
     difference,
     encode,
     hwc,
     jpeg,
-    needs_dali,
     picture,
     probed,
     with_stray_bytes,
@@ -41,7 +38,7 @@ def test_every_real_format(decoder, data):
     images = [probed(path) for path in paths]
     for path, image, pixels in zip(paths, images, decoder.decode(images), strict=True):
         upright = TO_UPRIGHT[image.orientation](hwc(pixels))
-        assert difference(upright, upright_reference(path)).max() <= 1, path
+        assert difference(upright, upright_reference(path)).max() == 0, path
 
 
 def test_real_jpegs_against_their_published_pngs(decoder, data):
@@ -64,18 +61,19 @@ def test_twelve_bit_jpeg_is_refused_by_name(data):
         probed(data / "formats" / "mozjpeg" / "testorig12.jpg")
 
 
-@needs_dali
-def test_dali_itself_decodes_the_common_formats():
-    files = [
-        jpeg(),
-        jpeg(progressive=True),
-        jpeg(mode="L"),
-        encode(picture(), "PNG"),
-        encode(picture(), "WEBP"),
-    ]
-    with closing(DaliDecoder(CPU, threads=1)) as dali:
-        for file, pixels in zip(files, by_dali_alone(dali, files), strict=True):
-            np.testing.assert_array_equal(hwc(pixels), by_pillow(file))
+@pytest.mark.parametrize("kind", NVIDIA_KINDS)
+def test_nvidias_decoders_take_the_common_files_themselves(kind):
+    options = [{}, {"progressive": True}, {"mode": "L"}, {"orientation": 6}, {"restart_marker_rows": 1}]
+    files = [jpeg(**each) for each in options] + [jpeg() + jpeg(seed=1)]
+    if kind == "dali":
+        files += [
+            encode(picture(), "PNG"),
+            encode(picture(), "PNG", orientation=6),
+            encode(picture(), "WEBP"),
+        ]
+    assert all(probed(file).is_bare for file in files)
+    for file, pixels in zip(files, by_nvidia_alone(kind, CPU, files), strict=True):
+        np.testing.assert_array_equal(hwc(pixels), by_pillow(file))
 
 
 @pytest.mark.parametrize(
