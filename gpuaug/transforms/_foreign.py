@@ -4,6 +4,7 @@ They draw from the global generators, so they run on the caller's thread, seeded
 the generators as they were.
 """
 
+import functools
 import random
 import re
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan.draws import Draws, sample_seeds
 from gpuaug.plan.plan import Plan
+from gpuaug.transforms import _kornia_draws as kornia_draws
 from gpuaug.transforms._base import Transform
 
 # These move pixels and leave their values alone, so they can be repeated on an image of coordinates.
@@ -83,6 +85,34 @@ class Foreign(Transform):
     def _uses_global_generator(self) -> bool:
         return True
 
+    def _draw_by_size(
+        self, plan: Plan, seeds: list[int]
+    ) -> Iterator[tuple[np.ndarray, torch.Size, kornia_draws.Parameters]]:
+        """For each size of image: its active samples, their shape, and a Kornia module's draws for them."""
+        for width, height in np.unique(plan.size[plan.active], axis=0).tolist():
+            samples = np.flatnonzero(plan.active & (plan.size == (width, height)).all(axis=1))
+            shape = torch.Size((len(samples), plan.channels, height, width))
+            with seeded(seeds[samples[0]], self.step.device), torch.autocast("cpu", enabled=False):
+                parameters = self.step.forward_parameters(shape)
+            yield samples, shape, parameters
+
+    def _run_on_chosen(
+        self, plan: Plan, drawn: list[tuple[np.ndarray, kornia_draws.Parameters]], chosen: np.ndarray
+    ) -> Callable[[np.ndarray, Tensor], Tensor]:
+        """Plan a Kornia module's call on the `chosen` samples, with their rows of what it has drawn."""
+        by_first = {
+            samples[rows[0]]: kornia_draws.of_rows(parameters, rows)
+            for samples, parameters in drawn
+            if len(rows := np.flatnonzero(chosen[samples]))
+        }
+
+        def run(samples: np.ndarray, images: Tensor) -> Tensor:
+            return self.step(images, params=by_first[samples[0]])
+
+        with plan.only(chosen):
+            plan.operate(run)
+        return run
+
     def __repr__(self) -> str:
         return repr(self.step) if isinstance(self.step, nn.Module) else self._name
 
@@ -102,20 +132,27 @@ class OnBatch(Foreign):
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
         seeds, is_kornias = sample_seeds(draws), is_from("kornia", type(self.step))
-        # After a mixer, another sample may still show the image that this step changes in place.
-        shared = bool(plan.trail.mixers) and not is_kornias
-
-        def run(samples: np.ndarray, images: Tensor) -> Tensor:
-            with seeded(seeds[samples[0]], images.device):
-                return self._checked(self.step(images.clone() if shared else images), images)
-
-        plan.operate(run)
+        if kornia_draws.skips_samples(self.step):
+            drawn = [(samples, parameters) for samples, _, parameters in self._draw_by_size(plan, seeds)]
+            chosen = np.zeros(len(plan), bool)
+            for samples, parameters in drawn:
+                chosen[samples] = kornia_draws.is_chosen(parameters)
+            run = self._run_on_chosen(plan, drawn, chosen)
+        else:
+            # After a mixer, another sample may still show the image that this step changes in place.
+            shared = bool(plan.trail.mixers) and not is_kornias
+            chosen, run = plan.active, functools.partial(self._run_seeded, seeds, shared)
+            plan.operate(run)
         if self._distorts:
             repeat = run if is_kornias and self._name in _PURE_DISTORTIONS else None
-            plan.trail.distort(self._name, plan.size, np.flatnonzero(plan.active), repeat)
+            plan.trail.distort(self._name, plan.size, np.flatnonzero(chosen), repeat)
         if is_kornias and self._name in ("Normalize", "Denormalize"):
             plan.normalised = np.where(plan.active, self._name == "Normalize", plan.normalised)
             plan.is_float = plan.is_float | plan.active
+
+    def _run_seeded(self, seeds: list[int], shared: bool, samples: np.ndarray, images: Tensor) -> Tensor:
+        with seeded(seeds[samples[0]], images.device):
+            return self._checked(self.step(images.clone() if shared else images), images)
 
     def _checked(self, result: Any, images: Tensor) -> Tensor:
         if not isinstance(result, Tensor):

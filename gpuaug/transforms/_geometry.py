@@ -51,14 +51,23 @@ def checked_matrices(given: np.ndarray, plan: Plan, name: str) -> np.ndarray:
     if matrix.shape not in ((3, 3), (1, 3, 3), (len(plan), 3, 3)):
         raise ArgumentError(f"{name} must give matrices of shape ({len(plan)}, 3, 3), not {matrix.shape}")
     matrix = np.where(plan.active[:, None, None], matrix, np.eye(3))
-    if not np.isfinite(matrix).all() or (np.abs(np.linalg.det(matrix)) < 1e-12).any():
+    if not is_invertible(matrix).all():
         raise ArgumentError(f"{name} gave a matrix that is not finite or cannot be inverted")
     if matrices.is_projective(matrix):
-        depth = matrices.depth(matrix, polygons.frames(plan.size))
-        if (depth * depth[:, :1] <= 0).any():
+        if crosses_horizon(matrix, plan.size).any():
             raise ArgumentError(f"{name} gave a perspective whose horizon crosses the image")
         matrix = matrix / matrix[:, 2:, 2:]
     return matrix
+
+
+def is_invertible(matrix: np.ndarray) -> np.ndarray:
+    is_finite = np.isfinite(matrix).all(axis=(1, 2))
+    return np.abs(np.linalg.det(np.where(is_finite[:, None, None], matrix, 0))) >= 1e-12
+
+
+def crosses_horizon(matrix: np.ndarray, size: np.ndarray) -> np.ndarray:
+    depth = matrices.depth(matrix, polygons.frames(size))
+    return (depth * depth[:, :1] <= 0).any(axis=1)
 
 
 class RandomTranslate(GeometricTransform):

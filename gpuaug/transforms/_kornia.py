@@ -12,8 +12,9 @@ from gpuaug.plan.draws import Draws, sample_seeds
 from gpuaug.plan.plan import Fill, Plan
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._crop import crop
-from gpuaug.transforms._foreign import Foreign, is_from, seeded
-from gpuaug.transforms._geometry import checked_matrices
+from gpuaug.transforms._foreign import Foreign, is_from
+from gpuaug.transforms._geometry import checked_matrices, crosses_horizon, is_invertible
+from gpuaug.transforms._kornia_draws import is_chosen
 
 # Kornia's containers silently leave some children out of their matrix, so only these exact classes are fused.
 _WARPS = {"RandomAffine", "RandomRotation", "RandomRotation90", "RandomTranslate", "RandomShear"}
@@ -60,16 +61,14 @@ class KorniaGeometry(Foreign):
         seeds, size = sample_seeds(draws), plan.size.copy()
         matrix = np.eye(3)[None].repeat(len(plan), axis=0)
         window = np.concatenate([np.zeros_like(size), size], axis=1)
-        drawn = {}
-        for width, height in np.unique(plan.size[plan.active], axis=0).tolist():
-            samples = np.flatnonzero(plan.active & (plan.size == (width, height)).all(axis=1))
-            shape = torch.Size((len(samples), plan.channels, height, width))
-            with seeded(seeds[samples[0]], self.step.device), torch.autocast("cpu", enabled=False):
-                drawn[samples[0]] = self.step.forward_parameters(shape)
-                parameters = {key: value.detach().cpu() for key, value in drawn[samples[0]].items()}
+        drawn, chosen = [], np.zeros(len(plan), bool)
+        for samples, shape, on_device in self._draw_by_size(plan, seeds):
+            drawn.append((samples, on_device))
+            parameters = {key: value.detach().cpu() for key, value in on_device.items()}
+            with torch.autocast("cpu", enabled=False):
                 matrix[samples] = self._matrices(parameters, shape)
-            applied = parameters["batch_prob"].float().numpy() > 0.5
-            size[samples[applied]] = self._output_size(parameters, height, width)[::-1]
+            applied = chosen[samples] = is_chosen(parameters)
+            size[samples[applied]] = self._output_size(parameters, *shape[2:])[::-1]
             if self._name == "RandomResizedCrop" and self.step.flags["cropping_mode"] == "slice":
                 inclusive = parameters["src"][:, [0, 2]].flatten(1).long().numpy()
                 window[samples[applied]] = inclusive[applied] + (0, 0, 1, 1)
@@ -78,10 +77,13 @@ class KorniaGeometry(Foreign):
             crop(plan, window[:, :2], window[:, 2:] - window[:, :2])
             matrix = matrix @ matrices.shift(window[:, :2])
         matrix = np.where(np.abs(matrix - np.rint(matrix)) < _NOISE, np.rint(matrix), matrix)
+        if self._name == "RandomPerspective":  # a draw that folds the image over is skipped, as ours does
+            chosen &= is_invertible(matrix) & ~crosses_horizon(matrix, plan.size)
+            matrix[~chosen] = np.eye(3)
         matrix = checked_matrices(matrix, plan, self._name)
         if self._padding == "reflection" or (self._resample == "bicubic" and self._name in _KEEP_SIZE):
             # These have no fused form, but the matrix still moves the targets.
-            plan.operate(lambda samples, images: self.step(images, params=drawn[samples[0]]))
+            self._run_on_chosen(plan, drawn, chosen)
             plan.trail.warp(matrix, size, plan.active)
             plan.trail.mirrored |= self._padding == "reflection"
         else:

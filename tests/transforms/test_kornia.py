@@ -111,7 +111,7 @@ def test_intensity_modules_run_on_the_batch_and_leave_boxes(module):
     images, drawn = noise(6, 3, 12, 12), recording(module)
     chain = T.Compose([T.RandomVerticalFlip(1), module])
     actual, targets = chain(images, [detections([1, 1, 4, 4])] * 6, seed=0)
-    assert levels(actual, module(images.flip(2), params=module._params)) < 0.01
+    assert levels(actual, module(images.flip(2), params=drawn[0])) < 0.01
     assert levels(actual, images.flip(2)) > 1
     assert len(drawn) == 1
     assert targets[0]["boxes"].tolist() == [[1, 8, 4, 11]]
