@@ -158,6 +158,7 @@ STEPS: dict[str, Builder] = {
     "RandomAffine": same_name,
     "RandomCrop": _random_crop,
     "RandomHorizontalFlip": same_name,
+    "RandomIoUCrop": lambda step, translator: same_name(step, translator, sampler_options=step.options),
     "RandomPerspective": same_name,
     "RandomResizedCrop": same_name,
     "RandomRotation": same_name,

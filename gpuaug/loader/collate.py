@@ -13,9 +13,11 @@ from gpuaug.loader import items
 from gpuaug.loader.reading import Prepared
 from gpuaug.loader.settings import Settings
 from gpuaug.pipeline.flow import Made
+from gpuaug.render.execute import Images
 from gpuaug.targets import trees
 from gpuaug.targets.columns import PER_BOX
 from gpuaug.targets.table import Packed, Table
+from gpuaug.targets.views import ViewTables
 
 
 def stacked(
@@ -24,25 +26,29 @@ def stacked(
     """The default collation, and the tensors that all of it is a view of, which only CUDA asks for."""
     inputs, _, images, targets = made
     assert targets is not None
+    views = [_one_tensor(view, inputs.name) for view in (images if isinstance(images, tuple) else [images])]
+    if settings.route.translated is None:
+        columns = targets.merged(lambda table: _columns(table, settings.recipe.options.per_box, device))
+    else:
+        columns = trees.move(default_collate(targets.rows()), device)
+    image = views if isinstance(images, tuple) else views[0]
+    batch = items.rebuild(prepared.shells[inputs.slot[0]], image, columns, batched=True)
+    return batch, _bases(views, targets, columns)
+
+
+def _one_tensor(images: Images, names: list[str]) -> Tensor:
     if not isinstance(images, Tensor):
         other = next(row for row, image in enumerate(images) if image.shape != images[0].shape)
-        found = " and ".join(
-            f"{inputs.name[n]} is {images[n].shape[1]}x{images[n].shape[2]}" for n in (0, other)
-        )
+        found = " and ".join(f"{names[n]} is {images[n].shape[1]}x{images[n].shape[2]}" for n in (0, other))
         raise InputError(
             f"a batch's images must end in one size, but {found}; add a resize, or pass a collate_fn"
         )
-    if settings.route.translated is None:
-        columns = _columns(targets, settings.recipe.options.per_box, device)
-    else:
-        columns = trees.move(default_collate(targets.rows()), device)
     # Detached, or autograd would refuse changes in place to this view, which was made under `no_grad`.
-    batch = items.rebuild(prepared.shells[inputs.slot[0]], images.detach(), columns, batched=True)
-    return batch, _bases(images, targets, columns)
+    return images.detach()
 
 
-def _bases(images: Tensor, targets: Table, columns: dict[Any, Any]) -> Iterator[Tensor]:
-    yield images
+def _bases(views: list[Tensor], targets: Table | ViewTables, columns: dict[Any, Any]) -> Iterator[Tensor]:
+    yield from views
     yield from targets.tensors()
     # The lists of a flat table hold nothing but views of its columns.
     yield from trees.tensors_in(columns, in_lists=not targets.is_flat)
@@ -52,17 +58,28 @@ def by_collate_fn(made: Made | None, prepared: Prepared, settings: Settings, dev
     """What the user's `collate_fn` makes of the finished samples."""
     samples = dict(prepared.blanks)
     if made is not None and made.targets is not None:
-        images = made.images.detach() if isinstance(made.images, Tensor) else made.images
-        # Not `unbind`, whose views autograd would forbid a collate_fn to change in place.
-        views = [images[row] for row in range(len(images))]
-        if (form := settings.route.translated) is not None and form.container == "Image":
-            from torchvision.tv_tensors import Image
-
-            views = [view.as_subclass(Image) for view in views]
-        for slot, view, rest in zip(made.inputs.slot.tolist(), views, made.targets.rows(device), strict=True):
-            samples[slot] = items.rebuild(prepared.shells[slot], view, rest)
+        if isinstance(made.images, tuple):
+            by_view = [_per_sample(view, settings) for view in made.images]
+            images: list[Any] = [list(views) for views in zip(*by_view, strict=True)]
+        else:
+            images = _per_sample(made.images, settings)
+        for slot, image, rest in zip(
+            made.inputs.slot.tolist(), images, made.targets.rows(device), strict=True
+        ):
+            samples[slot] = items.rebuild(prepared.shells[slot], image, rest)
     listed = [samples[slot] for slot in sorted(samples)]
     return trees.move(settings.collate_fn(listed if settings.sampling.batched else listed[0]), device)
+
+
+def _per_sample(images: Images, settings: Settings) -> list[Tensor]:
+    images = images.detach() if isinstance(images, Tensor) else images
+    # Not `unbind`, whose views autograd would forbid a collate_fn to change in place.
+    each = [images[row] for row in range(len(images))]
+    if (form := settings.route.translated) is not None and form.container == "Image":
+        from torchvision.tv_tensors import Image
+
+        return [image.as_subclass(Image) for image in each]
+    return each
 
 
 def _columns(table: Table, per_box: tuple[Hashable, ...], device: torch.device) -> dict[Any, Any]:

@@ -1,7 +1,9 @@
 """The way of one batch. `plan` is the host half, and needs no device; `make` does the rest."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +16,15 @@ from gpuaug.pipeline.recipe import Place, Recipe
 from gpuaug.pipeline.regions import needed_regions
 from gpuaug.pipeline.sources import Sources, Supply, UndecodableError
 from gpuaug.pipeline.stages import Stages
+from gpuaug.pipeline.targets import boxes_so_far, move_targets
 from gpuaug.plan.draws import draws_for
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Pass, Program
-from gpuaug.render.execute import render
+from gpuaug.render.execute import Images, render
 from gpuaug.render.studio import Studio
 from gpuaug.render.tables import tabulated
-from gpuaug.targets.carry import carry
 from gpuaug.targets.table import Table
+from gpuaug.targets.views import ViewTables
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,17 @@ class WorkOrder:
     program: Program
     regions: np.ndarray | None
     """The xyxy part of each image that the program reads, if decoding only that would pay."""
-    targets: Table | None
+    targets: Table | ViewTables | None
 
 
 class Made(NamedTuple):
-    """A batch on its device. `images` is a list if their sizes differ."""
+    """A batch on its device. `images` is a list if their sizes differ, or a tuple of either for each view."""
 
     inputs: Inputs
     """Without those that could not be decoded, whose errors are listed by slot in `failures`."""
     failures: dict[int, ImageError]
-    images: Tensor | list[Tensor]
-    targets: Table | None
+    images: Images | tuple[Images, ...]
+    targets: Table | ViewTables | None
 
 
 def plan(inputs: Inputs, recipe: Recipe, place: Place) -> WorkOrder:
@@ -87,24 +90,18 @@ def plan_pixels(inputs: Inputs, recipe: Recipe, place: Place) -> tuple[Plan, Pro
     scene = Plan(
         *facts, is_float=inputs.is_float, channels=inputs.channels, epoch=place.epoch, step=place.step
     )
-    scene.route = inputs.route
+    scene.route, scene.find_boxes = inputs.route, functools.partial(boxes_so_far, inputs, recipe)
     draws = draws_for(place.start + inputs.slot, place.seed, place.epoch, place.rank)
     return scene, recipe.plan(scene, draws)
 
 
-def move_targets(inputs: Inputs, recipe: Recipe, scene: Plan) -> Table | None:
-    if inputs.targets is None or not recipe.moves_targets:
-        return inputs.targets
-    return carry(inputs.targets, scene, recipe.options, inputs.name, recipe.guarded)
-
-
 def order_for(
-    inputs: Inputs, recipe: Recipe, place: Place, program: Program, targets: Table | None
+    inputs: Inputs, recipe: Recipe, place: Place, program: Program, targets: Table | ViewTables | None
 ) -> WorkOrder:
     stages = tuple(tabulated(stage) if isinstance(stage, Pass) else stage for stage in program.stages)
     final = tabulated(program.final) if isinstance(program.final, Pass) else program.final
     regions = needed_regions(program, inputs) if recipe.crops else None
-    return WorkOrder(place, Program(stages, final, program.image_count), regions, targets)
+    return WorkOrder(place, replace(program, stages=stages, final=final), regions, targets)
 
 
 def _is_too_large(inputs: Inputs, recipe: Recipe, program: Program, supply: Supply) -> bool:
@@ -117,7 +114,7 @@ def _is_too_large(inputs: Inputs, recipe: Recipe, program: Program, supply: Supp
 
 def _render(
     inputs: Inputs, recipe: Recipe, place: Place, program: Program, sources: Sources, studio: Studio
-) -> Tensor | list[Tensor]:
+) -> Images | tuple[Images, ...]:
     if not _is_too_large(inputs, recipe, program, sources.supply):
         return render(
             decoded_once(program, len(inputs)) if sources.waiting else program,
@@ -131,6 +128,12 @@ def _render(
         halves.append(
             _render(half, recipe, place, plan_pixels(half, recipe, place)[1], sources.take(rows), studio)
         )
+    if program.view_count:
+        return tuple(_joined(view) for view in zip(*halves, strict=True))
+    return _joined(halves)
+
+
+def _joined(halves: Sequence[Any]) -> Images:
     if all(isinstance(half, Tensor) and half.shape[1:] == halves[0][0].shape for half in halves):
-        return torch.cat(halves)  # type: ignore[arg-type]
+        return torch.cat(list(halves))
     return [image for half in halves for image in half]

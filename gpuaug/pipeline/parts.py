@@ -65,7 +65,7 @@ def decoded_once(program: Program, count: int) -> Program:
         final = _copying(replace(final, source=renumbered(final.source)), next(rows_of), next(numbers))
     else:
         final = renumbered(final)
-    return Program(tuple(stages), final, program.image_count + len(tiles))
+    return replace(program, stages=tuple(stages), final=final, image_count=program.image_count + len(tiles))
 
 
 def _tile_size(box: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A chain with its settings resolved, and the place in a run that decides a batch's draws."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,8 +53,13 @@ class Recipe:
         options = overrides.over(transform._options())
         return cls(transform, options, options.dtype or transform._dtype_after(None) or dtype)
 
+    @cached_property
+    def _depends_on_batch(self) -> bool:
+        return self.transform._depends_on_batch()
+
     def plan(self, plan: Plan, draws: Draws) -> Program:
+        plan.depends_on_batch = self._depends_on_batch
         self.transform._plan(plan, draws)
-        if self.dtype == torch.uint8 and plan.normalised.any():
+        if self.dtype == torch.uint8 and any(end.normalised.any() for end in plan.ends):
             raise ArgumentError("normalised images cannot be uint8; choose a float dtype")
         return plan.finish()

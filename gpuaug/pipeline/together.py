@@ -9,6 +9,7 @@ from gpuaug.pipeline import flow
 from gpuaug.pipeline.flow import WorkOrder
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.targets import move_targets
 from gpuaug.plan import matrices
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Pass, Program
@@ -26,8 +27,8 @@ def plan_together(batches: Sequence[tuple[Inputs, Place]], recipe: Recipe) -> li
     scene, program = flow.plan_pixels(whole, recipe, batches[0][1])
     if program.stages or not isinstance(job := program.final, Pass):
         return None
-    targets = flow.move_targets(whole, recipe, scene)
-    if targets is None or not targets.is_flat:
+    targets = move_targets(whole, recipe, scene)
+    if not isinstance(targets, Table) or not targets.is_flat:
         return None
     bounds = np.cumsum([0, *(len(inputs) for inputs, _ in batches)])
     orders: list[WorkOrder | None] = []

@@ -6,7 +6,26 @@ import numpy as np
 
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.regions import Regions, expand_ranges
-from gpuaug.plan.trail import BoxFilter, Trail
+from gpuaug.plan.trail import BoxFilter, Clamp, Discard, JudgedRegions, Move, Reformat, Trail
+
+# xyxy from each of `BOX_FORMATS`, as a matrix on the right.
+_TO_XYXY = np.array(
+    [
+        np.eye(4),
+        [[1, 0, 1, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1]],
+        [[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]],
+    ]
+)
+_FROM_XYXY = np.linalg.inv(_TO_XYXY)
+
+
+def to_xyxy(boxes: np.ndarray, format: int | np.ndarray) -> np.ndarray:
+    """`format` numbers one of `BOX_FORMATS`, for all the boxes or for each."""
+    return (boxes[:, None] @ _TO_XYXY[format])[:, 0] if np.count_nonzero(format) else boxes
+
+
+def from_xyxy(boxes: np.ndarray, format: int | np.ndarray) -> np.ndarray:
+    return (boxes[:, None] @ _FROM_XYXY[format])[:, 0] if np.count_nonzero(format) else boxes
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,25 @@ class Instances:
         return Instances(self.sample[keep], self.region[keep], self.origin[keep])
 
 
+@dataclass(frozen=True)
+class Sighting:
+    """The boxes that are left at some step of a chain, by ascending sample."""
+
+    sample: np.ndarray
+    boxes: np.ndarray
+    """`(K, 4)` xyxy, on the canvas of that step."""
+    region: np.ndarray
+    rank: np.ndarray
+    """Which of its own image's boxes each is."""
+    most: int
+    """The most boxes that any image came with."""
+
+
+def _ranks(ascending: np.ndarray) -> np.ndarray:
+    """Each entry's place among its equals."""
+    return np.arange(len(ascending)) - np.searchsorted(ascending, ascending)
+
+
 def move_boxes(trail: Trail, instances: Instances, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The tightest xyxy box around what is left of each instance, and which of them to keep."""
     regions, boxes = trail.regions, boxes[instances.origin]
@@ -48,6 +86,8 @@ def move_boxes(trail: Trail, instances: Instances, boxes: np.ndarray) -> tuple[n
     visibility = polygons.area(seen) / np.where(whole > 0, whole, np.inf)
     short_side = np.minimum(moved[:, 2] - moved[:, 0], moved[:, 3] - moved[:, 1])
     keep = visibility > 1e-9
+    if isinstance(regions, JudgedRegions):
+        keep &= ~regions.dropped[instances.region, _ranks(instances.region)]
     defaulted = np.ones(len(keep), bool)
     for entry in trail.history:
         if isinstance(entry, BoxFilter):
@@ -65,31 +105,39 @@ def _is_large_enough(rule: BoxFilter, boxes: np.ndarray) -> np.ndarray:
 
 
 def move_boxes_stepwise(
-    trail: Trail, sample: np.ndarray, boxes: np.ndarray, to_xyxy: np.ndarray, whole: bool, clamped: bool
+    trail: Trail, sample: np.ndarray, boxes: np.ndarray, format: int, whole: bool, clamped: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """torchvision's results: boxed and clamped after each step, and dropped only by a filter.
+    """torchvision's results, as xyxy: boxed and clamped after each step, and dropped only by a filter.
 
-    `boxes @ to_xyxy` is xyxy. `whole` boxes have an integer dtype, to which each step truncates them.
+    `whole` boxes have an integer dtype, to which each step truncates them, in their `format` at that step.
     """
-    keep, size, from_xyxy = np.ones(len(boxes), bool), trail.source_size, np.linalg.inv(to_xyxy)
+    keep, size, formats = np.ones(len(boxes), bool), trail.source_size, np.full(len(boxes), format)
     for entry in trail.history:
-        applies, corners = entry.active[sample], boxes @ to_xyxy
-        if isinstance(entry, BoxFilter):
-            corners = np.trunc(corners) if whole else corners
-            inside = ((corners >= -1e-6) & (corners <= np.tile(size[sample], 2) + 1e-6)).all(axis=1)
-            keep &= ~applies | (inside & _is_large_enough(entry, corners))
-            continue
-        matrix, size = entry.matrix[sample], entry.size
-        if whole and not entry.clamps_boxes and not matrix[:, :2, 2].any():
-            # In a resize, its float32 product decides on which side of a whole number a value falls.
-            factors = matrix[:, [0, 1, 0, 1], [0, 1, 0, 1]]
-            boxes = np.trunc(boxes.astype(np.float32) * factors.astype(np.float32)).astype(np.float64)
-            continue
-        corners = _enclose(matrix, corners)
-        if clamped and entry.clamps_boxes:
+        applies, corners, clamps = entry.active[sample], to_xyxy(boxes, formats), False
+        match entry:
+            case BoxFilter():
+                corners = np.trunc(corners) if whole else corners
+                inside = ((corners >= -1e-6) & (corners <= np.tile(size[sample], 2) + 1e-6)).all(axis=1)
+                keep &= ~applies | (inside & _is_large_enough(entry, corners))
+                continue
+            case Discard():
+                corners = np.where((~applies | entry.kept[sample, _ranks(sample)])[:, None], corners, 0)
+            case Reformat():
+                formats = np.where(applies, entry.format, formats)
+            case Clamp():
+                clamps = clamped or entry.always
+            case Move():
+                matrix, size, clamps = entry.matrix[sample], entry.size, clamped and entry.clamps_boxes
+                if whole and not entry.clamps_boxes and not matrix[:, :2, 2].any():
+                    # In a resize, its float32 product decides on which side of a whole number a value falls.
+                    factors = matrix[:, [0, 1, 0, 1], [0, 1, 0, 1]]
+                    boxes = np.trunc(boxes.astype(np.float32) * factors.astype(np.float32)).astype(np.float64)
+                    continue
+                corners = _enclose(matrix, corners)
+        if clamps:
             corners = np.where(applies[:, None], corners.clip(0, np.tile(size[sample], 2)), corners)
-        boxes = np.trunc((corners @ from_xyxy).round(9)) if whole else corners @ from_xyxy
-    return boxes, keep
+        boxes = np.trunc(from_xyxy(corners, formats).round(9)) if whole else from_xyxy(corners, formats)
+    return to_xyxy(boxes, formats), keep
 
 
 def _enclose(matrix: np.ndarray, boxes: np.ndarray) -> np.ndarray:

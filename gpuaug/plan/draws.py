@@ -5,6 +5,7 @@ kept.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,14 @@ class Draws:
         return _scramble((self._stream + self._count * _GOLDEN) & _MASK)
 
     def _bits(self, count: int) -> NDArray[np.uint64]:
-        return _scramble(self._keys[:, None] + np.array([self._next() for _ in range(count)], np.uint64))
+        if count <= 8:
+            return _scramble(self._keys[:, None] + np.array([self._next() for _ in range(count)], np.uint64))
+        # The same numbers as from `_next`, without a loop.
+        counts = np.arange(self._count + 1, self._count + count + 1, dtype=np.uint64)
+        self._count += count
+        return _scramble(
+            self._keys[:, None] + _scramble(counts * np.uint64(_GOLDEN) + np.uint64(self._stream))
+        )
 
 
 def draws_for(positions: ArrayLike, seed: int, epoch: int = 0, rank: int = 0) -> Draws:
@@ -86,6 +94,17 @@ def draws_for(positions: ArrayLike, seed: int, epoch: int = 0, rank: int = 0) ->
 def branch(draws: Draws) -> Draws:
     """New streams for one step, so that how much it draws, or whether it runs, affects no other step."""
     return Draws(draws._keys, draws._next())
+
+
+def branch_for(draws: Draws, samples: np.ndarray) -> Draws:
+    """`branch`, for these samples alone. They get what they would have got among all."""
+    return Draws(draws._keys[samples], draws._next())
+
+
+def for_views(draws: Draws, views: Sequence[int]) -> Draws:
+    """The whole batch once for each of these views. A sample's streams depend on the view's number."""
+    salts = np.array([derive_seed(view) for view in views], np.uint64)
+    return Draws(_scramble(draws._keys + salts[:, None]).ravel(), draws._stream)
 
 
 def sample_seeds(draws: Draws) -> list[int]:

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
+from gpuaug.plan.boxes import Sighting
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion, UprightRun
 from gpuaug.plan.program import STEP_WIDTH, Colour, Filter, Program, Rim
+from gpuaug.plan.regions import repeated
 from gpuaug.plan.scene import Piece, Scene, Style
 from gpuaug.plan.trail import Move, Trail
 
@@ -21,6 +23,13 @@ Fill = ArrayLike | Literal["edge"]
 
 
 _IDENTITY = np.eye(3)
+
+
+class ViewPlan(NamedTuple):
+    """The plan of the views with these ascending numbers. It holds the whole batch once for each."""
+
+    numbers: tuple[int, ...]
+    plan: "Plan"
 
 
 class Plan:
@@ -52,6 +61,11 @@ class Plan:
         self.stepwise = False
         """Follow torchvision step by step: resample as often as it does, and keep its boxes."""
         self.trail = Trail(self.size)
+        self.find_boxes: Callable[[Plan], Sighting | None] = lambda plan: None
+        self.views: list[ViewPlan] = []
+        """Once the plan has been split, all further steps go to these."""
+        self.depends_on_batch = True
+        """Whether any step of the chain may look at other samples. If so, views cannot share a plan."""
 
         layers = Layers.whole(everyone, everyone, self.size)
         if orientation is not None and reduction is not None and (orientation * reduction > 1).any():
@@ -162,8 +176,38 @@ class Plan:
         if self.active.any():
             self._scene.operate(function, self.active, partner)
 
-    def finish(self) -> Program:
+    def boxes(self) -> Sighting | None:
+        """All samples' boxes, where they are at this step; `None` if the targets have no place for boxes."""
         self._end_run()
+        return self.find_boxes(self)
+
+    def keep_boxes(self, seen: Sighting, keep: np.ndarray) -> None:
+        """Of the active samples' boxes, only these stay. Call it straight after `boxes`, before any move."""
+        keep = keep & (seen.region >= 0)
+        self.trail.keep_only(self.active, seen.region[keep], seen.rank[keep], seen.most)
+
+    def split(self, groups: Sequence[tuple[int, ...]]) -> None:
+        """Go on as several views of the pictures so far. Each group of views' numbers gets one plan."""
+        self._end_run()
+        if self.stepwise:  # each view would otherwise draw the same picture for itself
+            self._scene.draw_resampled()
+        views = [ViewPlan(numbers, repeated(self, len(numbers))) for numbers in groups]
+        for numbers, plan in views:
+            plan.trail, plan._scene = self.trail.repeated(len(numbers)), self._scene.repeated(len(numbers))
+        self.views = views
+
+    @property
+    def ends(self) -> list["Plan"]:
+        """The plans whose pictures are the result: those of the views, or else this one."""
+        return [view.plan for view in self.views] or [self]
+
+    def finish(self) -> Program:
+        for plan in self.ends:
+            plan._end_run()
+        if self.views:
+            if len({plan.channels for plan in self.ends}) > 1:
+                raise InputError("all views must have as many channels; use Grayscale(num_output_channels=3)")
+            return self._scene.finish_views([(numbers, plan._scene) for numbers, plan in self.views])
         return self._scene.finish()
 
     def _refuse_normalised(self, chosen: np.ndarray) -> None:

@@ -177,6 +177,8 @@ class Program:
     final: Pass | np.ndarray
     """The last pass, or the numbers of images that already are the result."""
     image_count: int
+    view_count: int = 0
+    """Unless 0, the result is the whole batch this many times, one view after another."""
 
     @property
     def passes(self) -> list[Pass]:

@@ -1,12 +1,15 @@
 """Convex pieces of source images, placed on the samples' canvases."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from gpuaug.plan import matrices, polygons
+
+_Holder = TypeVar("_Holder")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Regions:
         owner, rows = expand_ranges(start, stop - start)
         return replace(self.take(rows), sample=borrowers[owner])
 
+    def repeated(self, count: int, times: int) -> Self:
+        """For a batch of `count` samples that stands `times` over."""
+        rows = np.arange(count * times)
+        return self.lent(rows, rows % count)
+
     def warped(self, forward: np.ndarray, inverse: np.ndarray, limits: np.ndarray) -> Self:
         """Moved by each sample's matrix and cut to its xyxy `limits`; rows with nothing left are gone."""
         region = polygons.clip(matrices.move(forward[self.sample], self.region), limits[self.sample])
@@ -57,6 +65,15 @@ class Regions:
         tables = [{**vars(part), "region": polygons.padded(part.region, corners)} for part in parts]
         joined = cls(*(concatenate_padded([table[name] for table in tables]) for name in tables[0]))
         return joined.take(np.argsort(joined.sample, kind="stable"))
+
+
+def repeated(holder: _Holder, times: int) -> _Holder:
+    """A copy of something whose arrays all have a row for each sample, with the batch `times` over."""
+    result = copy.copy(holder)
+    for name, value in vars(holder).items():
+        if isinstance(value, np.ndarray):
+            vars(result)[name] = np.concatenate([value] * times)
+    return result
 
 
 def concatenate_padded(columns: list[np.ndarray]) -> np.ndarray:

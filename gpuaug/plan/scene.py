@@ -22,6 +22,7 @@ from gpuaug.plan.program import (
     Rim,
     Stage,
 )
+from gpuaug.plan.regions import repeated
 
 # Which earlier filters each one can be merged with. Nearest twice is not nearest once.
 _MERGES_WITH = {
@@ -68,13 +69,20 @@ class Piece:
     box: np.ndarray
 
 
+@dataclass
+class _Tally:
+    """How many of each there are so far. The scenes of a batch's views share it, as they share the stages."""
+
+    images: int
+    curves: int = 0
+
+
 class Scene:
     def __init__(self, layers: Layers, size: np.ndarray, channels: int) -> None:
         self._layers, self._size, self.channels = layers, size, channels
         self._stages: list[Stage] = []
-        self._curve_count = 0
         self._has_bytes = False
-        self._count = self._image_count = len(size)
+        self._count, self._tally = len(size), _Tally(len(size))
         self._drawn = np.full(len(size), -1)  # the drawn image that equals each sample now, if any
 
     def move(self, motion: Motion, style: Style) -> None:
@@ -157,19 +165,40 @@ class Scene:
             self._has_bytes |= as_bytes
             self._adopt(chosen)
 
+    def draw_resampled(self) -> None:
+        self.draw(self._layers.any_by_sample(self._layers.filter != Filter.COPY, self._count))
+
     def finish(self) -> Program:
         if (self._drawn >= 0).all() and not self._has_bytes:
-            return Program(tuple(self._stages), self._drawn, self._image_count)
+            return Program(tuple(self._stages), self._drawn, self._tally.images)
         final = self._layers.to_pass(np.arange(self._count), self._size, self.channels, as_bytes=False)
-        return Program(tuple(self._stages), final, self._image_count)
+        return Program(tuple(self._stages), final, self._tally.images)
+
+    def repeated(self, times: int) -> "Scene":
+        """A scene to go on with separately, which holds the batch `times` over."""
+        scene = repeated(self, times)
+        scene._layers, scene._count = self._layers.repeated(self._count, times), self._count * times
+        scene._drawn[:] = -1  # a callable may change its input in place, so each view gets its own
+        return scene
+
+    def finish_views(self, views: Sequence[tuple[Sequence[int], "Scene"]]) -> Program:
+        """One last pass for all the views. Each scene is a repeat of this one, with its views' numbers."""
+        count = sum(len(numbers) for numbers, _ in views)
+        parts, size = [], np.zeros((count * self._count, 2), np.int64)
+        for numbers, scene in views:
+            rows = (np.array(numbers)[:, None] * self._count + np.arange(self._count)).ravel()
+            parts.append(replace(scene._layers, sample=rows[scene._layers.sample]))
+            size[rows] = scene._size
+        final = Layers.stack(parts).to_pass(np.arange(len(size)), size, views[0][1].channels, as_bytes=False)
+        return Program(tuple(self._stages), final, self._tally.images, count)
 
     def _add_curves(
         self, stage: Measure | Curves, step: np.ndarray, chosen: np.ndarray, kind: Colour
     ) -> None:
         """The `stage` makes a curve for each chosen sample, which its step will read."""
         count = int(chosen.sum())
-        step[chosen, 0], step[chosen, CURVE] = kind, self._curve_count + np.arange(count)
-        self._curve_count += count
+        step[chosen, 0], step[chosen, CURVE] = kind, self._tally.curves + np.arange(count)
+        self._tally.curves += count
         self._stages.append(stage)
 
     def _show(self, layers: Layers, changed: np.ndarray, size: np.ndarray) -> None:
@@ -178,8 +207,8 @@ class Scene:
     def _adopt(self, chosen: np.ndarray) -> None:
         """The chosen samples become the images that the last stage makes."""
         samples = np.flatnonzero(chosen)
-        self._drawn[samples] = self._image_count + np.arange(len(samples))
-        self._image_count += len(samples)
+        self._drawn[samples] = self._tally.images + np.arange(len(samples))
+        self._tally.images += len(samples)
         fresh = Layers.whole(samples, self._drawn[samples], self._size[samples])
         self._layers = Layers.stack([self._layers.take(~chosen[self._layers.sample]), fresh])
 

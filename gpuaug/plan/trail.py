@@ -1,15 +1,17 @@
 """Where each sample's contents went, which is all that targets need from a plan."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpuaug.plan import polygons
 from gpuaug.plan.motion import Motion
-from gpuaug.plan.regions import Regions
+from gpuaug.plan.regions import Regions, repeated
 from gpuaug.plan.scene import Piece
+
+BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,37 @@ class BoxFilter:
 
 
 @dataclass(frozen=True)
+class Clamp:
+    """Boxes are cut to the canvas; unless `always`, only those whose own `clamping_mode` asks for it."""
+
+    active: np.ndarray
+    always: bool
+
+
+@dataclass(frozen=True)
+class Reformat:
+    """From here on, boxes are in this one of `BOX_FORMATS`."""
+
+    active: np.ndarray
+    format: int
+
+
+@dataclass(frozen=True)
+class Discard:
+    """A step has judged the boxes. torchvision makes zeros of those that it does not keep."""
+
+    active: np.ndarray
+    kept: np.ndarray  # (N, the most boxes of any sample)
+
+
+@dataclass(frozen=True)
+class JudgedRegions(Regions):
+    """Each region has its own verdicts: a mosaic may lose an object in one picture and keep it in another."""
+
+    dropped: np.ndarray  # (L, the most boxes of any sample)
+
+
+@dataclass(frozen=True)
 class Distortion:
     """Pixels moved without a matrix. Semantic masks can follow if `function(samples, images)` repeats it."""
 
@@ -46,7 +79,7 @@ class Distortion:
 class Trail:
     def __init__(self, size: np.ndarray) -> None:
         self.source_size = size
-        self.history: list[Move | BoxFilter] = []
+        self.history: list[Move | BoxFilter | Clamp | Reformat | Discard] = []
         self.distortions: list[Distortion] = []
         self.label_weights: np.ndarray | None = None
         """`(N, N)`: how much of each sample's class is in each output."""
@@ -58,13 +91,15 @@ class Trail:
         """Whether padding shows a reflection, and so objects that no target describes."""
         self.mask_fill: float | None = None
         """What a translated torchvision chain pads masks with."""
+        self.unwraps = False
+        """Whether `tv_tensors` come out as plain tensors."""
         self._regions: Regions | None = None
         self._pending: list[Motion] = []
 
     @property
     def moved(self) -> bool:
         """Whether boxes need work: the chain has geometry or a filter."""
-        return bool(self.history) or self.reshaped
+        return any(not isinstance(entry, Reformat) for entry in self.history) or self.reshaped
 
     @property
     def reshaped(self) -> bool:
@@ -88,6 +123,38 @@ class Trail:
         self._pending = []
         return self._regions
 
+    def box_formats(self, given: int) -> np.ndarray:
+        """Each sample's format by now, for boxes that came in the `given` one."""
+        formats = np.full(len(self.source_size), given)
+        for entry in self.history:
+            if isinstance(entry, Reformat):
+                formats[entry.active] = entry.format
+        return formats
+
+    def repeated(self, times: int) -> "Trail":
+        """A trail to go on with separately, as if the batch had come `times` over. If mixed, only once."""
+        assert times == 1 or not (self.mixers or self.distortions)
+        trail = repeated(self, times)
+        trail.history = [repeated(entry, times) for entry in self.history]
+        trail._pending = [repeated(motion, times) for motion in self._pending]
+        trail.mixers, trail.distortions = dict(self.mixers), list(self.distortions)
+        if self._regions is not None and times > 1:
+            regions = self._regions.repeated(len(self.source_size), times)
+            trail._regions = replace(regions, source=regions.sample)
+        return trail
+
+    def keep_only(self, active: np.ndarray, region: np.ndarray, rank: np.ndarray, most: int) -> None:
+        """Of the active samples' boxes, keep the `rank`-th of the image in each `region`."""
+        regions = self.regions
+        dropped = active[regions.sample, None].repeat(most, axis=1)
+        dropped[region, rank] = False
+        if isinstance(regions, JudgedRegions):
+            dropped |= regions.dropped
+        self._regions = JudgedRegions(regions.sample, regions.source, regions.matrix, regions.region, dropped)
+        kept = np.zeros((len(active), most), bool)
+        kept[regions.sample[region], rank] = True
+        self.history.append(Discard(active, kept))
+
     def follow(self, motion: Motion) -> None:
         self._pending.append(motion)
 
@@ -102,11 +169,11 @@ class Trail:
         for piece in pieces:
             lent = regions.lent(samples, piece.partner[samples])
             parts.append(lent.warped(piece.matrix, np.linalg.inv(piece.matrix), piece.box))
-        self._regions = Regions.stack(parts)
+        self._regions = regions.stack(parts)
 
     def add_partners(self, samples: np.ndarray, partner: np.ndarray) -> None:
         borrowed = self.regions.lent(np.flatnonzero(samples), partner[samples])
-        self._regions = Regions.stack([self.regions, borrowed])
+        self._regions = borrowed.stack([self.regions, borrowed])
 
     def mix_labels(self, partner: np.ndarray, own_share: np.ndarray, class_count: int | None) -> None:
         weights = np.eye(len(partner)) if self.label_weights is None else self.label_weights

@@ -41,6 +41,11 @@ class Canvas:
     def part(self, start: int, stop: int) -> "Canvas":
         return replace(self, offset=self.offset[start:stop], size=self.size[start:stop])
 
+    def split(self, count: int) -> list["Canvas"]:
+        """Into `count` parts with equally many images."""
+        step = len(self.size) // count
+        return [self.part(start, start + step) for start in range(0, len(self.size), step)]
+
     def is_uniform(self) -> bool:
         return not np.count_nonzero(self.size - self.size[0])
 

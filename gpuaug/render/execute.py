@@ -14,6 +14,9 @@ from gpuaug.render.measures import measure
 from gpuaug.render.operations import operate
 from gpuaug.render.studio import Studio
 
+Images = Tensor | list[Tensor]
+"""One `(N, C, H, W)` tensor, or a list if the sizes differ."""
+
 Serve = Callable[[Pass, Pixels], Iterator[tuple[int, int, Pixels]]]
 """Cuts a pass into ranges of its outputs, and gives for each the images that it needs."""
 
@@ -24,8 +27,8 @@ def _at_once(job: Pass, images: Pixels) -> Iterator[tuple[int, int, Pixels]]:
 
 def render(
     program: Program, sources: Pixels, studio: Studio, serve: Serve = _at_once
-) -> Tensor | list[Tensor]:
-    """One `(N, C, H, W)` tensor, or a list if the sizes differ."""
+) -> Images | tuple[Images, ...]:
+    """The batch, or a tuple with that of each view."""
     if studio.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(studio.device.type):
         with torch.autocast(studio.device.type, enabled=False):
             return render(program, sources, studio, serve)
@@ -38,13 +41,13 @@ class _Execution:
         self._drawn = Drawn(sources, program.image_count)
         self._curves: Tensor | None = None
 
-    def run(self) -> Tensor | list[Tensor]:
+    def run(self) -> Images | tuple[Images, ...]:
         studio, drawn = self._studio, self._drawn
         for stage in self._program.stages:
             match stage:
                 case Pass():
                     dtype = torch.uint8 if stage.as_bytes else studio.working_dtype
-                    images = self._draw(stage, dtype, stage.as_bytes, studio.scratch)
+                    images = self._draw(stage, dtype, stage.as_bytes, studio.scratch).images()
                     drawn.keep(drawn.next_numbers(len(stage)), images)
                 case Operation():
                     operate(stage, drawn, studio)
@@ -55,15 +58,16 @@ class _Execution:
 
         final = self._program.final
         if isinstance(final, Pass):
-            return self._draw(final, studio.dtype, studio.channels_last, studio.allocator)
+            canvas = self._draw(final, studio.dtype, studio.channels_last, studio.allocator)
+            if views := self._program.view_count:
+                return tuple(part.images() for part in canvas.split(views))
+            return canvas.images()
         if len(drawn.by_size(final)) > 1:
             return [to_dtype(drawn.pixels[number], studio.dtype) for number in final]
         layout = torch.channels_last if studio.channels_last else torch.contiguous_format
         return drawn.batch(final, studio.dtype).contiguous(memory_format=layout)
 
-    def _draw(
-        self, job: Pass, dtype: torch.dtype, channels_last: bool, allocator: Allocator
-    ) -> Tensor | list[Tensor]:
+    def _draw(self, job: Pass, dtype: torch.dtype, channels_last: bool, allocator: Allocator) -> Canvas:
         studio, curves = self._studio, self._curves
         canvas = Canvas.blank(job.size, job.channels, dtype, studio.device, channels_last, allocator)
         for start, stop, images in self._serve(job, self._drawn.pixels):
@@ -72,7 +76,7 @@ class _Execution:
             else:
                 studio.draw(job.part(start, stop), images, curves, canvas.part(start, stop), studio.crew)
             del images  # before the next part is decoded
-        return canvas.images()
+        return canvas
 
     def _add_curves(self, curves: Tensor) -> None:
         curves = curves.to(self._studio.working_dtype)

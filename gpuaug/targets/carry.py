@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor
 
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.options import Options
+from gpuaug.plan.boxes import Sighting
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.trail import Trail
 from gpuaug.targets import guards
-from gpuaug.targets.boxes import carry_boxes
+from gpuaug.targets.boxes import carry_boxes, sight_boxes
 from gpuaug.targets.columns import GEOMETRIC, OBJECT_ROLES, groups
 from gpuaug.targets.keypoints import carry_keypoints, carry_skeleton
 from gpuaug.targets.labels import find_class_label, mix_labels
@@ -31,6 +33,8 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
     guarded = guarded or not trail.keeps_torchvision_boxes
     levels = list(groups(table, names, options, by_key=guarded))
     columns = [column for level in levels for column in level]
+    for column in columns if trail.unwraps else ():
+        column.unwraps = True
     roles = {column.role for column in columns if column.role in (*GEOMETRIC, "skeleton")}
     label = None if roles - {"mask"} else find_class_label(columns)
     guards.refuse_unmovable(roles | ({"label"} if label else set()), trail)
@@ -59,9 +63,49 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
             raise InputError(
                 'MixUp and CutMix need a class label: the second element, or "label" or "labels"'
             )
+    moved = [column for column in columns if column.role in ("mask", "skeleton") or column.key in GEOMETRIC]
+    table.moved = {column.root for column in (*carried, *moved) if column.role != "passthrough"}
     if options.record_geometry:
         _record_geometry(table, trail)
     return table
+
+
+def find_boxes(
+    given: Table, plan: Plan, options: Options, names: list[str], guarded: bool
+) -> Sighting | None:
+    """The boxes, where the plan so far has taken them; `None` if the targets have no place for any."""
+    guarded = guarded or not plan.trail.keeps_torchvision_boxes
+    levels = groups(replace(given, cells=dict(given.cells)), names, options, by_key=guarded)
+    columns = [column for level in levels for column in level]
+    boxes = [column for column in columns if column.role == "boxes"]
+    if len(boxes) > 1:
+        raise InputError(
+            f"a step that chooses by the boxes needs one set of them, but {boxes[0].root!r} and "
+            f"{boxes[1].root!r} both hold some; declare one with Compose(passthrough=)"
+        )
+    if boxes:
+        return sight_boxes(boxes[0], Objects(boxes, plan))
+    if any(column.key == "boxes" and column.example is None for column in columns):
+        nothing = np.zeros(0, np.int64)
+        return Sighting(nothing, np.zeros((0, 4)), nothing, nothing, 0)
+    return None
+
+
+def _record(table: Table, step: str, cells: dict[str, Any]) -> None:
+    """Add to each sample's target dict. A bare class label has nowhere to keep anything."""
+    holder = table.cells.get(1, table)
+    if type(holder) is list and all(isinstance(target, Mapping) for target in holder):  # passed through
+        holder = Table.of(holder)
+    if not isinstance(holder, Table) or 1 in table.gaps:
+        return
+    if holder is not table:
+        holder = table.cells[1] = replace(holder, cells=dict(holder.cells))
+    home = next(filter(None, map(_home, holder.cells.values())), None)
+    for key, cell in cells.items():
+        if key in holder.cells:
+            raise InputError(f"{step} would overwrite the target's {key!r}")
+        holder.cells[key] = replace(cell, home=home) if isinstance(cell, Packed) else cell
+    table.moved |= set(cells) if holder is table else {1}
 
 
 def _carry_objects(objects: Objects, options: Options) -> None:
@@ -81,19 +125,9 @@ def _record_geometry(table: Table, trail: Trail) -> None:
     if trail.mixers or trail.distortions:
         name = next(iter(trail.mixers), None) or trail.distortions[0].name
         raise ArgumentError(f"record_geometry=True needs one matrix for each image, and {name} has none")
-    holder = table.cells.get(1, table)
-    if type(holder) is list and all(isinstance(target, Mapping) for target in holder):  # passed through
-        holder = Table.of(holder)
-    if not isinstance(holder, Table) or 1 in table.gaps:
-        return  # a bare class label has nowhere to keep it, and no boxes to restore
-    if holder is not table:
-        holder = table.cells[1] = replace(holder, cells=dict(holder.cells))
-    home = next(filter(None, map(_home, holder.cells.values())), None)
     matrix, size = trail.total_matrix().astype(np.float32), trail.source_size[:, ::-1].copy()
-    for key, rows in (("matrix", matrix), ("source_size", size)):
-        if key in holder.cells:
-            raise InputError(f"record_geometry=True would overwrite the target's {key!r}")
-        holder.cells[key] = Packed(torch.from_numpy(rows), home=home)
+    cells = {"matrix": Packed(torch.from_numpy(matrix)), "source_size": Packed(torch.from_numpy(size))}
+    _record(table, "record_geometry=True", cells)
 
 
 def _home(cell: object) -> torch.device | None:

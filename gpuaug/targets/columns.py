@@ -27,12 +27,14 @@ class Column:
 
     Attributes:
         role: One of `GEOMETRIC`, "skeleton" (a lone object's keypoints), "per_box", "passthrough" or "plain".
+        root: The key or position in the item under which it lies, at any depth.
         packed: The values, if they are one tensor already.
         types: Those of the values, so that most checks need no loop over the samples.
     """
 
     def __init__(self, table: Table, key: Hashable, names: list[str], role: str = "plain") -> None:
         self.key, self.names, self.role = key, names, role
+        self.root, self.unwraps = key, False
         self._table, self._given = table, replace(table, cells={key: (cell := table.cells[key])})
         self.packed = cell if isinstance(cell, Packed) and cell.counts is not None else None
         if self.packed is None:
@@ -86,7 +88,7 @@ class Column:
 
     def wrapping(self, size: np.ndarray) -> Wrapping | None:
         """What makes results on canvases of this size the `tv_tensors` that the column held, if it did."""
-        return None if self.kind is None else Wrapping(self.example, size)
+        return None if self.kind is None else Wrapping(self.example, size, unwraps=self.unwraps)
 
 
 def _length(value: Any) -> int:
@@ -105,7 +107,7 @@ def groups(table: Table, names: list[str], options: Options, by_key: bool) -> It
         may_open = key not in options.passthrough and key not in GEOMETRIC
         if may_open and isinstance(cell, Table):
             nested = table.cells[key] = replace(cell, cells=dict(cell.cells))
-            yield from groups(nested, names, options, by_key)
+            yield from _under(key, groups(nested, names, options, by_key))
             continue
         column = Column(table, key, names)
         if key in options.passthrough:
@@ -114,13 +116,20 @@ def groups(table: Table, names: list[str], options: Options, by_key: bool) -> It
             if not all(issubclass(kind, Mapping | None) for kind in column.types):
                 raise InputError(f"{column.title} is a dict in some samples only")
             column.write(nested := Table.of([value or {} for value in column.values]))
-            yield from groups(nested, names, options, by_key)
+            yield from _under(key, groups(nested, names, options, by_key))
             continue
         elif column.example is not None:
             column.role = _role(column, options, by_key)
         columns.append(column)
     _refine_roles(columns)
     yield columns
+
+
+def _under(root: Hashable, levels: Iterator[list[Column]]) -> Iterator[list[Column]]:
+    for level in levels:
+        for column in level:
+            column.root = root
+        yield level
 
 
 def _role(column: Column, options: Options, by_key: bool) -> str:

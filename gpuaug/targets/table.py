@@ -1,7 +1,7 @@
 """A batch's targets as one table, with a cell for each key. Each sample gets its dict only at the end."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Protocol
@@ -24,20 +24,30 @@ class Gap(Enum):
 
 @dataclass(frozen=True)
 class Wrapping:
-    """Makes results the kind of `tv_tensors` that `like` is, on canvases of the `(N, 2)` `size`."""
+    """Makes results the kind of `tv_tensors` that `like` is, on canvases of the `(N, 2)` `size`.
+
+    Attributes:
+        format: The name of the boxes' format.
+        unwraps: Leave them plain tensors after all, as `ToPureTensor` does. They still collate as their kind.
+    """
 
     like: Tensor
     size: np.ndarray
+    format: str | None = None
+    unwraps: bool = False
 
     def __call__(self, results: Sequence[Tensor]) -> list[Tensor]:
         from torchvision import tv_tensors
 
+        if self.unwraps:
+            return list(results)
+        format = {} if self.format is None else {"format": tv_tensors.BoundingBoxFormat[self.format]}
         has_canvas = torchvision_kind(self.like) in ("BoundingBoxes", "KeyPoints")
         sizes = [
             {"canvas_size": (height, width)} if has_canvas else {} for width, height in self.size.tolist()
         ]
         pairs = zip(results, sizes, strict=True)
-        return [tv_tensors.wrap(result, like=self.like, **size) for result, size in pairs]
+        return [tv_tensors.wrap(result, like=self.like, **format, **size) for result, size in pairs]
 
 
 @dataclass(frozen=True)
@@ -103,11 +113,13 @@ class Table:
     Attributes:
         cells: For each key a list of values, a `Packed`, an `Undrawn`, or the `Table` of nested dicts.
         gaps: By key, the samples that had `None` or nothing there. They still do, unless they gain objects.
+        moved: In a result of `carry`, the keys under which something has followed the image.
     """
 
     count: int
     cells: dict[Hashable, Any] = field(default_factory=dict)
     gaps: dict[Hashable, dict[int, Gap | None]] = field(default_factory=dict)
+    moved: set[Hashable] = field(default_factory=set)
 
     @classmethod
     def of(cls, rows: Sequence[Mapping[Any, Any]]) -> "Table":
@@ -200,6 +212,10 @@ class Table:
         if gaps := self.gaps.get(key):
             return [None if n in gaps and (v is None or not len(v)) else v for n, v in enumerate(values)]
         return values
+
+    def merged(self, collate: Callable[["Table"], dict[Any, Any]]) -> dict[Any, Any]:
+        """As in `ViewTables`, for a batch that has one set of targets."""
+        return collate(self)
 
     def rows(self, device: torch.device | None = None) -> list[dict[Any, Any]]:
         rows: list[dict[Any, Any]] = [{} for _ in range(self.count)]

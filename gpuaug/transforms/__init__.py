@@ -17,6 +17,7 @@ from gpuaug.transforms._colour import (
 )
 from gpuaug.transforms._compose import Compose, OneOf, RandomApply
 from gpuaug.transforms._crop import CenterCrop, Pad, RandomCrop, RandomZoomOut
+from gpuaug.transforms._detection import RandomIoUCrop
 from gpuaug.transforms._filters import FilterBoxes, SanitizeBoundingBoxes
 from gpuaug.transforms._geometry import (
     GeometricTransform,
@@ -31,6 +32,7 @@ from gpuaug.transforms._geometry import (
 from gpuaug.transforms._mixing import CutMix, DetectionMixUp, MixUp, Mosaic
 from gpuaug.transforms._resize import Letterbox, MultiScale, RandomResizedCrop, Resize
 from gpuaug.transforms._values import Normalize, RandomErasing, ToDtype, ToImage, ToTensor
+from gpuaug.transforms._views import Views
 from gpuaug.transforms._warp import RandomAffine, RandomPerspective, RandomRotation
 
 __all__ = [
@@ -60,6 +62,7 @@ __all__ = [
     "RandomHSV",
     "RandomHorizontalFlip",
     "RandomHue",
+    "RandomIoUCrop",
     "RandomPerspective",
     "RandomResizedCrop",
     "RandomRotate",
@@ -76,5 +79,6 @@ __all__ = [
     "ToImage",
     "ToTensor",
     "Transform",
+    "Views",
     "affine_matrix",
 ]

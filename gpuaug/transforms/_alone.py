@@ -68,16 +68,22 @@ def call_alone(
     with closing(Crew(min(torch.get_num_threads(), pixels // _PIXELS_A_THREAD + 1))) as crew:
         studio = Studio(draw, device, recipe.dtype, channels_last, crew, fresh, fresh)
         _, _, result, moved = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
-    per_sample = None if moved is None else list(moved.values(1))
 
-    output = _like(result[0] if is_single else result, images)
-    if per_sample is None:
+    views = result if isinstance(result, tuple) else (result,)
+    outputs = [_like(view[0] if is_single else view, images) for view in views]
+    output = outputs if isinstance(result, tuple) else outputs[0]
+    if moved is None:
         return output
+    return output, moved.merged(lambda table: {1: _shaped_like(targets, table, is_single)})[1]
+
+
+def _shaped_like(targets: Any, table: Table, is_single: bool) -> Any:
+    per_sample = list(table.values(1))
     if is_single:
-        return output, per_sample[0]
+        return per_sample[0]
     if isinstance(targets, Tensor) and len({target.shape for target in per_sample}) == 1:
-        return output, _like(torch.stack(per_sample), targets)
-    return output, per_sample
+        return _like(torch.stack(per_sample), targets)
+    return per_sample
 
 
 def _sources(images: Any, is_batch: bool, is_single: bool) -> Sequence[Tensor]:

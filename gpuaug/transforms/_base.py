@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from gpuaug.options import Options
-from gpuaug.plan.draws import Draws, branch
+from gpuaug.plan.draws import Draws, branch, for_views
 from gpuaug.plan.plan import Plan
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._alone import call_alone
@@ -51,6 +51,7 @@ class Transform(nn.Module):
 
         Returns:
             The images, or `(images, targets)`. A list of images comes back as one tensor if the sizes agree.
+            Under `Views`, the images and any targets that move are lists, with an entry for each view.
         """
         # Planning is data-dependent NumPy, so a compiled caller should step around it.
         call = torch.compiler.disable(call_alone) if torch.compiler.is_compiling() else call_alone
@@ -82,6 +83,9 @@ class Transform(nn.Module):
         """Whether several batches may share a plan. A user's class might look at its whole batch."""
         parts = all(child._plans_across_batches() for child in self._children())
         return parts and self._is_all_ours() and not self._depends_on_batch()
+
+    def _has_views(self) -> bool:
+        return any(child._has_views() for child in self._children())
 
     def _is_all_ours(self) -> bool:
         is_ours = type(self).__module__.startswith("gpuaug.")
@@ -128,4 +132,9 @@ class RandomTransform(Transform):
 
 def plan_in_turn(transforms: Sequence[Transform], plan: Plan, draws: Draws) -> None:
     for transform in transforms:
-        transform._plan(plan, branch(draws))
+        own = branch(draws)
+        if not plan.views:
+            transform._plan(plan, own)
+            continue
+        for view in plan.views:
+            transform._plan(view.plan, for_views(own, view.numbers))

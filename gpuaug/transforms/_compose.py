@@ -38,6 +38,9 @@ def adopt(step: Step) -> Transform:
 
 
 class _Container(Transform):
+    _most_views = 0
+    """How many of its steps may be, or hold, `Views`."""
+
     def __init__(self, transforms: Iterable[Step]) -> None:
         super().__init__()
         if not isinstance(transforms, Iterable):
@@ -45,6 +48,11 @@ class _Container(Transform):
         self.transforms = tuple(adopt(step) for step in transforms)
         for index, transform in enumerate(self.transforms):
             self.add_module(str(index), transform)
+        if sum(transform._has_views() for transform in self.transforms) > self._most_views:
+            raise ArgumentError(
+                "every sample must get the same views, so a chain can have Views only once, and only inside "
+                f"Compose; this {type(self).__name__} has one too many"
+            )
 
     def _children(self) -> Sequence[Transform]:
         return self.transforms
@@ -77,6 +85,8 @@ class Compose(_Container):
         record_geometry: Add "matrix" and "source_size" to each target dict, for
             `gpuaug.targets.restore_boxes`.
     """
+
+    _most_views = 1
 
     def __init__(
         self,

@@ -15,6 +15,8 @@ class Case:
     random: bool = True
     classes: bool = False
     """Takes class labels, not boxes."""
+    by_boxes: bool = False
+    """Looks at the boxes, and may drop one that still shows."""
 
 
 def sized(*steps):
@@ -61,6 +63,8 @@ CASES = {
     "filters": Case(T.Compose([T.FilterBoxes(0.1), T.SanitizeBoundingBoxes()]), random=False),
     "one-of": Case(T.OneOf([T.RandomRotate(30), T.RandomAffine(20), T.RandomHue(0.3)])),
     "apply": Case(T.RandomApply([T.RandomScale((0.6, 0.9), fill=99), T.RandomExposure((1.2, 1.5))])),
+    "iou-crop": Case(T.RandomIoUCrop(sampler_options=(0, 0.3)), by_boxes=True),
+    "views": Case(T.Views([T.RandomResizedCrop(6), *[T.RandomRotate(30)] * 2])),
     "mosaic": Case(T.Mosaic(10, fill=114)),
     "mixup": Case(sized(T.MixUp(num_classes=20)), classes=True),
     "cutmix": Case(sized(T.CutMix(num_classes=20)), classes=True),

@@ -31,8 +31,16 @@ class Renderer:
         with self._chosen():
             result = T.Compose([transform], backend=backend, **options)(images, targets, seed=seed)
         images, targets = (result, None) if targets is None else result
+        if has_views(transform):  # as one long batch
+            images = [image for view in images for image in view]
+            if targets is not None and isinstance(targets[0], list):
+                targets = [target for view in targets for target in view]
         images = images.cpu() if isinstance(images, torch.Tensor) else [image.cpu() for image in images]
         return images if targets is None else (images, targets)
+
+
+def has_views(transform):
+    return any(isinstance(part, T.Views) for part in T.Compose([transform]).modules())
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import torch
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.targets.trees import move
+from gpuaug.targets.trees import move, tensors_in
 from tests.render.cases import CASES
 from tests.render.fake_cuda import HostSyncError, fake_cuda
 from tests.render.test_contract import every_case, targets_for
@@ -43,7 +43,7 @@ def test_on_fake_cuda(case):
     with fake_cuda():
         images = ragged()[:2]
         drawn, _ = case.transform(images, targets_for(case, images), seed=0)
-        assert all(image.is_cuda and image.dtype == torch.float32 for image in drawn)
+        assert all(image.is_cuda and image.dtype == torch.float32 for image in tensors_in(drawn))
 
 
 @needs_cuda_build
@@ -90,7 +90,7 @@ def waits_forbidden():
 @every_case
 def test_on_a_gpu(case, backend):
     images, transform = ragged(), T.Compose([case.transform], backend=backend)
-    transform(images, seed=0)  # the first use runs the self-check, which does wait
+    transform(images, targets_for(case, images))  # the first use runs the self-check, which does wait
     with waits_forbidden():
         drawn, _ = transform(images, targets_for(case, images), seed=0)
-    assert all(image.is_cuda for image in drawn)
+    assert all(image.is_cuda for image in tensors_in(drawn))

@@ -1,0 +1,42 @@
+"""A batch's targets under its plan, which may hold the batch several times over, once for each view."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from gpuaug.pipeline.inputs import Inputs
+from gpuaug.pipeline.recipe import Recipe
+from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.plan import Plan
+from gpuaug.targets.carry import carry, find_boxes
+from gpuaug.targets.table import Table
+from gpuaug.targets.views import ViewTables
+
+
+def move_targets(inputs: Inputs, recipe: Recipe, plan: Plan) -> Table | ViewTables | None:
+    if inputs.targets is None or not recipe.moves_targets:
+        return inputs.targets
+    if not plan.views:
+        return _carried(inputs, recipe, plan)
+    groups = [(view.numbers, _carried(inputs, recipe, view.plan)) for view in plan.views]
+    moved = set[Hashable]().union(*(table.moved for _, table in groups))
+    return ViewTables(groups, frozenset(moved)) if moved else groups[0][1].take(slice(0, len(inputs)))
+
+
+def boxes_so_far(inputs: Inputs, recipe: Recipe, plan: Plan) -> Sighting | None:
+    if inputs.targets is None or not recipe.moves_targets:
+        return None
+    table, names = _for_each_row(inputs, plan)
+    return find_boxes(table, plan, recipe.options, names, recipe.guarded)
+
+
+def _carried(inputs: Inputs, recipe: Recipe, plan: Plan) -> Table:
+    table, names = _for_each_row(inputs, plan)
+    return carry(table, plan, recipe.options, names, recipe.guarded)
+
+
+def _for_each_row(inputs: Inputs, plan: Plan) -> tuple[Table, list[str]]:
+    assert inputs.targets is not None
+    if (times := len(plan) // len(inputs)) == 1:
+        return inputs.targets, inputs.name
+    return inputs.targets.take(np.tile(np.arange(len(inputs)), times)), inputs.name * times

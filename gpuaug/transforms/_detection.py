@@ -1,0 +1,99 @@
+"""The crops of the detection recipes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuaug.errors import ArgumentError, InputError
+from gpuaug.plan import polygons
+from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.draws import Draws, branch_for
+from gpuaug.plan.plan import Plan
+from gpuaug.plan.regions import expand_ranges
+from gpuaug.transforms import _arguments as arguments
+from gpuaug.transforms._base import Transform
+from gpuaug.transforms._crop import crop
+
+# torchvision tries for ever. With its default options, one sample in five million would need more than this.
+_MOST_ROUNDS = 100
+
+
+class RandomIoUCrop(Transform):
+    """SSD's crop, as in torchvision: it overlaps some box by an IoU drawn from `sampler_options`.
+
+    An option of 1 or more leaves the image whole, and so does having no box that any crop can satisfy. Boxes
+    whose centres lie outside the crop are dropped.
+    """
+
+    def __init__(
+        self,
+        min_scale: float = 0.3,
+        max_scale: float = 1.0,
+        min_aspect_ratio: float = 0.5,
+        max_aspect_ratio: float = 2.0,
+        sampler_options: Sequence[float] | None = None,
+        trials: int = 40,
+    ) -> None:
+        super().__init__()
+        self.min_scale, self.max_scale = arguments.span(
+            "(min_scale, max_scale)", (min_scale, max_scale), 0, 1
+        )
+        self.min_aspect_ratio, self.max_aspect_ratio = arguments.span(
+            "(min_aspect_ratio, max_aspect_ratio)", (min_aspect_ratio, max_aspect_ratio), 0
+        )
+        options = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0) if sampler_options is None else sampler_options
+        if not arguments.is_sequence(options) or not len(options):
+            raise ArgumentError(f"sampler_options must be a list of at least one IoU, not {options!r}")
+        self.options = arguments.numbers("sampler_options", options, (len(options),))
+        self.trials = arguments.whole("trials", trials)
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        if (seen := plan.boxes()) is None:
+            raise InputError(
+                'RandomIoUCrop needs boxes: give each image a target with "boxes". A dataset must pass them '
+                "to the chain too, as torchvision's do for transforms= but not for transform=."
+            )
+        window, cropped = polygons.frame_boxes(plan.size), np.zeros(len(plan), bool)
+        undecided = np.flatnonzero(plan.active & (np.bincount(seen.sample, minlength=len(plan)) > 0))
+        for _ in range(_MOST_ROUNDS):
+            if not len(undecided):
+                break
+            own = branch_for(draws, undecided)
+            least_iou = np.array(self.options)[own.integers(len(self.options))]
+            tries, allowed = self._propose(plan.size[undecided], own)
+            allowed &= _best_ious(seen, undecided, tries) >= least_iou.clip(0)[:, None]
+            found = allowed.any(axis=1) & (least_iou < 1)
+            window[undecided[found]] = tries[:, found, allowed[found].argmax(axis=1)].T
+            cropped[undecided[found]] = True
+            undecided = undecided[~found & (least_iou < 1)]
+        with plan.only(cropped):
+            plan.keep_boxes(seen, _holds_centre(window[seen.sample].T, seen.boxes.T))
+            crop(plan, window[:, :2], window[:, 2:] - window[:, :2])
+
+    def _propose(self, size: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+        """xyxy windows as `(4, N, trials)`, and which of them have an allowed shape."""
+        shares, places = draws.uniform(shape=(2, 2, self.trials)).transpose(1, 2, 0, 3)
+        whole = size.T[..., None]
+        width, height = sides = np.floor(
+            whole * (self.min_scale + (self.max_scale - self.min_scale) * shares)
+        )
+        corner, aspect = np.floor((whole - sides) * places), width / height.clip(1)
+        allowed = (self.min_aspect_ratio <= aspect) & (aspect <= self.max_aspect_ratio)
+        return np.concatenate([corner, corner + sides]), allowed
+
+
+def _holds_centre(window: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Both have x1, y1, x2 and y2 along their first axis."""
+    centre = (boxes[:2] + boxes[2:]) / 2
+    return np.all((window[:2] < centre) & (centre < window[2:]), axis=0)
+
+
+def _best_ious(seen: Sighting, samples: np.ndarray, tries: np.ndarray) -> np.ndarray:
+    """For each try, the highest IoU among the boxes whose centres it holds, or -1. Every sample has a box."""
+    start, stop = np.searchsorted(seen.sample, (samples, samples + 1))
+    owner, rows = expand_ranges(start, counts := stop - start)
+    boxes, window = seen.boxes[rows].T[..., None], tries[:, owner]
+    common = (np.minimum(boxes[2:], window[2:]) - np.maximum(boxes[:2], window[:2])).clip(0).prod(axis=0)
+    union = (boxes[2:] - boxes[:2]).prod(axis=0) + (window[2:] - window[:2]).prod(axis=0) - common
+    ious = np.where(_holds_centre(window, boxes), common / union.clip(1e-9), -1)
+    return np.maximum.reduceat(ious, counts.cumsum() - counts)
