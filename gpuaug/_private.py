@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
+from torch.utils.data._utils import pin_memory
 
 ACCELERATE_MARK = "_is_accelerate_prepared"
 """What Accelerate asks a loader just before it swaps it for a stock one."""
@@ -47,6 +48,11 @@ class FedLoader(DataLoader[Any]):
 def stop_workers(iterator: Any) -> None:
     if hasattr(iterator, "_shutdown_workers"):
         iterator._shutdown_workers()
+
+
+def pinned(batch: Any) -> Any:
+    """What `pin_memory=True` makes of a batch."""
+    return pin_memory.pin_memory(batch)
 
 
 def is_timeout(error: Exception) -> bool:

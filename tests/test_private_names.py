@@ -139,3 +139,11 @@ def test_a_change_in_torchvisions_wrapper_costs_only_wrapped_datasets_their_spee
     monkeypatch.setattr(_private, "v2_wrapper_parts", lambda wrapper: None)
     with pytest.warns(gpuaug.GpuaugWarning, match="wrap_dataset_for_transforms_v2"):
         assert_same(list(gpuaug.DataLoader(wrapper)), expected)
+
+
+def test_torchs_pinning():
+    class Batch:
+        def pin_memory(self):
+            return "pinned"
+
+    assert _private.pinned({"a": [Batch(), 1]}) == {"a": ["pinned", 1]}

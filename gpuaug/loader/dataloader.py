@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate, default_convert
 
 from gpuaug import _cuda, _private
 from gpuaug.decode import DECODERS
@@ -24,6 +24,7 @@ from gpuaug.loader.iterator import LoaderIterator
 from gpuaug.loader.live import Live
 from gpuaug.loader.lookahead import Equipment
 from gpuaug.loader.order import Order
+from gpuaug.loader.released import WrittenForHost
 from gpuaug.loader.route import Route, as_transform, choose_route
 from gpuaug.loader.settings import Sampling, Settings
 from gpuaug.loader.skipped import SkipLog, Skipped
@@ -147,7 +148,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __iter__(self) -> Any:
         self._check_arguments()
-        route, live = choose_route(self.dataset, self.transform), self._live
+        route, live = self._route(), self._live
         if route.obstacle is not None:
             self._complain(f"The dataset's images cannot be accelerated. {route.obstacle}")
         # As in torch, persistent workers serve one iterator, which each `iter()` restarts.
@@ -161,7 +162,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return iterator
 
     def __str__(self) -> str:
-        return describe(self._settings(choose_route(self.dataset, self.transform)), self.device, self._setup)
+        route = self._route()
+        return describe(self._settings(route), self.device, functools.partial(self._setup, route))
 
     def __getattr__(self, name: str) -> Any:
         if name == _private.ACCELERATE_MARK:
@@ -230,16 +232,26 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             self.in_order,
         )
 
+    def _route(self) -> Route:
+        return choose_route(self.dataset, self.transform)
+
+    def _device_for(self, route: Route) -> torch.device | str | int | None:
+        return "cpu" if route.on_host and self.device is None else self.device
+
     def _settings(self, route: Route) -> Settings:
-        sampling = self._sampling()
+        sampling, is_cpu = self._sampling(), _cuda.will_be_cpu(self._device_for(route))
         recipe = replace(
             Recipe.of(route.transform or Compose([]), self._options()),
             moves_targets=route.moves_targets,
             guarded=route.translated is None,
-            crops=self.cache is None and self.decoder in ("auto", "dali") and _cuda.will_be_cpu(self.device),
+            crops=self.cache is None and self.decoder in ("auto", "dali") and is_cpu,
         )
         stock = {name: getattr(self, name) for name in _PASSED_ON}
-        rules = (self.collate_fn, self.on_error == "skip", self.reduced_decode)
+        collate_fn = self.collate_fn
+        if route.on_host and not is_cpu and collate_fn not in (default_collate, default_convert):
+            collate_fn = WrittenForHost(collate_fn)
+        pins = route.on_host and self.pin_memory and self.device is None and torch.accelerator.is_available()
+        rules = (collate_fn, pins, self.on_error == "skip", self.reduced_decode)
         _, world = ranks.rank_and_world(sampling.index_sampler)
         settings = Settings(sampling, stock, route, recipe, *rules, world, _private.promised_length(self))
         # A daemon, such as a `Pool`'s process, may not have children. Our threads can do what is ours.
@@ -266,7 +278,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if not fetcher.draws_base_seed:
             generator = torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
         lead = 0 if sampling.is_stream else self.num_workers * (self.prefetch_factor or 2)
-        engine = functools.cache(self._engine)
+        engine = functools.cache(functools.partial(self._engine, route))
         return Epoch(
             settings,
             Equipment(engine, None if self.cache is None else engine().cache, self._meters),
@@ -296,14 +308,15 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def _options(self) -> Options:
         return Options(self.backend, self.dtype, self.memory_format)
 
-    def _setup(self) -> Setup:
-        threads = self.threads or ranks.share_of_cores()
-        return Setup(ranks.own_device(self.device), self.decoder, threads, self.cache, self.reduced_decode)
+    def _setup(self, route: Route) -> Setup:
+        threads, device = self.threads or ranks.share_of_cores(), ranks.own_device(self._device_for(route))
+        return Setup(device, self.decoder, threads, self.cache, self.reduced_decode)
 
-    def _engine(self) -> Engine:
-        return self._live.engine_for(self._setup())
+    def _engine(self, route: Route) -> Engine:
+        return self._live.engine_for(self._setup(route))
 
     def _engines(self) -> tuple[str, str]:
         """The decoder and the renderer that are really used."""
-        setup, recipe = self._setup(), self._settings(choose_route(self.dataset, self.transform)).recipe
+        route = self._route()
+        setup, recipe = self._setup(route), self._settings(route).recipe
         return setup.choose_decoder(), choose_renderer(recipe.options.backend, setup.device)

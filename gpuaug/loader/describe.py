@@ -38,6 +38,8 @@ def describe(settings: Settings, device: object, make_setup: Callable[[], Setup]
         "collate": "collate_fn, on the calling thread" if settings.own_collate_fn else "the default",
         "transform": repr(route.transform),
     }
+    if route.on_host and device is None:
+        rows["device"] = "the host, as with torch; pass device= to do the work on a GPU"
     if route.obstacle:
         rows["slow"] = route.obstacle
     level = "level 1, the dataset's own transform" if route.translated else "level 2, the loader's transform"

@@ -125,7 +125,7 @@ class Epoch:
         share(waited + time.perf_counter() - start, batch.stages.elapsed, self._equipment.meters.waited)
         if self._settings.sampling.is_stream and self._settings.skips and self._settings.world > 1:
             self._spare = batch.sound_part() or self._spare
-        return result
+        return _private.pinned(result) if self._settings.pins else result
 
     def _with_indices(self, turn: Turn) -> list[tuple[Any, ImageError]]:
         if not turn.failures:

@@ -9,6 +9,7 @@ from gpuaug.decode import read
 from gpuaug.interop.chains import library_of, translate_chain, translate_for_loader
 from gpuaug.interop.torchvision import Member, UnknownDatasetError, see_through
 from gpuaug.interop.translator import Form, UntranslatableError
+from gpuaug.loader.released import was_accelerated
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import ByRoute, Compose, adopt
 
@@ -32,6 +33,8 @@ class Route:
     moves_targets: bool = True
     obstacle: str | None = None
     """Why images that could have been accelerated are not."""
+    on_host: bool = False
+    """Without a `device=`, the batches stay on the host, as torch's do."""
 
 
 def choose_route(dataset: Any, given: Any) -> Route:
@@ -51,9 +54,13 @@ def choose_route(dataset: Any, given: Any) -> Route:
     except UntranslatableError as error:
         advice = "Remove or replace that step; Kornia's modules can stand in the loader's transform=."
         return Route(dataset, transform, obstacle=f"In the dataset's transform, {error}. {advice}")
+    is_released = all(was_accelerated(member.transform) for member in members)
     if transform is None:
-        return Route(undecoded, chain, True, user_code, form, members[0].moves_targets)
-    if all(member.has_class_labels for member in members):
+        return Route(
+            undecoded, chain, True, user_code, form, members[0].moves_targets, on_host=not is_released
+        )
+    # Joining a chain to the loader's changes the latter's draws.
+    if is_released and all(member.has_class_labels for member in members):
         return Route(undecoded, Compose([chain, transform]), True, user_code)
     return Route(
         dataset, transform, obstacle="The dataset has a transform too. Move it into the loader's transform=."

@@ -42,6 +42,7 @@ class Settings:
     route: Route
     recipe: Recipe
     collate_fn: Callable[[Any], Any]
+    pins: bool
     skips: bool
     reduces: bool
     world: int
