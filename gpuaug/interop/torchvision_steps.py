@@ -13,6 +13,7 @@ from gpuaug.interop.translator import Builder, Form, Library, Translator, Untran
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import SomeOf
+from gpuaug.transforms._filters import ToPureTensor
 
 
 def same_name(step: Any, translator: Translator, **changed: Any) -> Transform:
@@ -94,6 +95,12 @@ def _to_container(container: str, takes: tuple[str, ...]) -> Builder:
     return build
 
 
+def _to_pure_tensor(step: Any, translator: Translator) -> Transform:
+    if translator.form.container == "Image":
+        translator.form = replace(translator.form, container="Tensor")
+    return ToPureTensor()
+
+
 def _to_tensor(step: Any, translator: Translator) -> Transform:
     form = translator.form
     if form.container in ("Tensor", "Image") and form.dtype is not None:  # v2 passes tensors through
@@ -160,12 +167,17 @@ STEPS: dict[str, Builder] = {
     "RandomHorizontalFlip": same_name,
     "RandomIoUCrop": lambda step, translator: same_name(step, translator, sampler_options=step.options),
     "RandomPerspective": same_name,
+    "RandomResize": same_name,
     "RandomResizedCrop": same_name,
     "RandomRotation": same_name,
+    "RandomShortestSize": same_name,
     "RandomVerticalFlip": same_name,
     "RandomZoomOut": same_name,
     "Resize": same_name,
+    "ScaleJitter": same_name,
     # Boxes
+    "ClampBoundingBoxes": same_name,
+    "ConvertBoundingBoxFormat": same_name,
     "SanitizeBoundingBoxes": same_name,
     # Colour
     "ColorJitter": colour,
@@ -180,7 +192,7 @@ STEPS: dict[str, Builder] = {
     "ToDtype": _to_dtype,
     "ToImage": _to_container("Image", takes=("PIL", "array", "Tensor")),
     "ToPILImage": _to_pil_image,
-    "ToPureTensor": _to_container("Tensor", takes=("Image",)),
+    "ToPureTensor": _to_pure_tensor,
     "ToTensor": _to_tensor,
     # `weights.transforms()`
     "ImageClassification": _preset,

@@ -3,12 +3,13 @@
 from collections.abc import Hashable
 
 import numpy as np
+import torch
 
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.recipe import Recipe
 from gpuaug.plan.boxes import Sighting
 from gpuaug.plan.plan import Plan
-from gpuaug.targets.carry import carry, find_boxes
+from gpuaug.targets.carry import carry, find_boxes, record_padding
 from gpuaug.targets.table import Table
 from gpuaug.targets.views import ViewTables
 
@@ -32,7 +33,9 @@ def boxes_so_far(inputs: Inputs, recipe: Recipe, plan: Plan) -> Sighting | None:
 
 def _carried(inputs: Inputs, recipe: Recipe, plan: Plan) -> Table:
     table, names = _for_each_row(inputs, plan)
-    return carry(table, plan, recipe.options, names, recipe.guarded)
+    table = carry(table, plan, recipe.options, names, recipe.guarded)
+    record_padding(table, plan, inputs.tensors[0].device if 0 in inputs.tensors else torch.device("cpu"))
+    return table
 
 
 def _for_each_row(inputs: Inputs, plan: Plan) -> tuple[Table, list[str]]:

@@ -68,5 +68,6 @@ def _typical(scene: Plan, job: Pass, bounds: np.ndarray) -> np.ndarray:
     kinds = (~test(moves).reshape(-1, len(scene)).T for test in (matrices.is_upright, matrices.is_lossless))
     by_batch = [np.logical_or.reduceat(kind, bounds[:-1]) for kind in kinds]
     by_batch.append(np.logical_or.reduceat(job.steps[:, :, 0] != 0, job.first[bounds[:-1]]))
+    by_batch += [np.logical_or.reduceat(samples[:, None], bounds[:-1]) for samples in scene.enlarged]
     occurs = np.concatenate(by_batch, axis=1)
     return (occurs == occurs.any(axis=0)).all(axis=1)

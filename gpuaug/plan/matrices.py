@@ -84,6 +84,16 @@ def depth(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return (points @ matrix[:, 2, :2, None])[..., 0] + matrix[:, 2, 2, None]
 
 
+def magnification(matrix: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The most that each matrix stretches any direction; under perspective, `at` these points."""
+    jacobian = matrix[:, :2, :2]
+    if is_projective(matrix):
+        bend = move(matrix, at[:, None])[:, 0, :, None] * matrix[:, None, 2, :2]
+        jacobian = (jacobian - bend) / depth(matrix, at[:, None])[..., None]
+    a, b, c, d = jacobian.reshape(-1, 4).T
+    return (np.hypot(a + d, b - c) + np.hypot(a - d, b + c)) / 2
+
+
 def is_projective(matrix: np.ndarray) -> bool:
     return bool(np.count_nonzero(matrix[:, 2] - _AFFINE_ROW))
 

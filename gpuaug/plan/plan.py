@@ -24,6 +24,10 @@ Fill = ArrayLike | Literal["edge"]
 
 _IDENTITY = np.eye(3)
 
+# Fused steps sample the source, so enlarging a shrunk picture would bring back detail that it had lost. Up to
+# this factor, that is only the sharpness of resampling once. Beyond it, the shrunk picture is drawn first.
+_MOST_REGAINED = 1.25 + 1e-9
+
 
 class ViewPlan(NamedTuple):
     """The plan of the views with these ascending numbers. It holds the whole batch once for each."""
@@ -78,6 +82,10 @@ class Plan:
         self._scene = Scene(layers, self.size, channels)
         self._run: UprightRun | None = None
         self._run_style = Style()
+        # At most how much each picture has grown since it was coarsest, or 0 if it was never resampled.
+        self._zoom = np.zeros(len(everyone))
+        self.enlarged: list[np.ndarray] = []
+        """For each step that ended a run of moves early, the samples whose enlargement was the cause."""
 
     def __len__(self) -> int:
         return len(self.size)
@@ -115,8 +123,10 @@ class Plan:
         size = self.size if size is None else np.where(self.active[:, None], size, self.size)
         style = Style(filter, self._per_sample(fill), self.stepwise, rim, lag)
         is_ordinary = filter == Filter.BILINEAR and not (rim or lag or isinstance(fill, str))
+        if (resampling := ~matrices.is_lossless(matrix)).any():
+            self._zoom = np.where(resampling, self._zoom_after(matrix), self._zoom)
         if is_ordinary and matrices.are_upright(matrix):
-            self._extend_run(matrix, size, style)
+            self._extend_run(matrix, size, resampling, style)
         else:
             self._end_run()
             self._apply(Motion.general(matrix, self.size, size, self.active), style)
@@ -128,6 +138,9 @@ class Plan:
     ) -> None:
         """Replace each picture by pieces of the batch's pictures, later ones on top."""
         self._end_run()
+        moves = (np.where(self.active[:, None, None], piece.matrix, _IDENTITY) for piece in pieces)
+        zooms = [self._zoom_after(matrix, piece.partner) for matrix, piece in zip(moves, pieces, strict=True)]
+        self._zoom = np.where(self.active, np.max(zooms, axis=0), self._zoom)
         self.size = np.where(self.active[:, None], size, self.size)
         style = Style(fill=self._per_sample(fill), stepwise=self.stepwise)
         self._scene.compose(pieces, self.active, self.size, style)
@@ -135,7 +148,7 @@ class Plan:
             self.trail.compose(pieces, self.active)
 
     def paint(self, boxes: np.ndarray, colour: np.ndarray) -> None:
-        """Cover xyxy `boxes` with `(N, 3)` colours. Targets stay."""
+        """Cover `(N, 4)` or `(N, K, 4)` xyxy `boxes` with `(N, 3)` colours. Targets stay."""
         self._end_run()
         self._scene.paint(self.active, boxes, colour)
 
@@ -186,6 +199,12 @@ class Plan:
         keep = keep & (seen.region >= 0)
         self.trail.keep_only(self.active, seen.region[keep], seen.rank[keep], seen.most)
 
+    def note_padding(self, unpadded_size: np.ndarray) -> None:
+        """All but this much of each picture's top left is padding, of which the targets are to get a mask."""
+        self._end_run()
+        if self.trail.unpadded is None:
+            self.trail.unpadded = polygons.frame_boxes(unpadded_size)
+
     def split(self, groups: Sequence[tuple[int, ...]]) -> None:
         """Go on as several views of the pictures so far. Each group of views' numbers gets one plan."""
         self._end_run()
@@ -217,8 +236,21 @@ class Plan:
     def _per_sample(self, fill: Fill | None) -> np.ndarray | str | None:
         return fill if fill is None or isinstance(fill, str) else np.full((len(self), 3), fill, np.float64)
 
-    def _extend_run(self, matrix: np.ndarray, size: np.ndarray, style: Style) -> None:
-        resampling, so_far = ~matrices.is_lossless(matrix), self._run_style
+    def _zoom_after(self, matrix: np.ndarray, pictures: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """`_zoom` for these pictures once they are resampled. Draws those that would regain lost detail."""
+        zoom = self._zoom[pictures]
+        if zoom.any() and not self.stepwise:  # which draws before each resampling anyway
+            zoom = zoom * matrices.magnification(matrix, self.size[pictures] / 2)
+            if (enlarged := zoom > _MOST_REGAINED).any():
+                self._end_run()
+                chosen = np.isin(np.arange(len(self)), np.arange(len(self))[pictures][enlarged])
+                self._scene.draw_shrunk(chosen, _MOST_REGAINED / self._zoom.clip(1))
+                self.enlarged.append(enlarged)
+                zoom[enlarged] = 1
+        return np.maximum(zoom, 1)
+
+    def _extend_run(self, matrix: np.ndarray, size: np.ndarray, resampling: np.ndarray, style: Style) -> None:
+        so_far = self._run_style
         if self._run is not None:
             refills = style.fill is not None and so_far.fill is not None and np.any(style.fill != so_far.fill)
             is_second = style.stepwise and (so_far.fill is not None or self._run.resampling.any())

@@ -125,7 +125,9 @@ class Scene:
         self._show(Layers.stack(parts), chosen, size)
 
     def paint(self, chosen: np.ndarray, boxes: np.ndarray, colour: np.ndarray) -> None:
-        patches = Layers.solid(np.flatnonzero(chosen), boxes[chosen], colour[chosen])
+        boxes = boxes.reshape(self._count, -1, 4)
+        samples, slots = np.nonzero(chosen[:, None] & (boxes[..., 2:] > boxes[..., :2]).all(axis=2))
+        patches = Layers.solid(samples, boxes[samples, slots], colour[samples])
         self._show(Layers.stack([self._layers, patches]), chosen, self._size)
 
     def recolour(self, step: np.ndarray) -> None:
@@ -164,6 +166,16 @@ class Scene:
             )
             self._has_bytes |= as_bytes
             self._adopt(chosen)
+
+    def draw_shrunk(self, chosen: np.ndarray, least: np.ndarray) -> None:
+        """Draw the chosen samples that show a source shrunk by more than their `least` factor."""
+        layers = self._layers
+        layers = layers.take(
+            chosen[layers.sample] & (layers.filter != Filter.COPY) & (layers.source != SOLID)
+        )
+        if len(layers):
+            shrunk = matrices.magnification(layers.matrix, polygons.centroid(layers.region))
+            self.draw(layers.any_by_sample(shrunk > least[layers.sample], self._count))
 
     def draw_resampled(self) -> None:
         self.draw(self._layers.any_by_sample(self._layers.filter != Filter.COPY, self._count))

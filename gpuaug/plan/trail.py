@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.plan import polygons
+from gpuaug.errors import InputError
+from gpuaug.plan import matrices, polygons
 from gpuaug.plan.motion import Motion
 from gpuaug.plan.regions import Regions, repeated
 from gpuaug.plan.scene import Piece
@@ -91,6 +92,8 @@ class Trail:
         """Whether padding shows a reflection, and so objects that no target describes."""
         self.mask_fill: float | None = None
         """What a translated torchvision chain pads masks with."""
+        self.unpadded: np.ndarray | None = None
+        """If a pixel mask is wanted, the xyxy part of each canvas that is not a batch's padding."""
         self.unwraps = False
         """Whether `tv_tensors` come out as plain tensors."""
         self._regions: Regions | None = None
@@ -157,6 +160,11 @@ class Trail:
 
     def follow(self, motion: Motion) -> None:
         self._pending.append(motion)
+        if self.unpadded is not None:
+            if not matrices.are_upright(motion.matrix):
+                self._refuse_pixel_mask()
+            corners = matrices.move(motion.matrix, polygons.from_boxes(self.unpadded))
+            self.unpadded = polygons.bounds(polygons.clip(corners, motion.limits))
 
     def warp(self, matrix: np.ndarray, size: np.ndarray, active: np.ndarray) -> None:
         """Move the targets alone, for a step that has made its pixels in its own way."""
@@ -164,6 +172,7 @@ class Trail:
         self.follow(Motion.general(matrix, size, size, active))
 
     def compose(self, pieces: Sequence[Piece], chosen: np.ndarray) -> None:
+        self._refuse_pixel_mask()
         regions, samples = self.regions, np.flatnonzero(chosen)
         parts = [regions.take(~chosen[regions.sample])]
         for piece in pieces:
@@ -172,6 +181,7 @@ class Trail:
         self._regions = regions.stack(parts)
 
     def add_partners(self, samples: np.ndarray, partner: np.ndarray) -> None:
+        self._refuse_pixel_mask()
         borrowed = self.regions.lent(np.flatnonzero(samples), partner[samples])
         self._regions = borrowed.stack([self.regions, borrowed])
 
@@ -183,8 +193,16 @@ class Trail:
     def distort(
         self, name: str, size: np.ndarray, samples: np.ndarray, function: Callable[..., Any] | None
     ) -> None:
+        self._refuse_pixel_mask()
         self.distortions.append(Distortion(name, self.regions, size, samples, function))
         self._regions = whole_regions(size)
+
+    def _refuse_pixel_mask(self) -> None:
+        if self.unpadded is not None:
+            raise InputError(
+                "PadBatch's pixel mask cannot follow a later step that turns, bends or mixes the images; put "
+                "PadBatch last, or pass pixel_mask=False"
+            )
 
 
 def whole_regions(size: np.ndarray) -> Regions:

@@ -20,6 +20,7 @@ from gpuaug.targets.keypoints import carry_keypoints, carry_skeleton
 from gpuaug.targets.labels import find_class_label, mix_labels
 from gpuaug.targets.masks import carry_instance_masks, carry_semantic_mask
 from gpuaug.targets.objects import Objects, carry_per_box
+from gpuaug.targets.padding import PixelMasks
 from gpuaug.targets.table import Packed, Table
 
 
@@ -128,6 +129,18 @@ def _record_geometry(table: Table, trail: Trail) -> None:
     matrix, size = trail.total_matrix().astype(np.float32), trail.source_size[:, ::-1].copy()
     cells = {"matrix": Packed(torch.from_numpy(matrix)), "source_size": Packed(torch.from_numpy(size))}
     _record(table, "record_geometry=True", cells)
+
+
+def record_padding(table: Table, plan: Plan, home: torch.device) -> None:
+    """Add the pixel mask that `PadBatch` asked for to a result of `carry`. The images are on `home`."""
+    if plan.trail.unpadded is None:
+        return
+    if np.count_nonzero(plan.size - plan.size[0]):
+        raise InputError("PadBatch's pixel mask needs all images to end in one size; put PadBatch last")
+    boxes = np.rint(plan.trail.unpadded).astype(np.int64)
+    size = torch.from_numpy(boxes[:, [3, 2]] - boxes[:, [1, 0]]).contiguous()
+    masks = PixelMasks(boxes, tuple(plan.size[0].tolist()), home)
+    _record(table, "PadBatch", {"pixel_mask": masks, "unpadded_size": Packed(size)})
 
 
 def _home(cell: object) -> torch.device | None:

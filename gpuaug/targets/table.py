@@ -103,7 +103,7 @@ class Packed:
 class Undrawn(Protocol):
     """Values that have pixels, and so are made on the device. `None` is the one that they came on."""
 
-    def draw(self, device: torch.device | None) -> list[Any]: ...
+    def draw(self, device: torch.device | None) -> "list[Any] | Packed": ...
 
 
 @dataclass

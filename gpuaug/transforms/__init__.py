@@ -17,32 +17,52 @@ from gpuaug.transforms._colour import (
 )
 from gpuaug.transforms._compose import Compose, OneOf, RandomApply
 from gpuaug.transforms._crop import CenterCrop, Pad, RandomCrop, RandomZoomOut
-from gpuaug.transforms._detection import RandomIoUCrop
-from gpuaug.transforms._filters import FilterBoxes, SanitizeBoundingBoxes
+from gpuaug.transforms._detection import FixedSizeCrop, PadBatch, RandomIoUCrop
+from gpuaug.transforms._dropout import CoarseDropout
+from gpuaug.transforms._filters import (
+    ClampBoundingBoxes,
+    ConvertBoundingBoxFormat,
+    FilterBoxes,
+    SanitizeBoundingBoxes,
+)
 from gpuaug.transforms._geometry import (
     GeometricTransform,
     RandomEdgeJitter,
     RandomHorizontalFlip,
+    RandomQuarterTurn,
     RandomRotate,
     RandomScale,
     RandomShear,
     RandomTranslate,
+    RandomTranspose,
     RandomVerticalFlip,
 )
 from gpuaug.transforms._mixing import CutMix, DetectionMixUp, MixUp, Mosaic
-from gpuaug.transforms._resize import Letterbox, MultiScale, RandomResizedCrop, Resize
+from gpuaug.transforms._resize import (
+    Letterbox,
+    MultiScale,
+    RandomResize,
+    RandomResizedCrop,
+    RandomShortestSize,
+    Resize,
+    ScaleJitter,
+)
 from gpuaug.transforms._values import Normalize, RandomErasing, ToDtype, ToImage, ToTensor
 from gpuaug.transforms._views import Views
 from gpuaug.transforms._warp import RandomAffine, RandomPerspective, RandomRotation
 
 __all__ = [
     "CenterCrop",
+    "ClampBoundingBoxes",
+    "CoarseDropout",
     "ColorJitter",
     "Compose",
+    "ConvertBoundingBoxFormat",
     "CutMix",
     "DetectionMixUp",
     "Draws",
     "FilterBoxes",
+    "FixedSizeCrop",
     "GeometricTransform",
     "Letterbox",
     "MixUp",
@@ -51,6 +71,7 @@ __all__ = [
     "Normalize",
     "OneOf",
     "Pad",
+    "PadBatch",
     "RandomAffine",
     "RandomApply",
     "RandomCrop",
@@ -64,17 +85,22 @@ __all__ = [
     "RandomHue",
     "RandomIoUCrop",
     "RandomPerspective",
+    "RandomQuarterTurn",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotate",
     "RandomRotation",
     "RandomSaturation",
     "RandomScale",
     "RandomShear",
+    "RandomShortestSize",
     "RandomTranslate",
+    "RandomTranspose",
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Resize",
     "SanitizeBoundingBoxes",
+    "ScaleJitter",
     "ToDtype",
     "ToImage",
     "ToTensor",

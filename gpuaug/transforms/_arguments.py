@@ -91,6 +91,13 @@ def span(
     return float(pair[0]), float(pair[1])
 
 
+def whole_span(name: str, value: Any, low: int) -> tuple[int, int]:
+    first, last = span(name, value, low)
+    if not (first.is_integer() and last.is_integer()):
+        raise ArgumentError(f"{name} must be a range of whole numbers, not {value!r}")
+    return int(first), int(last)
+
+
 def spans_by_axis(name: str, value: Any, limit: float, open_ends: bool = False) -> tuple[Range, Range]:
     """One range for both axes, or one each for x and y."""
     nested = is_sequence(value) and len(value) == 2 and all(is_sequence(item) for item in value)

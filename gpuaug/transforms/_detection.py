@@ -1,16 +1,17 @@
-"""The crops of the detection recipes."""
+"""The crops and the padding of the detection recipes."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from gpuaug.errors import ArgumentError, InputError
-from gpuaug.plan import polygons
+from gpuaug.plan import matrices, polygons
 from gpuaug.plan.boxes import Sighting
 from gpuaug.plan.draws import Draws, branch_for
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.regions import expand_ranges
 from gpuaug.transforms import _arguments as arguments
+from gpuaug.transforms._arguments import Fill, Size
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._crop import crop
 
@@ -97,3 +98,48 @@ def _best_ious(seen: Sighting, samples: np.ndarray, tries: np.ndarray) -> np.nda
     union = (boxes[2:] - boxes[:2]).prod(axis=0) + (window[2:] - window[:2]).prod(axis=0) - common
     ious = np.where(_holds_centre(window, boxes), common / union.clip(1e-9), -1)
     return np.maximum.reduceat(ious, counts.cumsum() - counts)
+
+
+class FixedSizeCrop(Transform):
+    """The crop of large-scale jitter, as in torchvision's detection references.
+
+    A larger image is cropped to `size`, at a place along its diagonal. A smaller one is padded on the right
+    and at the bottom with `fill`: a level from 0 to 255, three of them, or "edge".
+    """
+
+    def __init__(self, size: Size, fill: Fill = 0) -> None:
+        super().__init__()
+        self.size = arguments.size(size)
+        self.fill = arguments.fill(fill)
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        size = np.array(self.size[::-1])
+        corner = np.floor((plan.size - size).clip(0) * draws.uniform()[:, None])
+        plan.warp(matrices.shift(-corner), size, fill=arguments.unit_fill(plan, self.fill))
+
+
+class PadBatch(Transform):
+    """Pad all images on the right and at the bottom, to the batch's largest height and width.
+
+    Args:
+        stride: Both sides are rounded up to a multiple of this.
+        fill: A level from 0 to 255, three of them, or "edge". After `Normalize`, 0 is the mean.
+        pixel_mask: Add "pixel_mask", which is true where there is no padding, and "unpadded_size" (height,
+            width) to each target dict.
+    """
+
+    def __init__(self, stride: int = 32, fill: Fill = 0, pixel_mask: bool = True) -> None:
+        super().__init__()
+        self.stride = arguments.whole("stride", stride)
+        self.fill = arguments.fill(fill)
+        self.pixel_mask = pixel_mask
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        unpadded, size = plan.size, -(-plan.size.max(axis=0) // self.stride) * self.stride
+        still = matrices.shift(np.zeros(unpadded.shape))
+        plan.warp(still, size, fill=arguments.unit_fill(plan, self.fill), clamps_boxes=False)
+        if self.pixel_mask:
+            plan.note_padding(unpadded)
+
+    def _depends_on_batch(self) -> bool:
+        return True

@@ -165,3 +165,32 @@ class RandomVerticalFlip(_Flip):
     """Mirror top to bottom with probability `p`."""
 
     _mirrored = (False, True)
+
+
+class RandomQuarterTurn(RandomTransform):
+    """Turn counter-clockwise by a whole number of quarter turns in the range `turns`, ends included.
+
+    No pixel is resampled or lost, so an odd number swaps the height and the width.
+    """
+
+    def __init__(self, turns: tuple[int, int] = (0, 3), p: float = 1.0) -> None:
+        super().__init__(p)
+        self.turns = arguments.whole_span("turns", turns, -4)
+
+    def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
+        low, high = self.turns
+        turns = low + draws.integers(high - low + 1)
+        size = np.where(turns[:, None] % 2, plan.size[:, ::-1], plan.size)
+        (x, y), (shift_x, shift_y) = plan.size.T / 2, (size - plan.size).T / 2
+        matrix = affine_matrix(angle=90 * turns, center=(x, y), translate=(shift_x, shift_y))
+        plan.warp(matrix, size)
+
+
+class RandomTranspose(RandomTransform):
+    """Swap the rows and the columns with probability `p`. Like a flip, this mirrors the image."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p)
+
+    def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
+        plan.warp(np.eye(3)[None, [1, 0, 2]], plan.size[:, ::-1])

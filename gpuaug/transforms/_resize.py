@@ -71,6 +71,90 @@ class Resize(Transform):
         return (self._size_for(size) / size).max(axis=1)
 
 
+class _RandomSize(Transform):
+    """Resizes each image to a size of its own, and keeps its shape."""
+
+    def __init__(self, interpolation: Any, antialias: bool | None) -> None:
+        super().__init__()
+        self.interpolation = arguments.resize_interpolation(interpolation, antialias)
+        self.antialias = antialias
+
+    def _size_for(self, size: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        """The new sizes, before they are cut to whole numbers. They grow with `drawn`, from 0 to under 1."""
+        raise NotImplementedError
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        size = self._size_for(plan.size, draws.uniform()).astype(np.int64).clip(1)
+        resize(plan, size, self.interpolation, self.antialias)
+
+    def _detail_needed(self, size: np.ndarray) -> np.ndarray:
+        return (self._size_for(size, np.full(len(size), 1 - 1e-9)) / size).max(axis=1)
+
+
+class ScaleJitter(_RandomSize):
+    """Fit the image to `target_size` times a factor in `scale_range`, as torchvision does.
+
+    As in torchvision, `target_size` is `(width, height)`.
+    """
+
+    def __init__(
+        self,
+        target_size: tuple[int, int],
+        scale_range: Range = (0.1, 2.0),
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__(interpolation, antialias)
+        self.target_size = arguments.size(target_size, "target_size")
+        self.scale_range = arguments.span("scale_range", scale_range, 0, open_ends=True)
+
+    def _size_for(self, size: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        low, high = self.scale_range
+        fit, scale = (self.target_size / size).min(axis=1), low + drawn * (high - low)
+        # torchvision's float32 decides on which side of a whole number a size falls.
+        return size.astype(np.float32) * (fit.astype(np.float32) * scale.astype(np.float32))[:, None]
+
+
+class RandomShortestSize(_RandomSize):
+    """Resize the shorter side to one of `min_size`, the longer up to `max_size`, as in torchvision."""
+
+    def __init__(
+        self,
+        min_size: int | Sequence[int],
+        max_size: int | None = None,
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__(interpolation, antialias)
+        sides: Any = min_size if arguments.is_sequence(min_size) else [min_size]
+        if not len(sides):
+            raise ArgumentError("min_size must hold at least one size")
+        self.min_size = tuple(arguments.whole("min_size", side) for side in sides)
+        self.max_size = None if max_size is None else arguments.whole("max_size", max_size)
+
+    def _shorter_side(self, drawn: np.ndarray) -> np.ndarray:
+        return np.sort(self.min_size)[(drawn * len(self.min_size)).astype(np.int64)]
+
+    def _size_for(self, size: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        factor = self._shorter_side(drawn) / size.min(axis=1)
+        return size * np.minimum(factor, (self.max_size or np.inf) / size.max(axis=1))[:, None]
+
+
+class RandomResize(_RandomSize):
+    """Resize the shorter side to a number from `min_size` to `max_size - 1`, as torchvision does."""
+
+    def __init__(
+        self, min_size: int, max_size: int, interpolation: Any = "bilinear", antialias: bool | None = True
+    ) -> None:
+        super().__init__(interpolation, antialias)
+        self.min_size = arguments.whole("min_size", min_size)
+        self.max_size = arguments.whole("max_size", max_size, self.min_size + 1)
+
+    def _size_for(self, size: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        shorter = self.min_size + (drawn * (self.max_size - self.min_size)).astype(np.int64)
+        return size * shorter[:, None] // size.min(axis=1, keepdims=True)
+
+
 class RandomResizedCrop(Transform):
     """Crop a share `scale` of the area with an aspect in `ratio`, and resize it, as torchvision does."""
 
@@ -112,21 +196,28 @@ class RandomResizedCrop(Transform):
 class Letterbox(Transform):
     """Fit the image inside `size` without changing its shape, centred, and pad the rest with `fill`.
 
-    With `upscale=False`, an image that already fits is only padded.
+    With `upscale=False`, an image that already fits is only padded. With a `stride`, each side is padded only
+    up to the next multiple of it, so the result's size depends on the image's shape.
     """
 
-    def __init__(self, size: Size, fill: Fill = 0, upscale: bool = True) -> None:
+    stride: int | None = None  # for pickles that lack it
+
+    def __init__(self, size: Size, fill: Fill = 0, upscale: bool = True, stride: int | None = None) -> None:
         super().__init__()
         self.size = arguments.size(size)
         self.fill = arguments.fill(fill)
         self.upscale = upscale
+        self.stride = None if stride is None else arguments.whole("stride", stride)
+        if stride and any(side % stride for side in self.size):
+            raise ArgumentError(f"size must be a multiple of stride={stride}, not {size!r}")
 
     def _inner(self, size: np.ndarray) -> np.ndarray:
         inner = fitted(size, self.size[::-1])
         return inner if self.upscale else np.minimum(inner, size)
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
-        inner, frame = self._inner(plan.size), self.size[::-1]
+        inner = self._inner(plan.size)
+        frame = self.size[::-1] if self.stride is None else -(-inner // self.stride) * self.stride
         matrix = matrices.stretch(inner / plan.size, (frame - inner) // 2)
         plan.warp(matrix, frame, fill=arguments.unit_fill(plan, self.fill))
 

@@ -61,7 +61,7 @@ def test_regions_give_the_same_pixels(name):
     ids=str,
 )
 def test_only_the_region_is_decoded_unless_the_whole_is_needed(decoded, arguments, crops):
-    batches([T.Resize((64, 64)), ZOOM], decoder="dali", **arguments)
+    batches([ZOOM, T.Resize((64, 64))], decoder="dali", **arguments)
     *jpegs, png = (share for _, share in decoded)
     assert png == 1 and (max(jpegs) < 0.6 if crops else min(jpegs) == 1)
 

@@ -22,8 +22,9 @@ from tests.render.cases import CASES
 from tests.render.conftest import noise
 
 RARELY = {
-    "rotated": [T.Resize((9, 9)), T.RandomRotate(30, p=0.2), T.RandomScale((0.7, 1.4)), T.CenterCrop(7)],
+    "rotated": [T.Resize((9, 9)), T.RandomRotate(30, p=0.2), T.RandomScale((0.7, 1.2)), T.CenterCrop(7)],
     "recoloured": [T.RandomHue(0.2), T.RandomExposure((0.5, 2), p=0.2), T.RandomSaturation((0.5, 2))],
+    "enlarged": [T.Resize((14, 14)), T.RandomScale((0.7, 1.35)), T.RandomTranslate(0.1)],
     "resized": v2.Compose([v2.RandomApply([v2.Resize(9)], 0.2), v2.RandomHorizontalFlip(), v2.Pad(2)]),
 }
 CHAINS = {**{name: case.transform for name, case in CASES.items()}, **RARELY}

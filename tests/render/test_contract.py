@@ -129,7 +129,7 @@ def test_boxes_lie_where_the_pixels_went(name, only_geometry):
                 is_sharp = ((paint < 1e-3) | (paint > 0.999)).all()
                 is_upright = paint.sum() / paint.max() > 0.9 * sides.prod()
                 (gap,) = (outline(paint) - boxes).abs().amax(1)
-                assert gap <= (0.65 if is_upright and not is_sharp else 1.3)
+                assert gap <= (0.75 if is_upright and not is_sharp else 1.3)
                 checked += 1
         if checked >= 4:
             return

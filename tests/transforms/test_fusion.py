@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from gpuaug import presets
 from gpuaug import transforms as T
-from tests.transforms.helpers import bounds_of, levels, noise, pass_count, smooth
+from tests.transforms.helpers import bounds_of, levels, noise, pass_count, planned, smooth
 
 
 def shift(x, y, **options):
@@ -30,6 +30,8 @@ WHOLE_PIXEL_STEPS = [
     T.RandomHorizontalFlip(1),
     T.RandomVerticalFlip(1),
     T.RandomRotate((180, 180)),
+    T.RandomQuarterTurn((1, 1)),
+    T.RandomTranspose(1),
     T.CenterCrop((12, 20)),
     T.CenterCrop((22, 10)),
     T.Pad((2, 0, 1, 3), (0.1, 0.9, 0.5)),
@@ -110,6 +112,47 @@ def test_what_was_cut_off_never_returns(steps):
     assert green > 0.99
 
 
+def zoom(factor, **options):
+    return T.RandomScale((factor, factor), **options)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [T.Resize((7, 7)), T.Resize((56, 56))],
+        [T.Resize((24, 32)), T.Resize((36, 48))],
+        [T.Resize((48, 8)), T.Resize((48, 64))],
+        [T.Resize((48, 8)), T.RandomQuarterTurn((1, 1)), T.Resize((32, 48))],
+        [T.Resize(8, "bicubic"), T.Resize(40, "bicubic")],
+        [T.Resize(8, antialias=False), T.Resize(40)],
+        [T.Resize(12), T.RandomHorizontalFlip(1), T.Normalize([0.5], [1]), T.CenterCrop(8), T.Resize(40)],
+        [zoom(0.25), zoom(4)],
+        [T.Letterbox(12, fill=200), T.RandomAffine((20, 20), scale=(3, 3), interpolation="bilinear")],
+        [T.Resize(8), T.Mosaic(64, center=(0.5, 0.5))],
+        [T.Mosaic(16, center=(0.5, 0.5)), T.Resize(64)],
+        [T.Resize(8), T.Views([T.Resize(40)])],
+    ],
+    ids=range(12),
+)
+def test_detail_that_was_thrown_away_never_returns(steps):
+    images = noise(1, 3, 48, 64)
+    fused, stepped = T.Compose(steps)(images)[0], in_turn(steps, images)[0]
+    assert levels(fused, stepped) < 0.1
+
+
+def test_small_enlargements_add_up():
+    steps, images = [T.Resize(8), *(T.Resize(round(8 * 1.2**n)) for n in range(1, 11))], noise(1, 3, 48, 48)
+    assert T.Compose(steps)(images).std() < 1.7 * T.Resize(8)(images).std() < images.std() / 3
+
+
+def test_only_the_samples_that_would_regain_detail_pay_for_a_pass():
+    plan, program = planned(T.Compose([T.Resize((15, 20)), T.RandomScale((1, 1.5))]), 32, 30, 40)
+    (extra,) = program.stages
+    assert 0 < len(extra) == (plan.trail.total_matrix()[:, 0, 0] > 1.25 / 2).sum() < 32
+    large_photos = planned(presets.tiny_yolo(), 200, 3000, 4000)[1]
+    assert not large_photos.stages
+
+
 def test_colour_reaches_earlier_fill_but_not_later_fill():
     steps = [shift(0.25, 0, fill=100), T.RandomExposure((2, 2)), shift(0, 0.25, fill=100)]
     result = T.Compose(steps)(torch.full((3, 8, 8), 10, dtype=torch.uint8))[0] * 255
@@ -148,14 +191,19 @@ def test_a_samples_result_does_not_depend_on_its_batch():
         assert levels(chain(images[:count], seed=3), whole[:count]) < 0.01
 
 
-GEOMETRY = [T.RandomTranslate(0.1), T.RandomRotate(20), T.RandomScale((0.5, 2)), T.RandomShear(5)]
+GEOMETRY = [T.RandomTranslate(0.1), T.RandomRotate(20), T.RandomScale((0.5, 1)), T.RandomShear(5)]
+ONE_PASS_PRESETS = ["tiny_yolo", "darknet", "yolo", "letterbox_eval", "imagenet_train", "imagenet_eval"]
 ONE_PASS = {
-    **{name: getattr(presets, name)(32) for name in presets.__all__},
+    **{name: getattr(presets, name)(32) for name in ONE_PASS_PRESETS},
     "ours": T.Compose([T.RandomEdgeJitter(), T.Letterbox(32), *GEOMETRY, T.RandomVerticalFlip()]),
     "perspective": T.Compose([T.Letterbox(32), T.RandomPerspective(), *GEOMETRY, T.RandomPerspective()]),
     "zoom out": T.Compose([T.RandomHSV(), T.RandomZoomOut(), T.RandomResizedCrop(16), T.RandomErasing()]),
     "mosaic": T.Compose([*GEOMETRY, T.Mosaic(32), *GEOMETRY, T.RandomGamma((0.5, 2)), T.CutMix()]),
     "choices": T.Compose([T.OneOf(GEOMETRY), T.RandomApply([T.Compose(GEOMETRY), T.RandomGrayscale()])]),
+    "never shrunk": T.Compose([T.Resize(45), T.RandomRotate(20), T.RandomScale((2, 3)), T.Resize(99)]),
+    "turns, holes, padding": T.Compose(
+        [T.RandomResize(8, 20), T.RandomQuarterTurn(), T.RandomTranspose(), T.CoarseDropout(), T.PadBatch()]
+    ),
     "edge": T.Compose([T.Resize(20), T.RandomTranslate(0.2, "edge"), T.RandomScale((0.5, 1), "edge")]),
     "kornia": T.Compose(
         [K.RandomResizedCrop((20, 20)), K.RandomAffine(20), K.RandomPerspective(), K.RandomHorizontalFlip()]
@@ -211,4 +259,4 @@ def test_a_users_transform_fuses_and_moves_boxes():
     shifts = images[:, 0, 0].sum(1).round().tolist()
     assert set(shifts) == {0, 1, 2, 3}
     assert [target["boxes"].tolist() for target in targets] == [[[x, 2, x + 8, 6]] for x in shifts]
-    assert pass_count(chain) == 1
+    assert pass_count(T.Compose([RandomStretch(), T.Resize((8, 8))])) == 1

@@ -189,6 +189,15 @@ BOX_CHAINS = {
     "resize": [v2.Resize((37, 29)), v2.RandomHorizontalFlip(1), v2.Resize(50)],
     "crop": [v2.CenterCrop((20, 27)), v2.RandomVerticalFlip(1), v2.Pad((3, 1))],
     "sanitize": [v2.CenterCrop(21), v2.SanitizeBoundingBoxes(3, 20), v2.Resize(9)],
+    "formats": [
+        v2.ConvertBoundingBoxFormat("XYWH"),
+        v2.RandomShortestSize(23, 29),
+        v2.ConvertBoundingBoxFormat(tv_tensors.BoundingBoxFormat.CXCYWH),
+        v2.CenterCrop(15),
+    ],
+    "clamp": [v2.RandomResize(25, 26), v2.ClampBoundingBoxes(), v2.ScaleJitter((70, 40), (0.9, 0.9))],
+    "always clamp": [v2.ClampBoundingBoxes("hard"), v2.ConvertBoundingBoxFormat("xyxy")],
+    "never clamp": [v2.ClampBoundingBoxes(None), v2.RandomHorizontalFlip(1)],
     "two turns": [
         v2.RandomRotation((25, 25)),
         v2.RandomAffine((9, 9), scale=(1.3, 1.3)),
@@ -222,7 +231,7 @@ def test_boxes_and_labels(name, dtype, box_format):
     assert_same_boxes(BOX_CHAINS[name], box_target(dtype, box_format))
 
 
-@pytest.mark.parametrize("name", ["crop", "two turns"])
+@pytest.mark.parametrize("name", ["crop", "two turns", "clamp", "always clamp"])
 def test_unclamped_boxes(name):
     assert_same_boxes(BOX_CHAINS[name], box_target(clamping_mode=None))
 
