@@ -22,7 +22,7 @@ HELP = "check this installation"
 
 _DALI_BUILDS = ("nvidia-dali-cuda120", "nvidia-dali-cuda130")
 _NVIMGCODEC_BUILDS = ("nvidia-nvimgcodec-cu12", "nvidia-nvimgcodec-cu13")
-_DECODER_PACKAGES = {"dali": "nvidia-dali-cuda120", "nvimgcodec": '"nvidia-nvimgcodec-cu12[nvjpeg]"'}
+_DECODER_PACKAGES = {"dali": "nvidia-dali-cuda120", "nvimgcodec": '"nvidia-nvimgcodec-cu12[all]"'}
 _KERNEL_ADVICE = {
     "numba": "Run `pip install --upgrade numba`.",
     "triton": "Triton comes with torch on Linux, and needs a C compiler and Python.h (gcc, python3-dev).",

@@ -19,7 +19,7 @@ from gpuaug.pixels import Pixels
 DECODERS: tuple[str, ...] = ("auto", *NAMES)
 _PACKAGES = {
     "dali": "nvidia-dali-cuda120, which is Linux only",
-    "nvimgcodec": "nvidia-nvimgcodec-cu12[nvjpeg], which is for Linux and Windows",
+    "nvimgcodec": "nvidia-nvimgcodec-cu12[all], which is for Linux and Windows",
 }
 
 # nvJPEG rounds and upsamples chroma a little differently from libjpeg. A wrong layout, channel
@@ -58,7 +58,7 @@ def choose_decoder(requested: str, device: torch.device) -> DecoderKind:
 
 
 def candidates(device: torch.device) -> list[DecoderKind]:
-    """What "auto" tries. nvImageCodec starts CUDA wherever it decodes, so it is not tried on the CPU."""
+    """What "auto" tries. On the CPU, nvImageCodec would start CUDA only to do what Pillow does."""
     kinds: dict[str, list[DecoderKind]] = {"cuda": ["dali", "nvimgcodec"], "cpu": ["dali"]}
     return [kind for kind in kinds.get(device.type, []) if is_installed(kind)]
 

@@ -32,7 +32,7 @@ class Frame(NamedTuple):
 
     Attributes:
         is_common: Huffman-coded grey or YCbCr, on whose colours all decoders agree.
-        has_one_scan: Then nothing but restart markers may come before the end marker.
+        unfinished: How many coefficients of a block later scans must finish. With 0 there is only one scan.
         exif_spans: The start and stop of each EXIF segment.
     """
 
@@ -41,7 +41,7 @@ class Frame(NamedTuple):
     width: int
     orientation: int
     is_common: bool
-    has_one_scan: bool
+    unfinished: int
     has_restarts: bool
     scan_start: int
     exif_spans: tuple[tuple[int, int], ...]
@@ -78,8 +78,9 @@ def read_frame(data: bytes) -> Frame | None:
             is_common &= data[body + 6 : stop : 3] != b"RGB"
         elif marker == _START_OF_SCAN and coding:
             has_one_scan = coding not in _PROGRESSIVE and data[body] == channels
+            unfinished = 0 if has_one_scan else 64 * channels - _finished_by(data[body:stop])
             return Frame(
-                bits, height, width, orientation or 1, is_common, has_one_scan, has_restarts, stop, exif_spans
+                bits, height, width, orientation or 1, is_common, unfinished, has_restarts, stop, exif_spans
             )
         else:
             return None
@@ -101,31 +102,43 @@ def find_damage(data: bytes, frame: Frame) -> str | None:
     An encoder follows every 0xFF in a scan with a zero, so overwritten bytes soon leave a marker that does
     not belong. Decoders cannot be trusted to notice: most fill the rest of the picture with grey.
     """
-    is_simple = frame.has_one_scan and not frame.has_restarts
+    is_simple = not frame.unfinished and not frame.has_restarts
     if is_simple and data.endswith(_END_MARKER) and _first_marker(data, frame.scan_start) == len(data) - 2:
         return None
     positions, codes = _markers(data, frame.scan_start)
-    index, has_restarts = 0, frame.has_restarts
+    index, has_restarts, unfinished = 0, frame.has_restarts, frame.unfinished
     while found := _NOT_A_RESTART.search(codes, index):
         restarts, position = codes[index : found.start()], int(positions[found.start()])
         if restarts and not (has_restarts and (_RESTARTS * (len(restarts) // 8 + 1)).startswith(restarts)):
             return "damaged JPEG file: its restart markers are out of order"
         marker = data[position + 1]
         if marker == _END:
+            if unfinished > 0:
+                return "truncated JPEG file: it ends before its last scan"
             # Other data may follow, such as a second picture, but not the rest of this one.
             goes_on = (
                 len(data) - position > 4 and data.endswith(_END_MARKER) and data.find(MAGIC, position) < 0
             )
             return _stray(position) if goes_on else None
         stop = position + 2 + int.from_bytes(data[position + 2 : position + 4])
-        if stop >= len(data) and not frame.has_one_scan:
+        if stop >= len(data) and frame.unfinished:
             break
-        if frame.has_one_scan or not _is_segment(data, position, stop):
+        if not frame.unfinished or not _is_segment(data, position, stop):
             return _stray(position)
         if marker == _RESTART_INTERVAL:
             has_restarts = any(data[position + 4 : stop])
+        elif marker == _START_OF_SCAN:
+            unfinished -= _finished_by(data[position + 4 : stop])
         index = int(positions.searchsorted(stop))
     return "truncated JPEG file: it has no end marker"
+
+
+def _finished_by(scan_header: bytes) -> int:
+    """How many coefficients, over all channels, get their last bit from a scan."""
+    if len(scan_header) < 4:
+        return 0
+    first, last, bits = scan_header[-3:]
+    return 0 if bits & 0x0F else scan_header[0] * (last - first + 1)
 
 
 def _stray(position: int) -> str:

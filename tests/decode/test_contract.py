@@ -159,6 +159,8 @@ def test_damaged_files_get_pillows_verdict(kind, device):
 def test_damage_outside_the_decoded_region_counts(kind, device):
     large = encode(photo(256, 256), quality=95)
     files = {seed: overwritten(large, seed, 4096) for seed in range(12)} | {"sound": large}
+    # libjpeg smooths such a picture, and differently at a region's rim.
+    files["scans missing"] = encode(photo(256, 256), progressive=True)[:2500] + b"\xff\xd9"
     images, refused = load(files, kind, device, [T.CenterCrop(16)], num_workers=1)
     assert len(refused) > 6 and refused == {name for name, data in files.items() if verdict(data) is None}
     for name, pixels in images.items():
