@@ -158,8 +158,8 @@ def _first_marker(data: bytes, start: int) -> int | None:
     if len(data) - start < _SHORT_SCAN:
         return (found := _MARKER.search(data, start)) and found.start()
     for block in range(start, len(data) - 1, _BLOCK):
-        flags = _marker_flags(data, block)
-        if flags[first := int(flags.argmax())]:
+        # Unlike `argmax`, this does not hand the GIL to the training loop and back once more.
+        if (first := _marker_flags(data, block).tobytes().find(1)) >= 0:
             return block + first
     return None
 
