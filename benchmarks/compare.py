@@ -1,7 +1,7 @@
 """Measure gpuaug beside every peer and against every target, on the GPU if there is one.
 
-Writes comparison.md, comparison.json and comparison.png. With --only, the other sections already in the
-folder are kept if they were measured on the same machine and data, with the same settings.
+Writes comparison.md, comparison.json and comparison.png as it goes. With --only, the other sections already
+in the folder are kept if they were measured on the same machine and data, with the same settings.
 """
 
 import argparse
@@ -11,8 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import markdown
-from benchmarks.sections import augmentation, host_time, kernel, large_photos, loaders, memory, start, storage
-from benchmarks.targets import TARGETS
+from benchmarks.sections import (
+    augmentation,
+    host_time,
+    kernel,
+    large_photos,
+    loaders,
+    memory,
+    start,
+    storage,
+    training,
+)
+from benchmarks.targets import TARGETS, races_in
 from gpuaug.bench import chart
 from gpuaug.bench.command import describe_run
 from gpuaug.bench.contenders import Job
@@ -21,6 +31,7 @@ from gpuaug.bench.photos import real_or_synthetic
 from gpuaug.bench.workloads import WORKLOADS, check_detector_size
 
 SECTIONS = {
+    "training": training,
     "loaders": loaders,
     "augmentation": augmentation,
     "kernel": kernel,
@@ -32,7 +43,7 @@ SECTIONS = {
 }
 WORKLOAD = WORKLOADS["detection"]
 # Raised when a section's results change shape, so that --only keeps none that cannot be read.
-FORMAT = 2
+FORMAT = 3
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -49,11 +60,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
         metavar="N",
         help=f"for host (default: {' '.join(map(str, host_time.BATCH_SIZES))}, which have goals)",
     )
+    add(
+        "--training-batch-size",
+        type=at_least(1),
+        nargs="+",
+        metavar="N",
+        help=f"for training (default: --batch-size, else {' '.join(map(str, training.BATCH_SIZES))})",
+    )
     add("--megapixels", type=at_least(0.1), default=12.0, help="for large (default: 12)")
     add("--epochs", type=at_least(1), default=30, metavar="N", help="for memory (default: 30)")
     options = parser.parse_args(arguments)
     with plain_errors(parser):
-        print(markdown.page(compare(options)))
+        results = compare(options)
+    print(markdown.page(results))
+    races = [race for name in options.only or SECTIONS for race in races_in(results["sections"][name])]
+    if failed := {key for race in races for key in race.get("failed", ())}:
+        parser.exit(1, f"{parser.prog}: error: these contenders failed: {', '.join(sorted(failed))}\n")
 
 
 def compare(options: argparse.Namespace) -> dict[str, Any]:
@@ -66,9 +88,17 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
         job = Job(photos, device, options.batch_size or WORKLOAD.batch_size, size, options.workers)
         run = {"format": FORMAT, **describe_run(job, options, WORKLOAD.recipe)}
         results = {**run, "sections": _earlier_sections(options.out, run) if options.only else {}}
+        if "loaders" not in results["sections"]:
+            (options.out / "comparison.png").unlink(missing_ok=True)
         for name in options.only or SECTIONS:
-            results["sections"][name] = SECTIONS[name].measure(job, options)
-            _write(results, options.out)
+            found = SECTIONS[name].measure(job, options)
+            # A long section yields what it has so far, so that a run which is cut short leaves that much.
+            for section in [found] if isinstance(found, dict) else found:
+                results["sections"][name] = section
+                _write(results, options.out)
+            if name == "loaders":
+                steps = {"model": WORKLOAD.model, "simulated_step_ms": ORIGINAL_STEP_MS}
+                chart.draw(results | steps | section, options.out / "comparison.png")
     return results
 
 
@@ -80,13 +110,10 @@ def _earlier_sections(folder: Path, run: dict[str, Any]) -> dict[str, Any]:
 
 def _write(results: dict[str, Any], folder: Path) -> None:
     results["targets"] = [target.judge(results) for target in TARGETS]
-    (folder / "comparison.json").write_text(json.dumps(results, indent=2) + "\n")
-    (folder / "comparison.md").write_text(markdown.page(results))
-    if section := results["sections"].get("loaders"):
-        steps = {"model": WORKLOAD.model, "simulated_step_ms": ORIGINAL_STEP_MS}
-        chart.draw(results | steps | section, folder / "comparison.png")
-    else:
-        (folder / "comparison.png").unlink(missing_ok=True)
+    texts = {"comparison.json": json.dumps(results, indent=2) + "\n", "comparison.md": markdown.page(results)}
+    for name, text in texts.items():
+        (folder / "partial").write_text(text)  # Being stopped in mid-write must not cost the earlier figures.
+        (folder / "partial").replace(folder / name)
 
 
 if __name__ == "__main__":

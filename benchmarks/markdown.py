@@ -1,27 +1,47 @@
 """The comparison's results as one Markdown page."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from gpuaug.bench.report import COLUMNS, context, number, percent, with_range
+from benchmarks.targets import fine_percent
+from gpuaug.bench.report import COLUMNS, Format, context, number, percent, with_range
+
+TRAINING_COLUMNS: dict[str, tuple[str, Format]] = {
+    "steps_per_second": ("steps/s", number),
+    "speedup": ("against no loading", fine_percent),
+    "tensor_megabytes": ("peak MB in tensors", "{:,.0f}".format),
+    "reserved_megabytes": ("peak MB reserved by torch", "{:,.0f}".format),
+    "outside_megabytes": ("MB taken outside torch", "{:,.0f}".format),
+}
 
 
 def page(results: dict[str, Any]) -> str:
-    verdicts = {True: "yes", False: "**no**", None: ""}
-    targets = [
-        (row["name"], row["target"], row["measured"], verdicts[row["met"]]) for row in results["targets"]
-    ]
     parts = [
         "# gpuaug beside its peers",
-        "\n".join(f"- **{name}:** {text}" for name, text in context(results).items()),
+        facts(context(results)),
         "## Targets",
-        table(("", "target", "measured", "met"), targets),
+        targets(results["targets"]),
+        *sections(results["sections"]),
     ]
-    for name, (title, describe) in SECTIONS.items():
-        if section := results["sections"].get(name):
-            reason = section.get("not_measured")
-            parts += [f"## {title}", f"Not measured: {reason}." if reason else describe(section)]
     return "\n\n".join(parts) + "\n"
+
+
+def facts(texts: dict[str, str]) -> str:
+    return "\n".join(f"- **{name}:** {text}" for name, text in texts.items())
+
+
+def targets(judged: Iterable[dict]) -> str:
+    verdicts = {True: "yes", False: "**no**", None: ""}
+    rows = [(row["name"], row["target"], row["measured"], verdicts[row["met"]]) for row in judged]
+    return table(("", "target", "measured", "met"), rows)
+
+
+def sections(measured: dict[str, dict]) -> Iterator[str]:
+    for name, (title, describe) in SECTIONS.items():
+        if section := measured.get(name):
+            reason = section.get("not_measured")
+            yield f"## {title}"
+            yield f"Not measured: {reason}." if reason else describe(section)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -29,19 +49,40 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _race(section: dict) -> str:
+def _race(section: dict, columns: dict[str, tuple[str, Format]] = COLUMNS) -> str:
     found = sorted(section["contenders"].values(), key=lambda row: -row["images_per_second"]["median"])
-    names = [name for name in COLUMNS if name != "load_ms" and any(name in row for row in found)]
+    names = [name for name in columns if name != "load_ms" and any(name in row for row in found)]
     rows = [
-        [row["label"], *(with_range(row[n], COLUMNS[n][1]) if n in row else "" for n in names)]
+        [row["label"], *(with_range(row[n], columns[n][1]) if n in row else "" for n in names)]
         for row in found
     ]
-    lines = [table(["", *(COLUMNS[name][0] for name in names)], rows)]
-    if fused := next((row for row in found if "renderer" in row and row["renderer"] != "kornia"), None):
-        lines.append(f"gpuaug's decoder: {fused['decoder']}. Its fused renderer: {fused['renderer']}.")
+    lines = [table(["", *(columns[name][0] for name in names)], rows)]
+    ours = section["contenders"].get("fused") or next((row for row in found if "renderer" in row), {})
+    if "renderer" in ours:
+        lines.append(f"gpuaug's decoder: {ours['decoder']}. Its renderer: {ours['renderer']}.")
+    if "repeats" in section:
+        lines.append(f"Whole repeats: {section['repeats']}.")
+    if section.get("handicap"):
+        lines.append(f"**The peers were held back:** {section['handicap']}.")
+    for key, error in section.get("failed", {}).items():
+        lines.append(f"**Failed:** `{key}`, with {' '.join(error.split())[:300]}")
     for peer, modules in section.get("not_installed", {}).items():
         lines.append(f"Not measured: `{peer}`, because {' and '.join(modules)} is not installed.")
     return "\n\n".join(lines)
+
+
+def _training(section: dict) -> str:
+    parts = [
+        "tiny-YOLO v1 in float32: forward, loss, backward and SGD, with no wait for the device between "
+        "steps. Every loader reads files. torch's memory includes the model's, which is all that the row "
+        "with no loading has."
+    ]
+    for case in section["cases"]:
+        parts += [
+            f"### Batch {case['batch_size']} at {case['size']}x{case['size']}",
+            _race(case, TRAINING_COLUMNS),
+        ]
+    return "\n\n".join(parts)
 
 
 def _large(section: dict) -> str:
@@ -53,7 +94,8 @@ def _large(section: dict) -> str:
 def _kernel(section: dict) -> str:
     rows = [
         ("Kornia's modules, whole call", with_range(section["kornia_modules_us"])),
-        (f"gpuaug's {section['renderer']} kernel", with_range(section["kernel_us"])),
+        ("gpuaug, whole call", with_range(section["call_us"])),
+        (f"gpuaug's {section['renderer']} kernel alone", with_range(section["kernel_us"])),
         (
             f"floor: {section['bytes_per_image'] / 1e6:.2f} MB an image, at the "
             f"{number(section['gigabytes_per_second']['median'])} GB/s of a plain copy",
@@ -109,6 +151,7 @@ def _start(section: dict) -> str:
 
 
 SECTIONS: dict[str, tuple[str, Callable[[dict], str]]] = {
+    "training": ("Training", _training),
     "loaders": ("Loaders", _race),
     "augmentation": ("Augmentation alone", _race),
     "kernel": ("The kernel and its memory floor", _kernel),

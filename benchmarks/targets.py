@@ -5,16 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from benchmarks.sections import training
 from gpuaug.bench.contenders import BASELINE, FUSED_WITH_WORKERS, count_of_workers
 from gpuaug.bench.report import number, percent, times, with_range
 from gpuaug.bench.timing import Spread, ratio, spread
+from gpuaug.bench.workloads import WORKLOADS
 
-BOUNDS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+BOUNDS = {"above": operator.gt, "at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
 @dataclass(frozen=True)
 class Target:
-    """`read` gets the section's results, and returns `None` if they lack what it needs."""
+    """`read` gets the section's results, and returns `None` if they lack what a fair figure needs."""
 
     name: str
     section: str
@@ -37,34 +39,67 @@ class Target:
         }
 
 
+def races_in(section: dict) -> list[dict]:
+    return [race for race in section.get("cases", [section]) if "contenders" in race]
+
+
+def raced(race: dict) -> dict[str, dict]:
+    """The contenders, once each has had a turn."""
+    return race["contenders"] if race.get("repeats", 1) else {}
+
+
 def speed(key: str, against: str) -> Callable[[dict], Spread | None]:
-    def read(section: dict) -> Spread | None:
-        found = section["contenders"]
-        return (
-            ratio(found[key]["images_per_second"], found[against]["images_per_second"])
-            if against in found
-            else None
-        )
+    def read(race: dict) -> Spread | None:
+        found = raced(race)
+        if key not in found or against not in found:
+            return None
+        return ratio(found[key]["images_per_second"], found[against]["images_per_second"])
 
     return read
 
 
 def figure_of(key: str, name: str) -> Callable[[dict], Spread | None]:
-    return lambda section: section["contenders"][key].get(name)
+    return lambda race: raced(race).get(key, {}).get(name)
 
 
-def against_fastest_peer(section: dict) -> Spread | None:
-    peers = {key: found for key, found in section["contenders"].items() if found["role"] == "peer"}
-    return speed("fused", max(peers, key=lambda key: peers[key]["images_per_second"]["median"]))(section)
+def against_fastest(key: str, is_rival: Callable[[str, dict], bool]) -> Callable[[dict], Spread | None]:
+    """There is no figure if a contender failed or the peers were held back: one of them might have won."""
 
-
-def against_best_torchvision(key: str) -> Callable[[dict], Spread | None]:
-    def read(section: dict) -> Spread | None:
-        found = section["contenders"]
-        best = max(BASELINE, "torchvision_tensors", key=lambda key: found[key]["images_per_second"]["median"])
-        return speed(key, best)(section)
+    def read(race: dict) -> Spread | None:
+        rivals = {name: row for name, row in raced(race).items() if is_rival(name, row)}
+        if not rivals or race.get("failed") or race.get("handicap"):
+            return None
+        return speed(key, max(rivals, key=lambda name: rivals[name]["images_per_second"]["median"]))(race)
 
     return read
+
+
+def is_torchvision(key: str, row: dict) -> bool:
+    return key == BASELINE or key.startswith("torchvision")
+
+
+def reads_files(key: str, row: dict) -> bool:
+    return row["role"] == "peer" and not row.get("cached")
+
+
+def has_a_cache(key: str, row: dict) -> bool:
+    return row["role"] == "peer" and bool(row.get("cached"))
+
+
+def training_targets(batch_size: int) -> list[Target]:
+    def in_its_case(read: Callable[[dict], Spread | None]) -> Callable[[dict], Spread | None]:
+        work = (batch_size, WORKLOADS["detection"].size)
+        return lambda section: next(
+            (read(case) for case in section["cases"] if (case["batch_size"], case["size"]) == work), None
+        )
+
+    name = f"GPU: tiny-YOLO's steps a second from files, batch {batch_size}, against"
+    unloaded = in_its_case(speed("fused", training.NO_LOADING))
+    peers = in_its_case(against_fastest("fused", reads_files))
+    return [
+        Target(f"{name} no loading", "training", unloaded, "at least", 0.97, fine_percent, needs_gpu=True),
+        Target(f"{name} the fastest peer", "training", peers, "above", 1, needs_gpu=True),
+    ]
 
 
 def host_case(name: str, batch_size: int, workers: int) -> Callable[[dict], Spread | None]:
@@ -90,6 +125,10 @@ def memory_growth(section: dict) -> Spread | None:
     return spread([max(peaks[-third:]) / max(peaks[:third])]) if third else None
 
 
+def fine_percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
 def seconds(value: float) -> str:
     return f"{number(value)} s"
 
@@ -97,15 +136,17 @@ def seconds(value: float) -> str:
 # fmt: off
 TARGETS = [
     Target("images/s against the best torchvision loader",
-           "loaders", against_best_torchvision("fused"), "at least", 10),
+           "loaders", against_fastest("fused", is_torchvision), "at least", 10),
     Target("against the fastest other peer",
-           "loaders", against_fastest_peer, "at least", 2.5),
+           "loaders", against_fastest("fused", reads_files), "at least", 2.5),
     Target("against decode alone",
            "loaders", speed("fused", "decode"), "at least", 0.55, percent),
     Target("share of time that a simulated 43.08 ms step waits",
            "loaders", figure_of("fused", "simulated_wait_share"), "under", 0.03, percent),
     Target("second epoch with `cache=`, against the best torchvision loader",
-           "loaders", against_best_torchvision("cached"), "at least", 20),
+           "loaders", against_fastest("cached", is_torchvision), "at least", 20),
+    Target("second epoch with `cache=`, against the fastest peer with a cache",
+           "loaders", against_fastest("cached", has_a_cache), "above", 1),
     host_share(18, 1, 0.05), host_share(64, 1, 0.07), host_share(256, 1, 0.15),
     host_share(18, 0, 0.09), host_share(64, 0, 0.18), host_share(256, 0, 0.40),
     Target("slowing of a Python-bound loop, batch 64, 1 worker",
@@ -124,7 +165,12 @@ TARGETS = [
            "memory", memory_growth, "at most", 1.05),
     Target("a warm start's first batch, after the imports",
            "start", operator.itemgetter("seconds_to_first_batch"), "under", 2, seconds),
-    Target("GPU: the kernel against Kornia's modules",
+    *(target for batch_size in training.BATCH_SIZES for target in training_targets(batch_size)),
+    Target("GPU: images/s from files, against the fastest peer",
+           "loaders", against_fastest("fused", reads_files), "above", 1, needs_gpu=True),
+    Target("GPU: images/s with `cache=`, against the fastest peer with a cache",
+           "loaders", against_fastest("cached", has_a_cache), "above", 1, needs_gpu=True),
+    Target("GPU: a whole call on decoded images, against Kornia's modules",
            "kernel", operator.itemgetter("against_kornia_modules"), "at least", 20, needs_gpu=True),
     Target("GPU: the kernel's time against its memory floor",
            "kernel", operator.itemgetter("against_floor"), "at most", 3, needs_gpu=True),

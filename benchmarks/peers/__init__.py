@@ -16,9 +16,12 @@ LOADERS = {
     "torchvision_tensors": (),
     "albumentations_pipeline": ("albumentations", "cv2"),
     "opencv_by_hand": ("cv2",),
+    "opencv_cached": ("cv2",),
     "dali_then_kornia": ("nvidia.dali",),
     "dali_pipeline": ("nvidia.dali",),
 }
+# On a CPU this would be `torchvision_tensors` without its workers.
+GPU_LOADERS = {"torchvision_on_device": ()}
 AUGMENTERS = {"kornia_modules": (), "torchtransform_chain": ("torchtransform",)}
 
 

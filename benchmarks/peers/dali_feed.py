@@ -1,14 +1,12 @@
-"""What both DALI peers share: files and boxes in, and torch tensors out."""
+"""What both DALI peers share: its own file reader, so that no Python feeds it, and torch tensors out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from nvidia.dali import Pipeline, fn
+from nvidia.dali import Pipeline, fn, types
 from torch import Tensor
-from torch.utils.data import BatchSampler
 
 from benchmarks.peers.batched import pad_targets
 from gpuaug.bench.contenders import Job
@@ -20,16 +18,15 @@ Graph = Callable[[Any, Any, Any, int], tuple[Any, Any]]
 
 
 def define(job: Job, graph: Graph, threads: int, placement: str, device_id: int | None) -> Any:
-    def source() -> Iterator[tuple]:
-        for indices in BatchSampler(job.epoch(), job.batch_size, drop_last=True):
-            photos = [job.photos.samples[index] for index in indices]
-            boxes, labels = pad_targets(photos)
-            files = [np.fromfile(photo.path, np.uint8) for photo in photos]
-            yield files, boxes.reshape(len(photos), -1, 2), labels
-
-    pipeline = Pipeline(job.batch_size, threads, device_id, exec_dynamic=True)
+    paths = [photo.path for photo in job.photos.samples]
+    all_boxes, all_labels = pad_targets(job.photos.samples)
+    pipeline = Pipeline(job.batch_size, threads, device_id, seed=0, exec_dynamic=True)
     with pipeline:
-        files, corners, labels = fn.external_source(source(), num_outputs=3)
+        files, number = fn.readers.file(
+            files=paths, labels=list(range(len(paths))), shuffle_after_epoch=True, prefetch_queue_depth=2
+        )
+        corners = types.Constant(all_boxes.reshape(len(paths), -1, 2), device="cpu")[number[0]]
+        labels = types.Constant(all_labels.astype("int32"), device="cpu")[number[0]]
         shape = fn.peek_image_shape(files)
         extent = fn.stack(shape[1], shape[0]) * 1.0
         images, corners = graph(fn.decoders.image(files, device=placement), extent, corners, job.size)
@@ -49,7 +46,7 @@ def contenders(
             images, *targets = pipeline.run()
             # Through NumPy, because not every torch takes pinned host memory by DLPack.
             corners, labels = (torch.tensor(output.as_array()) for output in targets)
-            yield finish(torch.from_dlpack(images.as_tensor()), corners, labels)
+            yield finish(torch.from_dlpack(images.as_tensor()), corners, labels.long())
 
     cores = share_of_cores()
     return [

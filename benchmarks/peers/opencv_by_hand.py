@@ -13,10 +13,12 @@ from gpuaug.bench.torchvision_recipe import GAIN, HUE, SCALE, TRANSLATE
 class OpenCVDataset(RecipeDataset):
     def __getitems__(self, indices: list[int]) -> list[Sample]:
         rng = new_generator()
-        return [self._load(self.samples[index], rng) for index in indices]
+        return [self._augment(self.decoded(index), self.samples[index], rng) for index in indices]
 
-    def _load(self, photo: Photo, rng: np.random.Generator) -> Sample:
-        image = read_bgr(photo.path)
+    def decoded(self, index: int) -> np.ndarray:
+        return read_bgr(self.samples[index].path)
+
+    def _augment(self, image: np.ndarray, photo: Photo, rng: np.random.Generator) -> Sample:
         extent = np.array(image.shape[1::-1])
         scale = self.size / extent * rng.uniform(*SCALE) * (1 if rng.random() < 0.5 else -1, 1)
         shift = self.size * (0.5 + rng.uniform(-TRANSLATE, TRANSLATE, 2)) - scale * extent / 2

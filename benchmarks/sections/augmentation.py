@@ -17,8 +17,8 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
     others, lacking = peers.installed_entries(peers.AUGMENTERS, job)
     entries = [
         *others,
-        _ours(job, "kornia", "gpuaug, Kornia backend"),
-        _ours(job, "fused", "gpuaug, fused backend"),
+        our_augmenter(job, "kornia", "gpuaug, Kornia backend"),
+        our_augmenter(job, "fused", "gpuaug, fused backend"),
     ]
     protocol = Protocol(job.device, job.batch_size, options.seconds / 2)
     return {
@@ -27,7 +27,7 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
     }
 
 
-def _ours(job: Job, backend: str, label: str) -> Entry:
+def our_augmenter(job: Job, backend: str, label: str) -> Entry:
     def start() -> Batches:
         augment = gpuaug.presets.tiny_yolo(job.size, backend=backend)
         images, photos = decoded_batch(job)

@@ -1,4 +1,8 @@
-"""The fused kernel alone, against Kornia's modules and against the time that its bytes take to move."""
+"""The fused backend against Kornia's modules, and its kernel against the time that its bytes take to move.
+
+Each ratio has the same span on both sides. The first is of whole calls by the clock: draws, pixels and boxes,
+until the device has finished. The second is of the device's time alone.
+"""
 
 import statistics
 import time
@@ -7,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +20,7 @@ import torch
 import gpuaug
 from benchmarks.peers import kornia_modules
 from benchmarks.peers.batched import decoded_batch
+from benchmarks.sections.augmentation import our_augmenter
 from gpuaug.bench.contenders import Job
 from gpuaug.bench.race import progress
 from gpuaug.bench.timing import ratio, spread, synchronize
@@ -56,15 +62,17 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
     with (
         closing(crew),
         closing(kornia_modules.entry(job)[0].start()) as modules,
+        closing(our_augmenter(job, "fused", "")[0].start()) as fused,
         progress(options.repeats) as say,
     ):
         for repeat in range(options.repeats):
             say(f"repeat {repeat + 1} of {options.repeats}: the {name} kernel")
             kernel = _device_seconds(lambda: draw(only_pass, sources, None, canvas, crew), device)
             bandwidth = 2 * COPY_BYTES / _device_seconds(lambda: copy.copy_(original), device)
-            whole_call = _wall_seconds(lambda: next(modules), device, calls=5 if device.type == "cuda" else 1)
             runs["kernel_us"].append(kernel * microseconds_an_image)
-            runs["kornia_modules_us"].append(whole_call * microseconds_an_image)
+            for key, batches in (("call_us", fused), ("kornia_modules_us", modules)):
+                seconds = _wall_seconds(partial(next, batches), device, 9 if device.type == "cuda" else 1)
+                runs[key].append(seconds * microseconds_an_image)
             runs["gigabytes_per_second"].append(bandwidth / 1e9)
             runs["floor_us"].append(1e6 * bytes_per_image / bandwidth)
 
@@ -74,7 +82,7 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
         "batch_size": len(images),
         "bytes_per_image": bytes_per_image,
         **figures,
-        "against_kornia_modules": ratio(figures["kornia_modules_us"], figures["kernel_us"]),
+        "against_kornia_modules": ratio(figures["kornia_modules_us"], figures["call_us"]),
         "against_floor": ratio(figures["kernel_us"], figures["floor_us"]),
     }
 

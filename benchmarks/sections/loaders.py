@@ -3,6 +3,7 @@
 import threading
 from argparse import Namespace
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -11,33 +12,50 @@ from torch.utils.data import BatchSampler
 
 import gpuaug
 from benchmarks import peers
-from gpuaug.bench.contenders import BASELINE, Job, on_torch_loader, our_backends, ours
+from gpuaug.bench.contenders import BASELINE, Job, count_of_workers, on_torch_loader, ours
 from gpuaug.bench.options import ORIGINAL_STEP_MS
-from gpuaug.bench.race import Entry, race
+from gpuaug.bench.race import Entry, standings
 from gpuaug.bench.timing import Batches, Contender, Protocol
 from gpuaug.bench.torchvision_recipe import TorchvisionDataset
 from gpuaug.bench.workloads import detection_step
 from gpuaug.decode import Decoder, choose_decoder, probe
 from gpuaug.loader.ranks import share_of_cores
 
+# Tried for gpuaug on a GPU, where the host half is all of the cost. The peers' counts are tuned too.
+OUR_WORKERS = (0, 2, 4)
 
-def measure(job: Job, options: Namespace) -> dict[str, Any]:
-    dataset, recipe = job.photos.dataset, gpuaug.presets.tiny_yolo(job.size)
-    others, lacking = peers.installed_entries(peers.LOADERS, job)
+
+def measure(job: Job, options: Namespace) -> Iterator[dict[str, Any]]:
+    on_gpu = job.device.type == "cuda"
+    others, lacking = peers.installed_entries(
+        (peers.LOADERS | peers.GPU_LOADERS) if on_gpu else peers.LOADERS, job
+    )
     entries = [
         on_torch_loader(
             job, BASELINE, "torchvision on PIL", TorchvisionDataset(job.photos.samples, job.size)
         ),
+        _ours(job, "fused", "gpuaug", backend="fused"),
+        _ours(job, "cached", "gpuaug, cache= (second epoch)", cache="4GB"),
         *others,
-        *our_backends(job, dataset, transform=recipe),
-        [ours(job, "cached", "gpuaug, cache= (second epoch)", dataset, transform=recipe, cache="4GB")],
+        _ours(job, "kornia", "gpuaug, Kornia backend", backend="kornia")[:1],
         decode_alone(job),
     ]
-    if job.device.type == "cuda":
+    if on_gpu:
         protocol = Protocol(job.device, job.batch_size, options.seconds, step=detection_step(job))
     else:
         protocol = Protocol(job.device, job.batch_size, options.seconds, ORIGINAL_STEP_MS)
-    return {"contenders": race(entries, protocol, options.repeats, BASELINE), "not_installed": lacking}
+    for standing in standings(entries, protocol, options.repeats, BASELINE, goes_on=True):
+        yield {**standing, "not_installed": lacking, "handicap": job.handicap()}
+
+
+def _ours(job: Job, key: str, name: str, **options: Any) -> Entry:
+    options["transform"] = gpuaug.presets.tiny_yolo(job.size)
+    if job.device.type == "cpu":
+        return [ours(job, key, name, job.photos.dataset, **options)]
+    return [
+        ours(job, key, f"{name}, {count_of_workers(count)}", job.photos.dataset, num_workers=count, **options)
+        for count in OUR_WORKERS
+    ]
 
 
 def decode_alone(job: Job) -> Entry:

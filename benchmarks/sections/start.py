@@ -13,16 +13,19 @@ from gpuaug.bench.race import progress
 from gpuaug.bench.timing import spread
 
 CHECKOUT = Path(__file__).parents[2]
+WARM_UPS = 1
 
 
 def measure(job: Job, options: Namespace) -> dict[str, Any]:
     seconds = []
-    with progress(1 + options.repeats) as announce:
-        for repeat in range(1 + options.repeats):
-            announce(f"warm start {repeat} of {options.repeats}" if repeat else "filling the kernel cache")
+    with progress(WARM_UPS + options.repeats) as announce:
+        for repeat in range(1 - WARM_UPS, 1 + options.repeats):
+            announce(
+                f"warm start {repeat} of {options.repeats}" if repeat > 0 else "filling the kernel cache"
+            )
             command = fresh_process(job, "gpuaug", epochs=0)
             seconds.append(float(subprocess.check_output(command, cwd=CHECKOUT)))
-    return {"seconds_to_first_batch": spread(seconds[1:])}
+    return {"seconds_to_first_batch": spread(seconds[WARM_UPS:])}
 
 
 def fresh_process(job: Job, library: str, **more: Any) -> list[str]:

@@ -50,6 +50,13 @@ class Job:
         worker_bytes = BATCHES_PER_WORKER * self.batch_size * 3 * self.size**2 * bytes_per_value
         return sorted({int(min(count, machine.free_shared_memory() / worker_bytes)) for count in counts})
 
+    def handicap(self) -> str | None:
+        """Why a win over torch's workers would mean nothing here."""
+        most = max(self.worker_counts())
+        if self.workers or most >= share_of_cores():
+            return None
+        return f"/dev/shm has room for the batches of only {count_of_workers(most)}"
+
 
 class RecipeDataset(torch.utils.data.Dataset):
     """A peer's dataset: the photos, augmented to `size` by a subclass."""

@@ -15,10 +15,14 @@ LEVELS = np.arange(256, dtype=np.float32)
 Tile = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def read_bgr(path: str) -> np.ndarray:
-    # Workers already fill the cores.
+def one_thread_in_workers() -> None:
+    """Workers already fill the cores."""
     if torch.utils.data.get_worker_info() is not None:
         cv2.setNumThreads(0)
+
+
+def read_bgr(path: str) -> np.ndarray:
+    one_thread_in_workers()
     image = cv2.imread(path, cv2.IMREAD_COLOR)
     if image is None:
         raise OSError(f"OpenCV cannot read {path}")

@@ -1,6 +1,7 @@
 """Tune the contenders, then give them turns in rotation."""
 
 import gc
+import traceback
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -19,20 +20,58 @@ Entry = Sequence[Contender]
 
 def race(entries: Sequence[Entry], protocol: Protocol, repeats: int, baseline: str) -> dict[str, dict]:
     """The figures of each entry in its fastest setting, by key, with its speed against `baseline`'s."""
+    *_, final = standings(entries, protocol, repeats, baseline)
+    return final["contenders"]
+
+
+def standings(
+    entries: Sequence[Entry], protocol: Protocol, repeats: int, baseline: str, *, goes_on: bool = False
+) -> Iterator[dict[str, Any]]:
+    """The race so far: its "contenders" after so many whole "repeats", and the error of each that "failed".
+
+    Args:
+        goes_on: A contender that raises is reported and leaves the race, unless it is the baseline.
+    """
     trials = sum(len(entry) for entry in entries if len(entry) > 1)
     runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    contenders: dict[str, Contender] = {}
+    failed: dict[str, str] = {}
+
+    @contextmanager
+    def at_its_own_risk(key: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not goes_on or key == baseline:
+                raise
+            traceback.print_exc()
+            failed[key] = f"{type(error).__name__}: {error}"
+            contenders.pop(key, None)
+
+    def standing(whole_repeats: int) -> dict[str, Any]:
+        found = _figures([each for key, each in contenders.items() if key in runs], runs, baseline)
+        return {"contenders": found, "repeats": whole_repeats, "failed": dict(failed)}
+
     with frozen_heap(), warnings.catch_warnings(), progress(trials + repeats * len(entries)) as announce:
         warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores can win.
-        contenders = [_fastest(entry, protocol, announce) for entry in entries]
+        for entry in entries:
+            with at_its_own_risk(entry[0].key):
+                contenders[entry[0].key] = _fastest(entry, protocol, announce)
         for repeat in range(repeats):
             # Every other repeat runs backwards, so that a drifting machine favours nobody.
-            for contender in contenders[:: -1 if repeat % 2 else 1]:
+            for contender in list(contenders.values())[:: -1 if repeat % 2 else 1]:
                 announce(f"repeat {repeat + 1} of {repeats}: {contender.label}")
-                for name, value in protocol.take_turn(contender).items():
-                    runs[contender.key][name].append(value)
+                with at_its_own_risk(contender.key):
+                    for name, value in protocol.take_turn(contender).items():
+                        runs[contender.key][name].append(value)
+                if not repeat and baseline in runs:
+                    yield standing(0)
             if protocol.step_count:
                 protocol = replace(protocol, step=None)
+            yield standing(repeat + 1)
 
+
+def _figures(contenders: list[Contender], runs: dict[str, dict], baseline: str) -> dict[str, dict]:
     results: dict[str, dict[str, Any]] = {}
     for contender in contenders:
         figures = {name: spread(values) for name, values in runs[contender.key].items()}

@@ -1,10 +1,14 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from benchmarks.against import runner
-from gpuaug.bench import machine, python_step, timing
+from benchmarks.sections import training
+from gpuaug.bench import machine, python_step, timing, workloads
+from gpuaug.bench.model import TinyYolo
 from gpuaug.bench.photos import Photos
 from gpuaug.bench.synthetic import write_synthetic_set, write_voc_sample
 
@@ -33,6 +37,13 @@ def device(request):
     return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
 
 
+@pytest.fixture(autouse=True)
+def a_narrow_detector(monkeypatch):
+    """The commands' steps need not be slow to be checked. test_model.py has the real width."""
+    for module in (workloads, training):
+        monkeypatch.setattr(module, "TinyYolo", partial(TinyYolo, width=1 / 32))
+
+
 class Clock:
     """Time that passes only by sleeping, so that a timing's arithmetic can be checked exactly."""
 
@@ -50,6 +61,6 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     fake = Clock()
-    for module in (machine, python_step, timing, runner):
+    for module in (machine, python_step, timing, runner, training):
         monkeypatch.setattr(module, "time", fake)
     return fake

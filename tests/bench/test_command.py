@@ -39,7 +39,7 @@ def test_the_default_workload_needs_no_data_and_reports_every_figure(device, tmp
     assert found["fused"]["renderer"] == {"cpu": "numba", "cuda": "triton"}[device.type]
 
     printed = " ".join(capsys.readouterr().out.split())
-    for words in ("same long epoch", "simulated", "GIL", "torch", f"decoder {found['fused']['decoder']}"):
+    for words in ("same long epoch", "Simulated", "GIL", "torch", f"decoder {found['fused']['decoder']}"):
         assert words in printed
     assert Image.open(tmp_path / "out.png").width > 1000
 

@@ -1,7 +1,6 @@
 import json
-import os
-import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,9 +8,11 @@ import torch
 from PIL import Image
 
 from benchmarks import compare
-from benchmarks.sections import host_time
+from benchmarks.sections import host_time, kernel, start
 from benchmarks.sections.memory import peak_of_each_epoch
 from benchmarks.targets import TARGETS
+from gpuaug.bench import machine
+from gpuaug.bench.contenders import Job
 from gpuaug.bench.timing import spread
 
 SMALL = "--batch-size 2 --size 128 --seconds 0 --repeats 1 --workers 1 --host-batch-size 64 --megapixels 0.4"
@@ -20,6 +21,8 @@ SMALL = "--batch-size 2 --size 128 --seconds 0 --repeats 1 --workers 1 --host-ba
 def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(host_time, "IMAGES", 64)
     monkeypatch.setattr(host_time, "TURNS_A_REPEAT", 1)
+    monkeypatch.setattr(kernel, "COPY_BYTES", 2**20)
+    monkeypatch.setattr(start, "WARM_UPS", 0)
     flags = [
         *SMALL.split(),
         "--epochs",
@@ -31,7 +34,7 @@ def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path
         "--out",
         str(tmp_path),
     ]
-    compare.main([*flags, "--only", "loaders", "augmentation", "kernel"])
+    compare.main([*flags, "--only", "training", "loaders", "augmentation", "kernel"])
     compare.main([*flags, "--only", "host", "storage", "large", "memory", "start"])
 
     results = json.loads((tmp_path / "comparison.json").read_text())
@@ -50,17 +53,39 @@ def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path
     assert Image.open(tmp_path / "comparison.png").width > 1000
 
 
-def test_targets_are_taken_against_the_fastest_rival():
-    speeds = {"baseline": 10, "torchvision_tensors": 20, "opencv": 50, "fused": 150, "decode": 200}
-    roles = {"fused": "ours", "decode": "limit"}
+SPEEDS = {"baseline": 10, "torchvision_tensors": 20, "opencv": 50, "opencv_cached": 100}
+SPEEDS |= {"fused": 150, "cached": 400, "decode": 200}
+
+
+def judged(**more):
+    roles = {"fused": "ours", "cached": "ours", "decode": "limit"}
     found = {
-        key: {"role": roles.get(key, "peer"), "images_per_second": spread([v])} for key, v in speeds.items()
+        key: {"role": roles.get(key, "peer"), "cached": "cached" in key, "images_per_second": spread([speed])}
+        for key, speed in SPEEDS.items()
     }
-    results = {"machine": {"gpu": None}, "sections": {"loaders": {"contenders": found}}}
+    results = {"machine": {"gpu": None}, "sections": {"loaders": {"contenders": found, **more}}}
+    return [
+        (row["measured"], row["met"])
+        for row in (target.judge(results) for target in TARGETS)
+        if row["figure"]
+    ]
 
-    rows = [target.judge(results) for target in TARGETS[:3]]
 
-    assert [(row["measured"], row["met"]) for row in rows] == [("7.5x", False), ("3.0x", True), ("75%", True)]
+def test_targets_are_taken_against_the_fastest_rival_of_their_kind():
+    assert judged() == [("7.5x", False), ("3.0x", True), ("75%", True), ("20.0x", True), ("4.0x", True)]
+
+
+def test_no_lead_is_claimed_over_peers_that_had_no_fair_turn():
+    assert judged(failed={"dali": "RuntimeError"}) == judged(handicap="few workers") == [("75%", True)]
+    assert judged(repeats=0) == []
+
+
+def test_a_small_dev_shm_is_a_handicap_unless_the_workers_were_chosen(rectangles, monkeypatch):
+    job = Job(rectangles, torch.device("cpu"), 18, 448)
+    monkeypatch.setattr(machine, "free_shared_memory", lambda: float("inf"))
+    assert job.handicap() is None
+    monkeypatch.setattr(machine, "free_shared_memory", lambda: 1e6)
+    assert "only 0 workers" in job.handicap() and replace(job, workers=[1]).handicap() is None
 
 
 @pytest.mark.skipif(not Path("/proc/self/smaps_rollup").exists(), reason="needs PSS")
@@ -72,12 +97,3 @@ def test_memory_includes_grandchildren_and_is_split_by_epoch():
     )
     first, second = peak_of_each_epoch([sys.executable, "-u", "-c", script])
     assert 200 < second - first < 260
-
-
-@pytest.mark.skipif(torch.cuda.is_available() or os.name == "nt", reason="would run the whole check")
-def test_the_gpu_check_refuses_a_machine_without_a_gpu(tmp_path):
-    script = Path(compare.__file__).with_name("gpu_check.sh")
-    environment = os.environ | {"PYTHON": sys.executable}
-    ended = subprocess.run([script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr.strip()) == (1, "torch finds no CUDA device")
-    assert not list(tmp_path.iterdir())

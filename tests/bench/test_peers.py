@@ -1,6 +1,7 @@
 """A comparison is fair only if every contender delivers the same kind of batch, boxes and all."""
 
 import importlib
+import shutil
 from contextlib import closing
 from itertools import islice
 
@@ -10,10 +11,11 @@ from torchvision.ops import masks_to_boxes
 
 from benchmarks import peers
 from gpuaug.bench.contenders import Job
+from gpuaug.bench.photos import Photos
 from gpuaug.bench.workloads import detection_entries, mosaic_entries
 
 SIZE = 128
-ALL_PEERS = peers.LOADERS | peers.AUGMENTERS
+ALL_PEERS = peers.LOADERS | peers.GPU_LOADERS | peers.AUGMENTERS
 
 
 def samples(contender, device):
@@ -80,6 +82,16 @@ def test_the_gpu_form_of_a_dali_peer_is_a_valid_graph(name, rectangles):
     pipeline = dali_feed.define(Job(rectangles, torch.device("cpu"), 4, SIZE), graph, 1, "mixed", None)
     pipeline._build_graph()
     assert [output.device for output in pipeline._graph_outputs] == ["gpu", "cpu", "cpu"]
+
+
+def test_the_cached_peer_opens_no_file(shapes, tmp_path):
+    pytest.importorskip("cv2")
+    from benchmarks.peers import opencv_cached
+
+    photos = Photos.load(shutil.copytree(shapes, tmp_path / "copy"))
+    (contender,) = opencv_cached.entry(Job(photos, torch.device("cpu"), 4, SIZE, [0]))
+    shutil.rmtree(photos.path)
+    assert next(contender.start())[0].shape == (4, 3, SIZE, SIZE)
 
 
 def test_a_peer_that_is_not_installed_is_listed(rectangles):

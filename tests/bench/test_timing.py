@@ -1,3 +1,4 @@
+import itertools
 import multiprocessing
 import threading
 import time
@@ -7,7 +8,7 @@ import torch
 
 from gpuaug.bench import machine
 from gpuaug.bench.contenders import Job
-from gpuaug.bench.race import race
+from gpuaug.bench.race import race, standings
 from gpuaug.bench.timing import Contender, Protocol, ratio, spread
 from gpuaug.bench.workloads import detection_entries
 
@@ -31,6 +32,25 @@ def test_turns_alternate_and_never_overlap():
     results = race([[counter("a", log)], [counter("b", log)]], Protocol(CPU, 1, 0), repeats=3, baseline="a")
     assert log == [f"{event} {key}" for key in "abbaab" for event in ("start", "stop")]
     assert results["a"]["speedup"]["runs"] == [1, 1, 1]
+
+
+def test_a_contender_that_fails_is_named_and_the_race_can_go_on(capsys):
+    def start():
+        if next(turns):
+            raise MemoryError("the second time")
+        yield from counter("b", []).start()
+
+    turns, protocol = itertools.count(), Protocol(CPU, 1, 0)
+    entries = [[counter("a", [])], [Contender("b", "b", "peer", start)], [counter("c", [])]]
+    found = list(standings(entries, protocol, 2, "a", goes_on=True))
+    assert [("".join(each["contenders"]), each["repeats"]) for each in found] == [
+        *(("a", 0), ("ab", 0), ("abc", 0)),
+        *(("abc", 1), ("ac", 2)),
+    ]
+    assert found[-1]["failed"] == {"b": "MemoryError: the second time"}
+    assert "Traceback" in capsys.readouterr().err
+    with pytest.raises(MemoryError):
+        race(entries, protocol, 1, "a")
 
 
 def test_steps_come_in_whole_rounds_after_the_prefetched_batches():

@@ -154,6 +154,7 @@ def test_a_loader_under_the_asynchronous_allocator(kind):
     run_python(script, kind)
 
 
+@pytest.mark.whole_gpu
 def test_memory_levels_off(decoder):
     def free_after(epochs):
         for _ in range(epochs):
