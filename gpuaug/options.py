@@ -10,6 +10,8 @@ from gpuaug.errors import ArgumentError
 from gpuaug.render.backends import Backend, check_backend
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
+KEY_LISTS = ("per_box", "passthrough", "ragged")
+"""The settings that add up where chains nest."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Options:
     mask_fill: float | None = None
     keypoint_pairs: tuple[tuple[int, int], ...] | None = None
     record_geometry: bool = False
+    ragged: tuple[Hashable, ...] = ()
+    """Keys that a translated chain gives any number of entries, so that they are never stacked."""
 
     def __post_init__(self) -> None:
         check_backend(self.backend)
@@ -40,5 +44,5 @@ class Options:
         """These settings, with `other`'s where none is given. Declared keys add up."""
         if not (given := self.given()):
             return other
-        keys = {name: getattr(other, name) + getattr(self, name) for name in ("per_box", "passthrough")}
+        keys = {name: getattr(other, name) + getattr(self, name) for name in KEY_LISTS}
         return Options(**{**other.given(), **given, **keys})

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpuaug.errors import ArgumentError
-from gpuaug.interop import torchvision_steps
+from gpuaug.interop import albumentations, torchvision_steps
 from gpuaug.interop.translator import Form, Library, Translator, UntranslatableError
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import Compose
 from gpuaug.transforms._torchvision import Stepwise
 
-LIBRARIES = (torchvision_steps.LIBRARY,)
+LIBRARIES = (torchvision_steps.LIBRARY, albumentations.LIBRARY)
 
 
 def library_of(step: object) -> Library | None:
@@ -61,6 +61,6 @@ def _explained(step: object) -> Iterator[Form]:
         yield Form(library.container)
     except UntranslatableError as error:
         raise ArgumentError(
-            f"{library.name}'s {error}, and on a batch it would draw once for all images. Keep it in the "
-            "dataset's own transform, or use a Kornia module inside gpuaug.transforms.Compose."
+            f"In this {library.name} transform, {error}. Keep that step in the dataset's own transform, or "
+            "replace it with one of ours or a Kornia module, inside gpuaug.transforms.Compose."
         ) from None

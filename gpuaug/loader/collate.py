@@ -12,6 +12,7 @@ from gpuaug.images import torchvision_kind
 from gpuaug.loader import items
 from gpuaug.loader.reading import Prepared
 from gpuaug.loader.settings import Settings
+from gpuaug.options import Options
 from gpuaug.pipeline.flow import Made
 from gpuaug.render.execute import Images
 from gpuaug.targets import trees
@@ -28,7 +29,7 @@ def stacked(
     assert targets is not None
     views = [_one_tensor(view, inputs.name) for view in (images if isinstance(images, tuple) else [images])]
     if settings.route.translated is None:
-        columns = targets.merged(lambda table: _columns(table, settings.recipe.options.per_box, device))
+        columns = targets.merged(lambda table: _columns(table, settings.recipe.options, device))
     else:
         columns = trees.move(default_collate(targets.rows()), device)
     image = views if isinstance(images, tuple) else views[0]
@@ -82,14 +83,15 @@ def _per_sample(images: Images, settings: Settings) -> list[Tensor]:
     return each
 
 
-def _columns(table: Table, per_box: tuple[Hashable, ...], device: torch.device) -> dict[Any, Any]:
+def _columns(table: Table, options: Options, device: torch.device) -> dict[Any, Any]:
     """Whatever has an entry for each object stays a list, and the rest follows `default_collate`."""
-    ragged = {"boxes", "masks", "keypoints", *PER_BOX, *per_box} if _has_objects(table) else set()
+    ragged = {"boxes", "masks", "keypoints", *PER_BOX, *options.per_box, *options.ragged}
+    ragged = ragged if _has_objects(table, options) else set()
     columns: dict[Any, Any] = {}
     for key, cell in table.cells.items():
         nested = None if key in ragged else _nested(table, key)
-        if nested is not None and not _has_objects(nested):
-            columns[key] = _columns(nested, per_box, device)
+        if nested is not None and not _has_objects(nested, options):
+            columns[key] = _columns(nested, options, device)
         elif nested is not None or key in ragged or _holds_boxes(cell):
             columns[key] = list(table.values(key, device))
         elif isinstance(cell, Packed) and key not in table.gaps and (stacked := cell.stacked()) is not None:
@@ -115,8 +117,9 @@ def _nested(table: Table, key: Hashable) -> Table | None:
     return Table.of(values) if all(issubclass(kind, Mapping) for kind in set(map(type, values))) else None
 
 
-def _has_objects(table: Table) -> bool:
-    return "boxes" in table.cells or "masks" in table.cells or any(map(_holds_boxes, table.cells.values()))
+def _has_objects(table: Table, options: Options) -> bool:
+    is_named = any(key in table.cells for key in ("boxes", "masks", *options.ragged))
+    return is_named or any(map(_holds_boxes, table.cells.values()))
 
 
 def _holds_boxes(cell: Any) -> bool:

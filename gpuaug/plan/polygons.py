@@ -91,13 +91,13 @@ def clip(polygons: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         return clamped
     cut, limits = polygons[slanted], boxes[slanted]
     for side, sign in enumerate((1, 1, -1, -1)):
-        cut = _keep_inside(cut, sign * (cut[..., side % 2] - limits[:, side, None]))
+        cut = keep_inside(cut, sign * (cut[..., side % 2] - limits[:, side, None]))
     clamped = padded(clamped, cut.shape[1])
     clamped[slanted] = padded(cut, clamped.shape[1])
     return clamped
 
 
-def _keep_inside(polygons: np.ndarray, distance: np.ndarray) -> np.ndarray:
+def keep_inside(polygons: np.ndarray, distance: np.ndarray) -> np.ndarray:
     """One round of Sutherland-Hodgman: keep the part where `distance` is not negative."""
     inside = distance >= 0
     if inside.all():

@@ -48,7 +48,10 @@ class Regions:
 
     def warped(self, forward: np.ndarray, inverse: np.ndarray, limits: np.ndarray) -> Self:
         """Moved by each sample's matrix and cut to its xyxy `limits`; rows with nothing left are gone."""
-        region = polygons.clip(matrices.move(forward[self.sample], self.region), limits[self.sample])
+        region, matrix = self.region, forward[self.sample]
+        if matrices.is_projective(matrix):  # what lies past a horizon would come back on the other side
+            region = polygons.keep_inside(region, matrices.depth(matrix, region) - 1e-6)
+        region = polygons.clip(matrices.move(matrix, region), limits[self.sample])
         moved = replace(self, matrix=self.matrix @ inverse[self.sample], region=region)
         return moved.take(polygons.area(region) > 1e-9)
 

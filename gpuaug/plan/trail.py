@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from gpuaug.plan import matrices, polygons
 from gpuaug.plan.motion import Motion
 from gpuaug.plan.regions import Regions, repeated
 from gpuaug.plan.scene import Piece
+
+if TYPE_CHECKING:
+    from gpuaug.plan.ledger import Ledger
 
 BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH")
 
@@ -91,9 +94,13 @@ class Trail:
         self.mirrored = False
         """Whether padding shows a reflection, and so objects that no target describes."""
         self.mask_fill: float | None = None
-        """What a translated torchvision chain pads masks with."""
+        """What a translated chain pads masks with."""
         self.unpadded: np.ndarray | None = None
         """If a pixel mask is wanted, the xyxy part of each canvas that is not a batch's padding."""
+        self.mask_obstacle: str | None = None
+        """Why masks would not come out as a translated chain gives them, if they would not."""
+        self.ledger: Ledger | None = None
+        """Kept by an Albumentations chain."""
         self.unwraps = False
         """Whether `tv_tensors` come out as plain tensors."""
         self._regions: Regions | None = None
@@ -141,6 +148,7 @@ class Trail:
         trail.history = [repeated(entry, times) for entry in self.history]
         trail._pending = [repeated(motion, times) for motion in self._pending]
         trail.mixers, trail.distortions = dict(self.mixers), list(self.distortions)
+        trail.ledger = self.ledger and self.ledger.repeated(times)
         if self._regions is not None and times > 1:
             regions = self._regions.repeated(len(self.source_size), times)
             trail._regions = replace(regions, source=regions.sample)

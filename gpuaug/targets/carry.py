@@ -17,6 +17,7 @@ from gpuaug.targets import guards
 from gpuaug.targets.boxes import carry_boxes, sight_boxes
 from gpuaug.targets.columns import GEOMETRIC, OBJECT_ROLES, groups
 from gpuaug.targets.keypoints import carry_keypoints, carry_skeleton
+from gpuaug.targets.keywords import CARRIED, carry_keywords
 from gpuaug.targets.labels import find_class_label, mix_labels
 from gpuaug.targets.masks import carry_instance_masks, carry_semantic_mask
 from gpuaug.targets.objects import Objects, carry_per_box
@@ -36,17 +37,25 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
     columns = [column for level in levels for column in level]
     for column in columns if trail.unwraps else ():
         column.unwraps = True
+    by_keyword = [
+        objects
+        for level in levels
+        if trail.ledger
+        for objects in carry_keywords(level, plan, options, guarded)
+    ]
     roles = {column.role for column in columns if column.role in (*GEOMETRIC, "skeleton")}
-    label = None if roles - {"mask"} else find_class_label(columns)
+    label = None if by_keyword or roles - {"mask"} else find_class_label(columns)
     guards.refuse_unmovable(roles | ({"label"} if label else set()), trail)
 
     all_objects = [Objects(level, plan) for level in levels if any(c.role in OBJECT_ROLES for c in level)]
+    all_objects += by_keyword
     carried = [column for objects in all_objects for column in objects.columns]
+    carried += [column for column in columns if column.role == CARRIED]
     if label and trail.label_weights is not None:
         carried.append(label)
     staying = [c for c in columns if guarded and c.role in ("plain", "per_box") and c not in carried]
     for column in staying if trail.reshaped else ():
-        guards.refuse_lookalikes(column, trail, "boxes" in roles)
+        guards.refuse_lookalikes(column, trail, "boxes" in roles or bool(by_keyword))
 
     for objects in all_objects:
         _carry_objects(objects, options)

@@ -99,6 +99,8 @@ def refuse_unmovable(roles: set[str], trail: Trail) -> None:
         if clash := sorted(roles - movable):
             noun = _NOUNS.get(clash[0], clash[0])
             raise InputError(f"{distortion.name} moves pixels without a matrix, so {noun} cannot follow it")
+    if trail.mask_obstacle and roles & {"mask", "masks"}:
+        raise InputError(f"{trail.mask_obstacle}, which we cannot follow for masks")
     if trail.mirrored and (clash := sorted(roles - {"label", "mask"})):
         noun = _NOUNS.get(clash[0], clash[0])
         raise InputError(

@@ -71,7 +71,7 @@ def carry_semantic_mask(column: Column, plan: Plan, fill: float | None) -> None:
 def _fill_for(dtype: torch.dtype, given: float | None) -> float:
     if given is not None and math.isnan(given):
         raise InputError(
-            "this torchvision chain does not pad masks with one constant, which is all that we can do. "
+            "this translated chain does not pad masks with one constant, which is all that we can do. "
             "Put it in gpuaug.transforms.Compose([chain], mask_fill=...) to choose one."
         )
     if dtype.is_floating_point or dtype == torch.bool:

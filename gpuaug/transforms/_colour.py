@@ -124,7 +124,8 @@ class ColorJitter(ColourTransform):
             [kind if span else Colour.NONE for kind, span in zip(self._KINDS, ranges, strict=True)]
         )[order]
         low, high = np.array([span or (0, 0) for span in ranges]).T
-        amounts = np.take_along_axis(draws.uniform(low[None], high[None], (4,)), order, axis=1)
+        amounts = self._amounts(plan, draws.uniform(low[None], high[None], (4,)))
+        amounts = np.take_along_axis(amounts, order, axis=1)
         # Everyone's contrast is lined up, so that one extra pass serves the whole batch.
         is_contrast = kinds == Colour.CONTRAST
         later = is_contrast.cumsum(axis=1) > is_contrast
@@ -133,6 +134,10 @@ class ColorJitter(ColourTransform):
             chosen = (np.take_along_axis(table, slots, axis=1).T for table in (kinds * phase, amounts))
             for kind, amount in zip(*chosen, strict=True):
                 plan.recolour(kind, amount, 1)
+
+    def _amounts(self, plan: Plan, drawn: np.ndarray) -> np.ndarray:
+        """The `(N, 4)` amounts as they are used. Another library may round them."""
+        return drawn
 
     def _detail_needed(self, size: np.ndarray) -> np.ndarray | None:
         return np.ones(len(size)) if self.contrast else None

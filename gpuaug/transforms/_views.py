@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from gpuaug.errors import ArgumentError
+from gpuaug.options import KEY_LISTS
 from gpuaug.plan.draws import Draws, for_views
 from gpuaug.plan.plan import Plan
 from gpuaug.transforms._base import Transform
@@ -68,7 +69,7 @@ class Views(_Container):
         common = self._options().given()
         for chain in self._children():
             for name, value in chain._options().given().items():
-                if name not in ("per_box", "passthrough") and value != common[name]:
+                if name not in KEY_LISTS and value != common[name]:
                     raise ArgumentError(
                         f"{name}= holds for all views, but one has {value!r} and another {common[name]!r}"
                     )
