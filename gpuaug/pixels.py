@@ -27,7 +27,7 @@ class Pixels:
         self.strides = np.zeros((count + 1, 3), np.int64)
         self._buffer = np.full(count + 1, -1)
         self._offset = np.zeros(count + 1, np.int64)
-        # Flat packed bytes, one (C, H, W) image, or an (N, C, H, W) batch.
+        # Flat images end to end, one (C, H, W) image, or an (N, C, H, W) batch.
         self._buffers: list[Tensor] = []
 
     @classmethod
@@ -46,12 +46,23 @@ class Pixels:
         if buffer.ndim > 1:
             return buffer if buffer.ndim == 3 else buffer[offset]
         left, top, right, bottom = self.held[number].tolist()
-        shape = (3, bottom - top, right - left)
-        return buffer.as_strided(shape, self.strides[number].tolist(), buffer.storage_offset() + offset)
+        (plane, row, column), height = self.strides[number].tolist(), bottom - top
+        shape, strides = (3 if plane else 1, height, right - left), (plane or height * row, row, column)
+        return buffer.as_strided(shape, strides, buffer.storage_offset() + offset)
 
     @property
     def buffers(self) -> list[Tensor]:
         return self._buffers
+
+    def size(self, numbers: np.ndarray) -> np.ndarray:
+        """The width and height of what is held."""
+        return self.held[numbers, 2:] - self.held[numbers, :2]
+
+    def by_buffer(self, numbers: np.ndarray) -> list[tuple[Tensor, np.ndarray, np.ndarray]]:
+        """Each buffer that holds some of these images, their rows in `numbers`, and their offsets."""
+        which = self._buffer[numbers]
+        groups = ((index, np.flatnonzero(which == index)) for index in sorted(set(which.tolist())))
+        return [(self._buffers[index], rows, self._offset[numbers[rows]]) for index, rows in groups]
 
     def lacks(self, numbers: np.ndarray) -> np.ndarray:
         return self._buffer[numbers] < 0
@@ -76,6 +87,13 @@ class Pixels:
         self._buffers += buffers
         self.held[numbers, :2], self.held[numbers, 2:] = corner, corner + size
         self.strides[numbers] = size[:, :1] * _A_ROW + _A_PIXEL
+
+    def lay(
+        self, numbers: np.ndarray, flat: Tensor, offset: np.ndarray, size: np.ndarray, strides: np.ndarray
+    ) -> None:
+        """These whole images lie end to end in `flat`."""
+        self.place(numbers, [flat], 0, offset, 0, size)
+        self.strides[numbers] = strides
 
     def put(self, numbers: np.ndarray, images: Tensor | Sequence[Tensor]) -> None:
         """These images are a batch, or `(C, H, W)` tensors. Any strides will do."""

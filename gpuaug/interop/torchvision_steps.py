@@ -72,6 +72,15 @@ def _erasing(step: Any, translator: Translator) -> Transform:
     return tensors_only(step, translator, value="random" if step.value is None else step.value)
 
 
+def _gaussian_noise(step: Any, translator: Translator) -> Transform:
+    if not step.clip:
+        if translator.form.dtype == torch.uint8:
+            raise UntranslatableError(step, "with clip=False wraps uint8 values around")
+        ours, translator.form = tensors_only(step, translator), replace(translator.form, normalised=True)
+        return ours
+    return tensors_only(step, translator)
+
+
 def _normalize(step: Any, translator: Translator) -> Transform:
     ours = tensors_only(step, translator)
     if translator.form.dtype == torch.uint8:
@@ -183,7 +192,10 @@ STEPS: dict[str, Builder] = {
     "ColorJitter": colour,
     "RandomGrayscale": colour,
     # Other pixels
+    "GaussianBlur": same_name,
+    "GaussianNoise": _gaussian_noise,
     "Normalize": _normalize,
+    "RandomAdjustSharpness": colour,
     "RandomErasing": _erasing,
     # Conversions
     "ConvertImageDtype": _to_dtype,

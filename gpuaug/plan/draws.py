@@ -110,3 +110,9 @@ def for_views(draws: Draws, views: Sequence[int]) -> Draws:
 def sample_seeds(draws: Draws) -> list[int]:
     """A seed a sample, for libraries that bring their own generator."""
     return (draws._bits(1)[:, 0] >> 1).tolist()
+
+
+def hashed(seeds: np.ndarray, counters: np.ndarray) -> NDArray[np.int32]:
+    """32 random bits for each of the `seeds` and each of the `counters`."""
+    steps = counters.astype(np.uint64) * np.uint64(_GOLDEN)
+    return _scramble(seeds.astype(np.uint64)[:, None] + steps).astype(np.int32)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.effects import Effect, NoisePatches
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion, UprightRun
 from gpuaug.plan.program import STEP_WIDTH, Colour, Filter, Program, Rim
@@ -152,6 +153,12 @@ class Plan:
         self._end_run()
         self._scene.paint(self.active, boxes, colour)
 
+    def cover(self, corner: np.ndarray, patches: NoisePatches) -> None:
+        """Lay `patches` on the pictures, inside them and from this whole `corner`. Targets stay."""
+        self._end_run()
+        if self.active.any():
+            self._scene.cover(self.active, corner, patches)
+
     def recolour(self, kind: Colour | np.ndarray, *values: ArrayLike) -> None:
         """Add a colour step; its kind, like each value, may differ by sample."""
         step = np.zeros((len(self), STEP_WIDTH))
@@ -183,8 +190,8 @@ class Plan:
             self._scene.draw(self.active & ~self.is_float & ~self.normalised, as_bytes=True)
         self._scene.draw(self.active)
 
-    def operate(self, function: Callable[..., Any], partner: np.ndarray | None = None) -> None:
-        """Draw the pictures, then call `function(samples, images)`, or with the partners' images too."""
+    def operate(self, function: Callable[..., Any] | Effect, partner: np.ndarray | None = None) -> None:
+        """Draw the pictures, then apply an effect or call `function`, with the partners' images too."""
         self._end_run()
         if self.active.any():
             self._scene.operate(function, self.active, partner)

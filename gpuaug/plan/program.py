@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuaug.plan.effects import Effect
+
 SOLID = -1
 """The `source` of a layer that is one colour."""
 
@@ -142,15 +144,15 @@ LAYER_FIELDS = tuple(field.name for field in fields(Pass)[2:-3])
 
 @dataclass(frozen=True)
 class Operation:
-    """Pixel work with no fused form: `function(samples, *batches)` gives a batch like its first.
+    """Pixel work with no fused form: an `Effect`, or `function(samples, *batches)`, which gives a like batch.
 
-    There is one batch for each column of `inputs`, and one call for each size of image. Our own functions
-    can be pickled, so that a worker can plan them.
+    A function gets one batch for each column of `inputs`, and one call for each size of image. Effects and
+    our own functions can be pickled, so that a worker can plan them.
     """
 
     inputs: np.ndarray  # (N, K) numbers of images
     samples: np.ndarray  # (N,) whose they are
-    function: Callable[..., Any]
+    function: Callable[..., Any] | Effect
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,7 @@ Stage = Pass | Operation | Measure | Curves
 class Program:
     stages: tuple[Stage, ...]
     final: Pass | np.ndarray
-    """The last pass, or the numbers of images that already are the result."""
+    """The last pass, or the numbers of images of one size that already are the result."""
     image_count: int
     view_count: int = 0
     """Unless 0, the result is the whole batch this many times, one view after another."""

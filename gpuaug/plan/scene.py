@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.plan import matrices, polygons
+from gpuaug.plan.effects import Effect, NoisePatches
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion
 from gpuaug.plan.program import (
@@ -130,6 +131,19 @@ class Scene:
         patches = Layers.solid(samples, boxes[samples, slots], colour[samples])
         self._show(Layers.stack([self._layers, patches]), chosen, self._size)
 
+    def cover(self, chosen: np.ndarray, corner: np.ndarray, patches: NoisePatches) -> None:
+        samples = np.flatnonzero(chosen)
+        self._stages.append(Operation(np.zeros((len(samples), 0), np.int64), samples, patches))
+        on_top = Layers.whole(samples, self._new_images(len(samples)), patches.size[samples])
+        on_top = replace(
+            on_top,
+            matrix=matrices.shift(-corner[samples]),
+            region=on_top.region + corner[samples, None],
+            # It merges with no filter, so the picture is drawn before it is resampled, and has no seam.
+            filter=np.full(len(samples), Filter.NEAREST),
+        )
+        self._show(Layers.stack([self._layers, on_top]), chosen, self._size)
+
     def recolour(self, step: np.ndarray) -> None:
         kinds = step[:, 0].astype(np.int64)
         if (measured := IS_MEASURED[kinds]).any():
@@ -148,7 +162,9 @@ class Scene:
         self.channels = channels
         self._show(self._layers, np.ones(self._count, bool), self._size)
 
-    def operate(self, function: Callable[..., Any], chosen: np.ndarray, partner: np.ndarray | None) -> None:
+    def operate(
+        self, function: Callable[..., Any] | Effect, chosen: np.ndarray, partner: np.ndarray | None
+    ) -> None:
         samples = np.flatnonzero(chosen)
         columns = [samples] if partner is None else [samples, partner[samples]]
         self.draw(np.isin(np.arange(self._count), columns))
@@ -181,7 +197,7 @@ class Scene:
         self.draw(self._layers.any_by_sample(self._layers.filter != Filter.COPY, self._count))
 
     def finish(self) -> Program:
-        if (self._drawn >= 0).all() and not self._has_bytes:
+        if (self._drawn >= 0).all() and not self._has_bytes and (self._size == self._size[0]).all():
             return Program(tuple(self._stages), self._drawn, self._tally.images)
         final = self._layers.to_pass(np.arange(self._count), self._size, self.channels, as_bytes=False)
         return Program(tuple(self._stages), final, self._tally.images)
@@ -219,10 +235,13 @@ class Scene:
     def _adopt(self, chosen: np.ndarray) -> None:
         """The chosen samples become the images that the last stage makes."""
         samples = np.flatnonzero(chosen)
-        self._drawn[samples] = self._tally.images + np.arange(len(samples))
-        self._tally.images += len(samples)
+        self._drawn[samples] = self._new_images(len(samples))
         fresh = Layers.whole(samples, self._drawn[samples], self._size[samples])
         self._layers = Layers.stack([self._layers.take(~chosen[self._layers.sample]), fresh])
+
+    def _new_images(self, count: int) -> np.ndarray:
+        self._tally.images += count
+        return np.arange(self._tally.images - count, self._tally.images)
 
     def _clashes(self, style: Style) -> np.ndarray:
         """Who must be drawn first, because this filter cannot stand in for the resampling so far."""

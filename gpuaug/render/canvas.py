@@ -49,6 +49,12 @@ class Canvas:
     def is_uniform(self) -> bool:
         return not np.count_nonzero(self.size - self.size[0])
 
+    def strides(self) -> np.ndarray:
+        """`(N, 3)`, in elements: between channels (0 for grey), rows and columns."""
+        (width, height), column = self.size.T, self.channels if self.channels_last else 1
+        plane = 0 if self.channels == 1 else 1 if self.channels_last else width * height
+        return np.stack(np.broadcast_arrays(plane, width * column, column), axis=1)
+
     def dense(self) -> Tensor:
         """The `(N, C, H, W)` view of images of one size."""
         (width, height), count, start = self.size[0].tolist(), len(self.size), int(self.offset[0])

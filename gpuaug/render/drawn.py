@@ -5,33 +5,28 @@ import torch
 from torch import Tensor
 
 from gpuaug.pixels import Pixels
-from gpuaug.render.canvas import to_dtype
+from gpuaug.render.canvas import Canvas
+from gpuaug.render.gather import stacked
 
 
 class Drawn:
     def __init__(self, sources: Pixels, total: int) -> None:
         self._count, room = len(sources), total - len(sources)
         self.pixels = sources.take(np.arange(len(sources)), room) if room else sources
-        self._batches: dict[tuple[int, ...], Tensor] = {}  # images that already lie in one tensor
 
     def next_numbers(self, count: int) -> np.ndarray:
         self._count += count
         return np.arange(self._count - count, self._count)
 
-    def keep(self, numbers: np.ndarray, images: Tensor | list[Tensor]) -> None:
-        if isinstance(images, Tensor):
-            self._batches[tuple(numbers.tolist())] = images
-        self.pixels.put(numbers, images)
+    def keep(self, numbers: np.ndarray, images: Tensor | Canvas) -> None:
+        if isinstance(images, Canvas) and not images.is_uniform():
+            self.pixels.lay(numbers, images.flat, images.offset, images.size, images.strides())
+        else:
+            self.pixels.put(numbers, images.dense() if isinstance(images, Canvas) else images)
 
     def batch(self, numbers: np.ndarray, dtype: torch.dtype) -> Tensor:
         """These images, which are of one size."""
-        key = tuple(numbers.tolist())
-        if key in self._batches:
-            return to_dtype(self._batches[key], dtype)
-        images = [self.pixels[number] for number in key]
-        if len({image.dtype for image in images}) > 1:
-            images = [to_dtype(image, dtype) for image in images]
-        return to_dtype(torch.stack(images), dtype)
+        return stacked(self.pixels, numbers, dtype)
 
     def by_size(self, numbers: np.ndarray) -> list[np.ndarray]:
         """Groups of rows of `numbers`."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from gpuaug import _cuda
 from gpuaug.pixels import Pixels
 from gpuaug.plan.program import Curves, Measure, Operation, Pass, Program
-from gpuaug.render.canvas import Allocator, Canvas, to_dtype
+from gpuaug.render.canvas import Allocator, Canvas
 from gpuaug.render.drawn import Drawn
 from gpuaug.render.measures import measure
 from gpuaug.render.operations import operate
@@ -47,7 +47,7 @@ class _Execution:
             match stage:
                 case Pass():
                     dtype = torch.uint8 if stage.as_bytes else studio.working_dtype
-                    images = self._draw(stage, dtype, stage.as_bytes, studio.scratch).images()
+                    images = self._draw(stage, dtype, stage.as_bytes, studio.scratch)
                     drawn.keep(drawn.next_numbers(len(stage)), images)
                 case Operation():
                     operate(stage, drawn, studio)
@@ -62,8 +62,6 @@ class _Execution:
             if views := self._program.view_count:
                 return tuple(part.images() for part in canvas.split(views))
             return canvas.images()
-        if len(drawn.by_size(final)) > 1:
-            return [to_dtype(drawn.pixels[number], studio.dtype) for number in final]
         layout = torch.channels_last if studio.channels_last else torch.contiguous_format
         return drawn.batch(final, studio.dtype).contiguous(memory_format=layout)
 

@@ -17,6 +17,15 @@ from gpuaug.transforms._colour import (
 )
 from gpuaug.transforms._compose import Compose, OneOf, RandomApply
 from gpuaug.transforms._crop import CenterCrop, Pad, RandomCrop, RandomZoomOut
+from gpuaug.transforms._detail import (
+    GaussianBlur,
+    GaussianNoise,
+    RandomAdjustSharpness,
+    RandomCLAHE,
+    RandomJPEG,
+    RandomMedianBlur,
+    RandomMotionBlur,
+)
 from gpuaug.transforms._detection import FixedSizeCrop, PadBatch, RandomIoUCrop
 from gpuaug.transforms._dropout import CoarseDropout
 from gpuaug.transforms._filters import (
@@ -63,6 +72,8 @@ __all__ = [
     "Draws",
     "FilterBoxes",
     "FixedSizeCrop",
+    "GaussianBlur",
+    "GaussianNoise",
     "GeometricTransform",
     "Letterbox",
     "MixUp",
@@ -72,8 +83,10 @@ __all__ = [
     "OneOf",
     "Pad",
     "PadBatch",
+    "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomCLAHE",
     "RandomCrop",
     "RandomEdgeJitter",
     "RandomErasing",
@@ -84,6 +97,9 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomHue",
     "RandomIoUCrop",
+    "RandomJPEG",
+    "RandomMedianBlur",
+    "RandomMotionBlur",
     "RandomPerspective",
     "RandomQuarterTurn",
     "RandomResize",

@@ -1,23 +1,21 @@
 """torchvision's steps that change what the numbers mean, and its erasing."""
 
-import functools
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from gpuaug import _cuda
 from gpuaug.errors import ArgumentError
 from gpuaug.options import DTYPES
-from gpuaug.plan.draws import Draws, sample_seeds
+from gpuaug.plan.draws import Draws
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Colour
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._arguments import Range
 from gpuaug.transforms._base import RandomTransform, Transform
 from gpuaug.transforms._crop import propose_rectangles
+from gpuaug.transforms._neighbours import fill_with_noise
 
 
 class _Conversion(Transform):
@@ -102,22 +100,9 @@ class RandomErasing(RandomTransform):
         fits = np.all(tries < plan.size[:, None], axis=2)
         size = tries[np.arange(len(plan)), fits.argmax(axis=1)]
         corner = draws.integers(plan.size - size + 1, (2,))
-        boxes, seeds = np.concatenate([corner, corner + size], axis=1), sample_seeds(draws)
-        unit = np.where(plan.is_float, 1, 1 / 255).tolist()
+        boxes = np.concatenate([corner, corner + size], axis=1)
         with plan.only(fits.any(axis=1) & size.all(axis=1)):
             if isinstance(self.value, str):
-                plan.operate(functools.partial(_with_noise, boxes, seeds, unit))
+                fill_with_noise(plan, draws, boxes, np.where(plan.is_float, 1, 1 / 255))
             else:
                 plan.paint(boxes, arguments.native_fill(plan, self.value, "value"))
-
-
-def _with_noise(
-    boxes: np.ndarray, seeds: list[int], unit: list[float], samples: np.ndarray, images: Tensor
-) -> Tensor:
-    images = images.clone()
-    for row, sample in enumerate(samples.tolist()):
-        left, top, right, bottom = boxes[sample].tolist()
-        shape = (images.shape[1], bottom - top, right - left)
-        noise = np.random.default_rng(seeds[sample]).standard_normal(shape, np.float32) * unit[sample]
-        images[row, :, top:bottom, left:right] = _cuda.upload(torch.from_numpy(noise), images.device)
-    return images

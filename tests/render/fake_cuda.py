@@ -5,6 +5,7 @@ Triton.
 """
 
 from contextlib import contextmanager
+from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
@@ -50,6 +51,8 @@ class _Watch(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.uploads = 0
+        self.operations = 0
+        """All that is not a view, uploads included."""
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -61,14 +64,23 @@ class _Watch(TorchDispatchMode):
         name = func.overloadpacket.__name__
         if reason := _why_it_waits(name, args, kwargs):
             raise HostSyncError(f"{func} {reason}")
+        self.operations += not func.is_view and func.namespace == "aten"
         self.uploads += name == "_to_copy" and not has_fake
         return func(*args, **kwargs)
+
+
+def _dct_tables(dtype, device):
+    return torch.empty(8, 8, 8, 8, dtype=dtype, device=device), torch.empty(8, 8, dtype=dtype, device=device)
 
 
 @contextmanager
 def fake_cuda():
     with (
         torch.backends.cudnn.flags(enabled=False),
+        # Kornia's JPEG waits for its tables once in a process, and would keep fake ones for good.
+        mock.patch.multiple(
+            "kornia.enhance.jpeg", is_compiling=lambda: True, _build_dct8_basis_scale=_dct_tables
+        ),
         FakeTensorMode(allow_non_fake_inputs=True),
         _Watch() as watch,
     ):

@@ -90,7 +90,7 @@ def only_geometry(monkeypatch):
             operate(plan, function, partner, *others, **options)
 
     monkeypatch.setattr(Plan, "operate", blend)
-    for name in ("recolour", "look_up", "paint"):
+    for name in ("recolour", "look_up", "paint", "cover"):
         monkeypatch.setattr(Plan, name, lambda *_, **__: None)
 
 

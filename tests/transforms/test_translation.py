@@ -173,8 +173,8 @@ def test_what_would_differ_is_refused_by_name(steps, culprit):
 
 def test_torchvision_steps_in_our_chain_draw_for_each_sample():
     assert len(np.unique(drawn_matrices(T.Compose([v2.RandomRotation(30)]), 8, 9, 9), axis=0)) == 8
-    with pytest.raises(gpuaug.ArgumentError, match="GaussianBlur"):
-        T.Compose([v2.GaussianBlur(3)])
+    with pytest.raises(gpuaug.ArgumentError, match="ElasticTransform"):
+        T.Compose([v2.ElasticTransform()])
 
 
 def test_fills_by_type():

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuaug.plan.program import CURVE, GREY_CHROMA, GREY_WEIGHTS, STEP_WIDTH, TO_LEVEL, Colour
 from gpuaug.render.cpu import simd
+from gpuaug.render.cpu.powers import power
 from gpuaug.render.cpu.simd import (
     LANES,
     advance,
@@ -22,7 +23,6 @@ from gpuaug.render.cpu.simd import (
 
 RED_SHARE, GREEN_SHARE, BLUE_SHARE = GREY_WEIGHTS
 TINY = 1e-12
-_EXPONENT_UNIT = float(1 << 23)
 
 
 @compiled
@@ -153,24 +153,8 @@ def _mix(red: Any, green: Any, blue: Any, count: int, factor: float, scales_valu
         store(blue, x, smaller(b, 1.0))
 
 
-@inlined
-def _two_to_the(whole: Any) -> Any:
-    return simd.from_bit_pattern((whole + 127.0) * _EXPONENT_UNIT)
-
-
 @compiled
 def _gamma(values: Any, count: int, exponent: float) -> None:
-    """`2 ** (exponent * log2(x))` by short series, good to 1e-4. C's `pow` takes one value at a time."""
     for x in range(0, count, LANES):
         given = load(values, x)
-        value = clamp(given, 1e-30, 1.0)
-        octave = simd.floor(simd.bit_pattern(value) / _EXPONENT_UNIT) - 127.0
-        mantissa = value * _two_to_the(0.0 - octave)
-        z = (mantissa - 1.0) / (mantissa + 1.0)
-        square = z * z
-        logarithm = octave + 2.885390082 * z * (1.0 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7))))
-        power = larger(logarithm * exponent, -100.0)
-        whole = simd.floor(power + 0.5)
-        rest = (power - whole) * 0.693147181
-        fraction = 1.0 + rest * (1.0 + rest * (1 / 2 + rest * (1 / 6 + rest * (1 / 24 + rest * (1 / 120)))))
-        store(values, x, if_less(0.0, given, smaller(fraction * _two_to_the(whole), 1.0), 0.0))
+        store(values, x, if_less(0.0, given, smaller(power(clamp(given, 1e-30, 1.0), exponent), 1.0), 0.0))

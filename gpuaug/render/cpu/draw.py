@@ -16,7 +16,7 @@ from gpuaug.plan import program
 from gpuaug.plan.program import Pass
 from gpuaug.render import tables
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.cpu import colour, kernel, simd, taps, upright, warped
+from gpuaug.render.cpu import colour, kernel, powers, simd, taps, upright, warped
 from gpuaug.render.cpu.caching import cached
 from gpuaug.render.cpu.kernel import paint_image
 from gpuaug.render.cpu.simd import advance
@@ -30,7 +30,8 @@ def entry_point() -> Callable[..., int]:
     # Numba notices changes to this file only. It does key its cache on a closure's values, so the other
     # files' digest goes into one.
     source = "".join(
-        inspect.getsource(module) for module in (colour, kernel, simd, taps, upright, warped, tables, program)
+        inspect.getsource(module)
+        for module in (colour, kernel, powers, simd, taps, upright, warped, tables, program)
     )
     digest = int(hashlib.sha256(source.encode()).hexdigest()[:15], 16)
 

@@ -1,0 +1,50 @@
+"""Between two passes, the device's operations do not grow in number with the batch."""
+
+import pytest
+import torch
+
+from gpuaug import transforms as T
+from tests.render.fake_cuda import fake_cuda
+from tests.render.test_no_sync import needs_cuda_build
+from tests.transforms.test_detail import STEPS
+
+pytestmark = needs_cuda_build
+
+
+@pytest.fixture(autouse=True)
+def passes_cost_nothing(monkeypatch):
+    """Triton takes one launch a pass, but cannot run on fake tensors, and Kornia's passes take many."""
+    monkeypatch.setattr("gpuaug.render.eager.draw.draw", lambda *_: None)
+
+
+def operations(step, sizes):
+    with fake_cuda() as watch:
+        images = [torch.empty(3, *size, dtype=torch.uint8, device="cuda") for size in sizes]
+        before = watch.operations
+        # The blur leaves some samples in one buffer and the rest in another.
+        T.Compose([T.RandomApply([T.GaussianBlur(3)]), step], dtype=torch.float16)(images, seed=0)
+        return watch.operations - before
+
+
+def sizes(count, is_ragged):
+    return [(20 + index * is_ragged, 50 - index % 7 * is_ragged) for index in range(count)]
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("is_ragged", [False, True], ids=["one size", "ragged"])
+def test_effects(name, is_ragged):
+    step = T.RandomMedianBlur(7) if name == "median" else STEPS[name]
+    if name == "clahe" and is_ragged:  # one call for each size of tile, so here there are two of those
+        few, many = ([(20, 46 + index % 2 + index % 3 // 2 * 9) for index in range(n)] for n in (24, 72))
+    else:
+        few, many = sizes(12, is_ragged), sizes(60, is_ragged)
+    assert 0 < operations(step, many) <= operations(step, few) + 4  # a buffer that is taken whole saves a few
+
+
+@pytest.mark.parametrize("step", [torch.sqrt, T.DetectionMixUp()], ids=["callable", "mixer"])
+def test_functions_of_a_batch(step):
+    assert 0 < operations(step, sizes(60, False)) <= operations(step, sizes(12, False)) + 4
+
+
+def test_a_function_takes_one_gather_for_each_size():
+    assert operations(torch.sqrt, [(8, 9), (9, 8)] * 40) == operations(torch.sqrt, [(8, 9), (9, 8)] * 10)
