@@ -104,15 +104,19 @@ def in_place_of_pillow(source: Source) -> EncodedImage:
     return image
 
 
-def probe(image: EncodedImage) -> Probed:
-    """Read the image's bytes and screen them. Raises `ImageError` for anything wrong."""
+def contents(image: EncodedImage) -> tuple[str, bytes]:
+    """The image's name and its bytes."""
     source = image._source
     if isinstance(source, str):
-        probed = screen(source, _read_file(source, image._max_bytes), image._max_pixels, image._stands_in)
-    elif len(source) > image._max_bytes:
+        return source, _read_file(source, image._max_bytes)
+    if len(source) > image._max_bytes:
         raise _too_many_bytes(name_of(image), len(source), image._max_bytes)
-    else:
-        probed = screen(name_of(image), source, image._max_pixels, image._stands_in)
+    return name_of(image), source
+
+
+def probe(image: EncodedImage) -> Probed:
+    """Read the image's bytes and screen them. Raises `ImageError` for anything wrong."""
+    probed = screen(*contents(image), image._max_pixels, image._stands_in)
     probed.orientation = orientation_to_apply(probed, image._exif, image._labelled_size)
     return probed
 

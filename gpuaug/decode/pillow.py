@@ -10,7 +10,7 @@ from gpuaug.decode.formats import opened, tiff_turn
 from gpuaug.decode.header import Probed
 from gpuaug.errors import ImageError
 
-_TO_UPRIGHT = {
+TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -19,7 +19,7 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_TO_STORED = {**_TO_UPRIGHT, 6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
+TO_STORED = {**TO_UPRIGHT, 6: TO_UPRIGHT[8], 8: TO_UPRIGHT[6]}
 
 
 def decode_into(out: np.ndarray, image: Probed, reduction: int = 1) -> None:
@@ -36,7 +36,7 @@ def decode_upright(image: Probed) -> np.ndarray:
     decode_into(pixels, image)
     if image.orientation == 1:
         return pixels
-    return np.asarray(Image.fromarray(pixels).transpose(_TO_UPRIGHT[image.orientation]))
+    return np.asarray(Image.fromarray(pixels).transpose(TO_UPRIGHT[image.orientation]))
 
 
 @functools.cache
@@ -81,7 +81,7 @@ def _decode_any(out: np.ndarray, image: Probed, reduction: int) -> None:
         picture: Image.Image = _reduced(file, reduction) if reduction > 1 else file
         picture.load()
         if turn != 1:
-            picture = picture.transpose(_TO_STORED[turn])
+            picture = picture.transpose(TO_STORED[turn])
         if (picture.height, picture.width) != out.shape[:2]:
             expected = f"{out.shape[1]}x{out.shape[0]}"
             raise ImageError(image.name, f"decodes to {picture.width}x{picture.height}, not to {expected}")

@@ -37,16 +37,20 @@ def screen(name: str, data: bytes, max_pixels: int, stands_in: bool) -> Probed:
         (height, width, _), orientation = stored_geometry(name, data), exif_orientation(exif)
     else:
         (height, width, orientation), is_bare, damage = stored_geometry(name, data), _is_bare_webp(data), None
+    check_size(name, height, width, max_pixels)
+    image = Probed(
+        name, height, width, orientation, data.startswith(jpeg.MAGIC), data, is_bare and not damage
+    )
+    return _salvaged(image, damage, stands_in) if damage else image
+
+
+def check_size(name: str, height: int, width: int, max_pixels: int) -> None:
     if height <= 0 or width <= 0:
         raise ImageError(name, f"its header gives a size of {width}x{height}")
     if height * width > max_pixels:
         raise ImageError(
             name, f"{width}x{height} is {height * width:,} pixels, over max_pixels={max_pixels:,}"
         )
-    image = Probed(
-        name, height, width, orientation, data.startswith(jpeg.MAGIC), data, is_bare and not damage
-    )
-    return _salvaged(image, damage, stands_in) if damage else image
 
 
 def _is_bare_webp(data: bytes) -> bool:

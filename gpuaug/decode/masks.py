@@ -1,0 +1,116 @@
+"""Mask files. Their pixels are numbers and not brightness, so nothing is scaled or looked up in a palette."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from gpuaug.decode import png
+from gpuaug.decode.encoded import EncodedImage, Source, contents
+from gpuaug.decode.exif import exif_orientation
+from gpuaug.decode.formats import opened, tiff_turn
+from gpuaug.decode.pillow import TO_STORED, TO_UPRIGHT
+from gpuaug.decode.screen import check_size
+from gpuaug.errors import ArgumentError, ImageError
+
+# Pillow stretches grey PNGs of 2 and 4 bits to 0-255. The keys are the header's bit depth and colour type.
+_STRETCH = {b"\x02\x00": 85, b"\x04\x00": 17}
+_PNG_KIND = slice(24, 26)
+_PLACES = np.array([1 << 16, 1 << 8, 1], np.int32)
+
+
+class Legend:
+    """The class of each stored value, or of each `(red, green, blue)`. Any other gets `other`, or raises."""
+
+    def __init__(self, classes: Mapping[Any, int], other: int | None = None) -> None:
+        if {np.shape(key) for key in classes} not in ({()}, {(3,)}):
+            raise ArgumentError(f"a legend's keys must be all values or all RGB colours, not {list(classes)}")
+        keys = np.array(list(classes), np.int32)
+        self.has_colours, self._other = keys.ndim == 2, other
+        keys = keys @ _PLACES if self.has_colours else keys
+        order = keys.argsort()
+        values = np.array([*np.array(list(classes.values()))[order], other or 0])
+        self._keys = keys[order]
+        self._classes = values.astype(np.uint8 if values.min() >= 0 and values.max() < 256 else np.int32)
+
+    def classes_of(self, name: str, codes: np.ndarray) -> np.ndarray:
+        """A colour's code is its three bytes as one number."""
+        flat = codes.reshape(-1)
+        # Masks are mostly long runs of one value, so each run is looked up once.
+        starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+        found = flat[starts]
+        place = np.searchsorted(self._keys, found).clip(max=len(self._keys) - 1)
+        is_known = self._keys[place] == found
+        if self._other is None and not is_known.all():
+            code = found[is_known.argmin()].item()
+            shown = f"colour {tuple(code.to_bytes(3))}" if self.has_colours else f"value {code}"
+            raise ImageError(name, f"the mask holds the {shown}, which belongs to no class")
+        classes = self._classes[np.where(is_known, place, -1)]
+        return classes.repeat(np.diff(starts, append=len(flat))).reshape(codes.shape)
+
+
+class MaskFile(EncodedImage):
+    """An undecoded mask, whose pixels a `legend` may turn into classes. The keywords are those of `read`."""
+
+    __slots__ = ("legend",)
+
+    def __init__(self, source: Source, legend: Legend | None = None, **reading: Any) -> None:
+        super().__init__(source, **reading)
+        self.legend = legend
+
+    def decode(self) -> Tensor:
+        """The `(height, width)` classes."""
+        return torch.from_numpy(decode_mask(self))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return *super().__getstate__(), self.legend
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__setstate__(state[:-1])
+        self.legend = state[-1]
+
+
+def decode_mask(mask: EncodedImage) -> np.ndarray:
+    """`(height, width)` values: uint8 if they are stored so, else int32 or float32. Raises `ImageError`."""
+    (name, data), exif, stretch = contents(mask), b"", 1
+    legend = mask.legend if isinstance(mask, MaskFile) else None
+    if data.startswith(png.MAGIC):
+        data, exif, _, damage = png.walk(data)
+        if damage:
+            raise ImageError(name, damage)
+        stretch = _STRETCH.get(data[_PNG_KIND], 1)
+    with opened(name, data) as file:
+        check_size(name, file.height, file.width, mask._max_pixels)
+        picture: Image.Image = file
+        if (turn := tiff_turn(file)) != 1:  # which Pillow applies by itself
+            picture = file if mask._exif else file.transpose(TO_STORED[turn])
+        elif mask._exif and (turn := exif_orientation(exif or file.info.get("exif", b""))) != 1:
+            picture = file.transpose(TO_UPRIGHT[turn])
+        if legend is not None and legend.has_colours:
+            return legend.classes_of(name, _colour_codes(picture))
+        values = _values(name, picture)
+    if stretch > 1:
+        values //= stretch
+    return values if legend is None else legend.classes_of(name, values)
+
+
+def _colour_codes(picture: Image.Image) -> np.ndarray:
+    picture.info.pop("transparency", None)  # or `convert` would warn
+    return np.asarray(picture.convert("RGB").convert("RGBX")).view(">u4")[..., 0] >> 8
+
+
+def _values(name: str, picture: Image.Image) -> np.ndarray:
+    values = np.array(picture)
+    if picture.mode in ("LA", "PA"):
+        return values[..., 0].copy()
+    if values.ndim == 3:
+        if picture.mode not in ("RGB", "RGBA") or (values[..., 1:3] != values[..., :1]).any():
+            advice = "save it as grey or with a palette, or give it as an array of classes"
+            raise ImageError(name, f"the mask is in colour ({picture.mode}), so it has no values; {advice}")
+        return values[..., 0].copy()
+    if picture.mode == "1":
+        return (values != 0).view(np.uint8)
+    return values.astype(np.int32) if picture.mode.startswith("I") else values
