@@ -42,6 +42,7 @@ def _steps() -> np.ndarray:
     """The quantisation steps for each quality, by libjpeg's formula with Kornia's soft floors and limits."""
     file = io.BytesIO()
     Image.new("RGB", (1, 1)).save(file, "JPEG", quality=50)  # at which the standard's tables are unscaled
+    file.seek(0)
     standard = np.reshape(list(JpegImagePlugin.JpegImageFile(file).quantization.values()), (2, 8, 8))
     quality = np.arange(1, 101).reshape(-1, 1, 1, 1)
     steps = (standard * _soft_floor(np.where(quality < 50, 5000 / quality, 200 - 2 * quality)) + 50) / 100
