@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpuaug.errors import ArgumentError
-from gpuaug.interop import albumentations, torchvision_steps
+from gpuaug.interop import albumentations, timm_steps, torchvision_steps
 from gpuaug.interop.translator import Form, Library, Translator, UntranslatableError
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import Compose
 from gpuaug.transforms._torchvision import Stepwise
 
-LIBRARIES = (torchvision_steps.LIBRARY, albumentations.LIBRARY)
+LIBRARIES = (torchvision_steps.LIBRARY, timm_steps.LIBRARY, albumentations.LIBRARY)
 
 
 def library_of(step: object) -> Library | None:

@@ -14,6 +14,7 @@ from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import SomeOf
 from gpuaug.transforms._filters import ToPureTensor
+from gpuaug.transforms._tones import ThreeChannels
 
 
 def same_name(step: Any, translator: Translator, **changed: Any) -> Transform:
@@ -79,6 +80,12 @@ def _gaussian_noise(step: Any, translator: Translator) -> Transform:
         ours, translator.form = tensors_only(step, translator), replace(translator.form, normalised=True)
         return ours
     return tensors_only(step, translator)
+
+
+def _policy(step: Any, translator: Translator) -> Transform:
+    ours: Any = colour(step, translator)
+    ours._follows_pillow = translator.form.container == "PIL"
+    return ours
 
 
 def _normalize(step: Any, translator: Translator) -> Transform:
@@ -190,7 +197,21 @@ STEPS: dict[str, Builder] = {
     "SanitizeBoundingBoxes": same_name,
     # Colour
     "ColorJitter": colour,
+    "Grayscale": colour,
+    "RandomAutocontrast": colour,
+    "RandomChannelPermutation": same_name,
+    "RandomEqualize": colour,
     "RandomGrayscale": colour,
+    "RandomInvert": same_name,
+    "RandomPhotometricDistort": colour,
+    "RandomPosterize": colour,
+    "RandomSolarize": colour,
+    "RGB": lambda step, translator: ThreeChannels(),
+    # Policies
+    "AugMix": colour,
+    "AutoAugment": _policy,
+    "RandAugment": _policy,
+    "TrivialAugmentWide": _policy,
     # Other pixels
     "GaussianBlur": same_name,
     "GaussianNoise": _gaussian_noise,

@@ -72,11 +72,11 @@ def _tile_size(box: np.ndarray) -> np.ndarray:
     return (box[:, 2:] - box[:, :2]).clip(1)
 
 
-def _tiles(layers: dict[str, np.ndarray]) -> Pass:
+def _tiles(layers: dict[str, Any]) -> Pass:
     """Each layer by itself, on a canvas that is just its box."""
     corner, size, edges = layers["box"][:, :2], _tile_size(layers["box"]), layers["edges"]
     edges[..., 2] += (edges[..., :2] * corner[:, None]).sum(axis=2) + _OVERLAP
-    moved: dict[str, Any] = {
+    moved = {
         "matrix": layers["matrix"] @ matrices.shift(corner),
         "box": polygons.frame_boxes(size),
     }

@@ -107,6 +107,12 @@ def for_views(draws: Draws, views: Sequence[int]) -> Draws:
     return Draws(_scramble(draws._keys + salts[:, None]).ravel(), draws._stream)
 
 
+def normal(draws: Draws, shape: tuple[int, ...] = ()) -> np.ndarray:
+    """Standard normal numbers, by Box and Muller's method."""
+    radius = np.sqrt(-2 * np.log1p(-draws.uniform(shape=shape)))
+    return radius * np.cos(draws.uniform(0, 2 * np.pi, shape))
+
+
 def sample_seeds(draws: Draws) -> list[int]:
     """A seed a sample, for libraries that bring their own generator."""
     return (draws._bits(1)[:, 0] >> 1).tolist()

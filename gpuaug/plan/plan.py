@@ -71,6 +71,7 @@ class Plan:
         """Once the plan has been split, all further steps go to these."""
         self.depends_on_batch = True
         """Whether any step of the chain may look at other samples. If so, views cannot share a plan."""
+        self._channels = np.full(len(everyone), channels)
 
         layers = Layers.whole(everyone, everyone, self.size)
         if orientation is not None and reduction is not None and (orientation * reduction > 1).any():
@@ -178,10 +179,11 @@ class Plan:
             self._scene.look_up(self.active, np.broadcast_to(curves, (len(self), 3, 256)))
 
     def set_channels(self, channels: int) -> None:
-        """Keep only the first channel, or repeat the only one. This is for all samples, active or not."""
+        """Keep only the first channel, or repeat the only one. In the end, all samples must agree."""
         self._end_run()
-        if channels != self.channels:
-            self._scene.set_channels(channels)
+        self._channels = np.where(self.active, channels, self._channels)
+        if (most := int(self._channels.max())) != self.channels:
+            self._scene.set_channels(most)
 
     def settle(self, as_bytes: bool = False) -> None:
         """Draw the pictures now. With `as_bytes`, those that torchvision would hold as uint8 are too."""
@@ -195,6 +197,22 @@ class Plan:
         self._end_run()
         if self.active.any():
             self._scene.operate(function, self.active, partner)
+
+    def pictures(self) -> np.ndarray:
+        """Draw the pictures, and give their numbers, for `return_to` and `combine`."""
+        self.settle(as_bytes=True)
+        return self._scene.drawn.copy()
+
+    def return_to(self, pictures: np.ndarray) -> None:
+        """Go on from earlier pictures of the present size. Targets do not follow."""
+        self._end_run()
+        self._scene.show_images(self.active, pictures[self.active])
+
+    def combine(self, function: Callable[..., Any], pictures: np.ndarray) -> None:
+        """Go on from `function(samples, *batches)`, with a batch for each column of `pictures`."""
+        self._end_run()
+        if self.active.any():
+            self._scene.combine(function, self.active, pictures[self.active])
 
     def boxes(self) -> Sighting | None:
         """All samples' boxes, where they are at this step; `None` if the targets have no place for boxes."""
@@ -230,6 +248,10 @@ class Plan:
     def finish(self) -> Program:
         for plan in self.ends:
             plan._end_run()
+            if plan._channels.min() < plan.channels:
+                raise InputError(
+                    "Grayscale(1) reaches only some images; RandomGrayscale keeps three channels"
+                )
         if self.views:
             if len({plan.channels for plan in self.ends}) > 1:
                 raise InputError("all views must have as many channels; use Grayscale(num_output_channels=3)")

@@ -168,9 +168,22 @@ class Scene:
         samples = np.flatnonzero(chosen)
         columns = [samples] if partner is None else [samples, partner[samples]]
         self.draw(np.isin(np.arange(self._count), columns))
-        inputs = self._drawn[np.stack(columns, axis=1)]
-        self._stages.append(Operation(inputs, samples, function))
+        self.combine(function, chosen, self._drawn[np.stack(columns, axis=1)])
+
+    def combine(self, function: Callable[..., Any], chosen: np.ndarray, inputs: np.ndarray) -> None:
+        self._stages.append(Operation(inputs, np.flatnonzero(chosen), function))
         self._adopt(chosen)
+
+    @property
+    def drawn(self) -> np.ndarray:
+        return self._drawn
+
+    def show_images(self, chosen: np.ndarray, numbers: np.ndarray) -> None:
+        """The chosen samples become these drawn images."""
+        samples = np.flatnonzero(chosen)
+        self._drawn[samples] = numbers
+        fresh = Layers.whole(samples, numbers, self._size[samples])
+        self._layers = Layers.stack([self._layers.take(~chosen[self._layers.sample]), fresh])
 
     def draw(self, chosen: np.ndarray, as_bytes: bool = False) -> None:
         """Draw these samples now, and go on from the result. Only they pay for the extra pass."""
@@ -234,10 +247,7 @@ class Scene:
 
     def _adopt(self, chosen: np.ndarray) -> None:
         """The chosen samples become the images that the last stage makes."""
-        samples = np.flatnonzero(chosen)
-        self._drawn[samples] = self._new_images(len(samples))
-        fresh = Layers.whole(samples, self._drawn[samples], self._size[samples])
-        self._layers = Layers.stack([self._layers.take(~chosen[self._layers.sample]), fresh])
+        self.show_images(chosen, self._new_images(int(chosen.sum())))
 
     def _new_images(self, count: int) -> np.ndarray:
         self._tally.images += count

@@ -47,6 +47,7 @@ from gpuaug.transforms._geometry import (
     RandomVerticalFlip,
 )
 from gpuaug.transforms._mixing import CutMix, DetectionMixUp, MixUp, Mosaic
+from gpuaug.transforms._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from gpuaug.transforms._resize import (
     Letterbox,
     MultiScale,
@@ -56,11 +57,23 @@ from gpuaug.transforms._resize import (
     Resize,
     ScaleJitter,
 )
+from gpuaug.transforms._tones import (
+    Grayscale,
+    RandomAutocontrast,
+    RandomChannelPermutation,
+    RandomEqualize,
+    RandomInvert,
+    RandomPhotometricDistort,
+    RandomPosterize,
+    RandomSolarize,
+)
 from gpuaug.transforms._values import Normalize, RandomErasing, ToDtype, ToImage, ToTensor
 from gpuaug.transforms._views import Views
 from gpuaug.transforms._warp import RandomAffine, RandomPerspective, RandomRotation
 
 __all__ = [
+    "AugMix",
+    "AutoAugment",
     "CenterCrop",
     "ClampBoundingBoxes",
     "CoarseDropout",
@@ -75,6 +88,7 @@ __all__ = [
     "GaussianBlur",
     "GaussianNoise",
     "GeometricTransform",
+    "Grayscale",
     "Letterbox",
     "MixUp",
     "Mosaic",
@@ -83,12 +97,16 @@ __all__ = [
     "OneOf",
     "Pad",
     "PadBatch",
+    "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomAutocontrast",
     "RandomCLAHE",
+    "RandomChannelPermutation",
     "RandomCrop",
     "RandomEdgeJitter",
+    "RandomEqualize",
     "RandomErasing",
     "RandomExposure",
     "RandomGamma",
@@ -96,11 +114,14 @@ __all__ = [
     "RandomHSV",
     "RandomHorizontalFlip",
     "RandomHue",
+    "RandomInvert",
     "RandomIoUCrop",
     "RandomJPEG",
     "RandomMedianBlur",
     "RandomMotionBlur",
     "RandomPerspective",
+    "RandomPhotometricDistort",
+    "RandomPosterize",
     "RandomQuarterTurn",
     "RandomResize",
     "RandomResizedCrop",
@@ -110,6 +131,7 @@ __all__ = [
     "RandomScale",
     "RandomShear",
     "RandomShortestSize",
+    "RandomSolarize",
     "RandomTranslate",
     "RandomTranspose",
     "RandomVerticalFlip",
@@ -121,6 +143,7 @@ __all__ = [
     "ToImage",
     "ToTensor",
     "Transform",
+    "TrivialAugmentWide",
     "Views",
     "affine_matrix",
 ]

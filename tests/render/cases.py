@@ -54,6 +54,14 @@ CASES = {
     "hsv": Case(T.RandomHSV(0.2)),
     "grey": Case(T.RandomGrayscale(0.5)),
     "jitter": Case(T.ColorJitter(0.4, 0.4, 0.4, 0.1)),
+    "one-channel": Case(T.Grayscale(), random=False),
+    "tones": Case(T.Compose([T.RandomSolarize(100), T.RandomPosterize(3), T.RandomInvert()])),
+    "measured": Case(T.Compose([T.RandomAutocontrast(), T.RandomEqualize(), T.RandomChannelPermutation()])),
+    "photometric": Case(T.RandomPhotometricDistort(p=0.8)),
+    "rand-augment": Case(T.RandAugment(fill=(9, 99, 199))),
+    "trivial-augment": Case(T.TrivialAugmentWide(interpolation="bilinear")),
+    "auto-augment": Case(T.AutoAugment("svhn", "bicubic")),
+    "augmix": Case(T.AugMix(mixture_width=2, chain_depth=1, interpolation="nearest"), classes=True),
     "normalize": Case(
         T.Compose([T.ToImage(), T.ToTensor(), T.Normalize((0.4, 0.5, 0.6), (0.5, 1, 2))]), random=False
     ),
