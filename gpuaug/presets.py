@@ -3,13 +3,28 @@
 from typing import Any
 
 from gpuaug import transforms as T
-from gpuaug.plan.plan import Plan
+from gpuaug.plan.plan import Fill, Plan
 from gpuaug.plan.program import Colour
+from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._colour import ColourTransform
+from gpuaug.transforms._detection import RandomSizeCrop
 
-__all__ = ["darknet", "imagenet_eval", "imagenet_train", "letterbox_eval", "tiny_yolo", "yolo"]
+__all__ = [
+    "darknet",
+    "detr",
+    "dino",
+    "imagenet_eval",
+    "imagenet_train",
+    "letterbox_eval",
+    "lsj",
+    "simclr",
+    "ssd",
+    "tiny_yolo",
+    "yolo",
+]
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MEAN_COLOUR = (123, 117, 104)
 _YOLO_GREY = 114
 
 
@@ -88,3 +103,95 @@ def imagenet_eval(size: int = 224, **options: Any) -> T.Compose:
     """The central 87.5% (256 to 224), and ImageNet's normalisation."""
     steps = [T.Resize(round(size / 0.875)), T.CenterCrop(size), T.Normalize(_IMAGENET_MEAN, _IMAGENET_STD)]
     return T.Compose(steps, **options)
+
+
+class _ZoomOutInLevels(T.RandomZoomOut):
+    """Its fill is from 0 to 255 for float images too."""
+
+    def _background(self, plan: Plan) -> Fill:
+        return arguments.unit_fill(plan, self.fill)
+
+
+def ssd(size: int = 300, **options: Any) -> T.Compose:
+    """SSD's colour changes, zoom out, IoU crop and flip, as in torchvision's references; then a stretch."""
+    steps = [
+        T.RandomPhotometricDistort(),
+        _ZoomOutInLevels(_MEAN_COLOUR),
+        T.RandomIoUCrop(),
+        T.RandomHorizontalFlip(),
+        T.Resize((size, size)),
+        T.SanitizeBoundingBoxes(),
+    ]
+    return T.Compose(steps, **options)
+
+
+def detr(size: int = 800, **options: Any) -> T.Compose:
+    """DETR's flip, crop and scales, ImageNet's normalisation, and padding with a pixel mask.
+
+    `size` is the longest that a shorter side gets. All of the recipe's other lengths scale with it.
+    """
+
+    def scaled(*lengths: int) -> list[int]:
+        return [max(round(length * size / 800), 1) for length in lengths]
+
+    crop = [T.RandomShortestSize(scaled(400, 500, 600)), RandomSizeCrop(*scaled(384, 600))]
+    steps = [
+        T.RandomHorizontalFlip(),
+        T.RandomApply(crop),
+        T.RandomShortestSize(scaled(*range(480, 801, 32)), *scaled(1333)),
+        T.Normalize(_IMAGENET_MEAN, _IMAGENET_STD),
+        T.PadBatch(),
+    ]
+    return T.Compose(steps, **options)
+
+
+def lsj(size: int = 1024, **options: Any) -> T.Compose:
+    """Large-scale jitter: a scale of 0.1 to 2, a crop or padding to the square, and a flip."""
+    steps = [
+        T.ScaleJitter((size, size)),
+        T.FixedSizeCrop(size, fill=_MEAN_COLOUR),
+        T.RandomHorizontalFlip(),
+        T.SanitizeBoundingBoxes(),
+    ]
+    return T.Compose(steps, **options)
+
+
+def _blur(size: int, p: float) -> T.Transform:
+    # 13 taps reach three times the largest sigma. Reflection needs an image wider than that reach.
+    return T.RandomApply([T.GaussianBlur(min(13, 2 * size - 1))], p)
+
+
+def simclr(size: int = 224, **options: Any) -> T.Compose:
+    """SimCLR's two views: crop, flip, strong colour jitter, grey and blur; then ImageNet's normalisation."""
+    view = [
+        T.RandomResizedCrop(size),
+        T.RandomHorizontalFlip(),
+        T.RandomApply([T.ColorJitter(0.8, 0.8, 0.8, 0.2)], 0.8),
+        T.RandomGrayscale(0.2),
+        _blur(size, 0.5),
+    ]
+    return T.Compose([T.Views([view] * 2), T.Normalize(_IMAGENET_MEAN, _IMAGENET_STD)], **options)
+
+
+def dino(size: int = 224, local_size: int | None = None, local_views: int = 8, **options: Any) -> T.Compose:
+    """DINO's two global views, then its local ones, with ImageNet's normalisation.
+
+    By default `local_size` is 3/7 of `size`, which is 96 for 224.
+    """
+
+    def view(side: int, scale: tuple[float, float], blurs: float) -> list[T.Transform]:
+        return [
+            T.RandomResizedCrop(side, scale, interpolation="bicubic"),
+            T.RandomHorizontalFlip(),
+            T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+            T.RandomGrayscale(0.2),
+            _blur(side, blurs),
+        ]
+
+    local = view(max(size * 3 // 7, 1) if local_size is None else local_size, (0.05, 0.4), 0.5)
+    views = [
+        view(size, (0.4, 1), 1.0),
+        [*view(size, (0.4, 1), 0.1), T.RandomSolarize(128, 0.2)],
+        *[local] * arguments.whole("local_views", local_views, 0),
+    ]
+    return T.Compose([T.Views(views), T.Normalize(_IMAGENET_MEAN, _IMAGENET_STD)], **options)

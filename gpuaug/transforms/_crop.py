@@ -9,7 +9,7 @@ import numpy as np
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan import matrices
 from gpuaug.plan.draws import Draws
-from gpuaug.plan.plan import Piece, Plan
+from gpuaug.plan.plan import Fill, Piece, Plan
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._arguments import Colour, Range, Size
 from gpuaug.transforms._base import RandomTransform, Transform
@@ -146,4 +146,7 @@ class RandomZoomOut(RandomTransform):
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         spare = (plan.size * draws.uniform(*self.side_range)[:, None]).astype(np.int64) - plan.size
         before = draws.integers(spare, (2,))
-        pad(plan, before, spare - before, self.fill)
+        plan.warp(matrices.shift(before), plan.size + spare, fill=self._background(plan))
+
+    def _background(self, plan: Plan) -> Fill:
+        return arguments.native_fill(plan, self.fill)

@@ -118,6 +118,19 @@ class FixedSizeCrop(Transform):
         plan.warp(matrices.shift(-corner), size, fill=arguments.unit_fill(plan, self.fill))
 
 
+class RandomSizeCrop(Transform):
+    """DETR's crop. Each side is from `least` to `most` pixels, but no longer than the image's."""
+
+    def __init__(self, least: int, most: int) -> None:
+        super().__init__()
+        self.least, self.most = least, most
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        least, most = plan.size.clip(max=self.least), plan.size.clip(max=self.most)
+        size = least + draws.integers(most - least + 1, (2,))
+        crop(plan, draws.integers(plan.size - size + 1, (2,)), size)
+
+
 class PadBatch(Transform):
     """Pad all images on the right and at the bottom, to the batch's largest height and width.
 

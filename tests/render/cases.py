@@ -100,5 +100,10 @@ CASES = {
     "yolo": Case(presets.yolo(10)),
     "imagenet_train": Case(presets.imagenet_train(7)),
     "imagenet_eval": Case(presets.imagenet_eval(7), random=False),
+    "ssd": Case(presets.ssd(16), by_boxes=True),
+    "detr": Case(presets.detr(16)),
+    "lsj": Case(presets.lsj(16)),
+    "simclr": Case(presets.simclr(8)),
+    "dino": Case(presets.dino(8, 6, local_views=1)),
     "letterbox_eval": Case(presets.letterbox_eval(9), random=False),
 }
