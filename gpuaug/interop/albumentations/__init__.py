@@ -1,6 +1,6 @@
 """Albumentations 2.0.8's steps, with its draws and its numbers. To add one, derive from `step.Step`."""
 
-from gpuaug.interop.albumentations import colour, containers, crops, values, warps
+from gpuaug.interop.albumentations import colour, containers, crops, detail, values, warps
 from gpuaug.interop.translator import Builder, Library
 
 STEPS: dict[str, Builder] = {
@@ -49,6 +49,19 @@ STEPS: dict[str, Builder] = {
     "RGBShift": colour.RGBShift.build,
     "Solarize": colour.Solarize.build,
     "ToGray": colour.ToGray.build,
+    # Blur, noise and other detail
+    "AdvancedBlur": detail.AdvancedBlur.build,
+    "Blur": detail.Blur.build,
+    "CLAHE": detail.CLAHE.build,
+    "Defocus": detail.Defocus.build,
+    "Emboss": detail.Emboss.build,
+    "GaussianBlur": detail.GaussianBlur.build,
+    "GaussNoise": detail.GaussNoise.build,
+    "ImageCompression": detail.ImageCompression.build,
+    "MedianBlur": detail.MedianBlur.build,
+    "MotionBlur": detail.MotionBlur.build,
+    "MultiplicativeNoise": detail.MultiplicativeNoise.build,
+    "Sharpen": detail.Sharpen.build,
     # Dropout and conversions
     "CoarseDropout": values.CoarseDropout.build,
     "NoOp": values.NoOp.build,
