@@ -137,14 +137,17 @@ def on_torch_loader(
 def on_plain_torch_loader(
     job: Job, key: str, name: str, dataset: Any, counts: Iterable[int], **options: Any
 ) -> list[Contender]:
-    """`dataset`'s items are (float image, label), as in an ordinary classification script."""
+    """`dataset`'s items are (float image, label), as in a classification script, or hold a list of views."""
+
+    def send(tensor: Tensor) -> Tensor:
+        return tensor.to(job.device, non_blocking=True)
 
     def start(workers: int) -> Batches:
         pin = job.device.type == "cuda"
         for images, labels in DataLoader(
             dataset, job.batch_size, sampler=job.epoch(), num_workers=workers, pin_memory=pin, **options
         ):
-            yield images.to(job.device, non_blocking=True), labels.to(job.device, non_blocking=True)
+            yield list(map(send, images)) if isinstance(images, list) else send(images), send(labels)
 
     return with_workers(key, name, start, counts)
 

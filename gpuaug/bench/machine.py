@@ -32,6 +32,7 @@ PACKAGES = (
     "opencv-python",
     "opencv-python-headless",
     "albumentations",
+    "timm",
     "torchtransform",
 )
 # Several of the ticks in which the system counts another process's CPU time.

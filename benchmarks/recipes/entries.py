@@ -1,0 +1,126 @@
+"""Who races in each recipe: its library with each way to read a file, and gpuaug."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import gpuaug
+from benchmarks.peers import torchvision_tensors
+from benchmarks.recipes import chains
+from gpuaug.bench.contenders import (
+    BASELINE,
+    Job,
+    count_of_workers,
+    on_plain_torch_loader,
+    on_torch_loader,
+    ours,
+)
+from gpuaug.bench.photos import Photo
+from gpuaug.bench.race import Entry
+from gpuaug.bench.torchvision_recipe import TorchvisionDataset, open_with_pillow
+
+OURS = "gpuaug"
+
+Readers = dict[str, Callable[[str], Any]]
+TORCHVISION: Readers = {
+    "torchvision on PIL": open_with_pillow,
+    "torchvision on tensors": torchvision_tensors.read,
+}
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A dataset of each photo, through `read` and `transform`, and its position as a class."""
+
+    samples: list[Photo]
+    read: Callable[[str], Any]
+    transform: Callable[[Any], Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        image = self.read(self.samples[index].path)
+        return image if self.transform is None else self.transform(image), index
+
+
+def _ours(job: Job, dataset: Any, transform: Any) -> Entry:
+    return [
+        ours(job, OURS, f"gpuaug, {count_of_workers(count)}", dataset, transform=transform, num_workers=count)
+        for count in (0, job.our_workers)
+    ]
+
+
+def _classifying(job: Job, readers: Readers, theirs: Callable[[Any], Any], transform: Any) -> list[Entry]:
+    samples, counts = job.photos.samples, job.worker_counts(bytes_per_value=4)
+    peers = [
+        contender
+        for name, read in readers.items()
+        for contender in on_plain_torch_loader(job, BASELINE, name, Labelled(samples, read, theirs), counts)
+    ]
+    return [peers, _ours(job, Labelled(samples, gpuaug.read), transform)]
+
+
+def resnet(job: Job) -> list[Entry]:
+    chain = chains.resnet(job.size)
+    return _classifying(job, TORCHVISION, chain, chain)
+
+
+def deit(job: Job) -> list[Entry]:
+    chain = chains.deit(job.size)
+    return _classifying(job, {"timm on PIL": open_with_pillow}, chain, chain)
+
+
+def dino(job: Job) -> list[Entry]:
+    return _classifying(job, TORCHVISION, chains.Dino(job.size), gpuaug.presets.dino(job.size))
+
+
+def ssd(job: Job) -> list[Entry]:
+    job.photos.require_boxes()
+    peers = []
+    for name, read in TORCHVISION.items():
+        dataset = TorchvisionDataset(job.photos.samples, job.size, read)
+        dataset.transform = chains.ssd(job.size)
+        peers += on_torch_loader(job, BASELINE, name, dataset)
+    return [peers, _ours(job, job.photos.dataset, gpuaug.presets.ssd(job.size))]
+
+
+def _read_with_opencv(path: str) -> np.ndarray:
+    import cv2
+
+    from gpuaug.bench.opencv_recipes import read_bgr
+
+    return cv2.cvtColor(read_bgr(path), cv2.COLOR_BGR2RGB)
+
+
+def _by_keyword(chain: Any, image: np.ndarray) -> Any:
+    return chain(image=image)["image"]
+
+
+def albumentations(job: Job) -> list[Entry]:
+    chain = chains.albumentations(job.size)
+    return _classifying(job, {"Albumentations": _read_with_opencv}, partial(_by_keyword, chain), chain)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`goal` is how many times as fast as its library gpuaug should be. It `needs` these modules."""
+
+    title: str
+    batch_size: int
+    size: int
+    goal: float
+    entries: Callable[[Job], list[Entry]]
+    needs: tuple[str, ...] = ()
+
+
+RECIPES = {
+    "resnet": Recipe("ResNet-50 V2", 64, 176, 2, resnet),
+    "deit": Recipe("DeiT", 64, 224, 2, deit, ("timm",)),
+    "dino": Recipe("DINO", 16, 224, 3, dino),
+    "ssd": Recipe("SSD", 32, 300, 2, ssd),
+    "albumentations": Recipe("Albumentations", 64, 224, 1.5, albumentations, ("albumentations",)),
+}
