@@ -99,7 +99,7 @@ def test_detr():
     expected = np.array([image.shape[1:] for image in their_images])
     assert stats.ks_2samp(sizes, expected, method="asymp").pvalue.min() > 1e-3
     shown = torch.stack([target["pixel_mask"] for target in targets])
-    assert images.shape[2:] == (64, 96) and not images.permute(1, 0, 2, 3)[:, ~shown].any()
+    assert images.shape[2:] == (64, 64) and not images.permute(1, 0, 2, 3)[:, ~shown].any()
     their_mean = NORMALISE(photo() / 255).mean((1, 2))
     assert torch.allclose(images.permute(1, 0, 2, 3)[:, shown].mean(1), their_mean, atol=0.15)
 
