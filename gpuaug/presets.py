@@ -138,7 +138,7 @@ def detr(size: int = 800, **options: Any) -> T.Compose:
     steps = [
         T.RandomHorizontalFlip(),
         T.RandomApply(crop),
-        T.RandomShortestSize(scaled(*range(480, 801, 32)), *scaled(1333)),
+        T.RandomShortestSize(scaled(*range(480, 801, 32)), scaled(1333)[0]),
         T.Normalize(_IMAGENET_MEAN, _IMAGENET_STD),
         T.PadBatch(),
     ]

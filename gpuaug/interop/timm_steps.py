@@ -96,7 +96,7 @@ class RandomErasing(RandomTransform):
         count = least + draws.integers(most - least + 1)
         for index in range(most):
             area = draws.uniform(*self._area, shape=(10,)) * (plan.size.prod(axis=1) / count.clip(1))[:, None]
-            aspect = np.exp(draws.uniform(*self._log_aspect, shape=(10,)))
+            aspect = np.exp(draws.uniform(self._log_aspect[0], self._log_aspect[1], (10,)))
             tries = np.rint(np.sqrt(np.stack([area / aspect, area * aspect], axis=2))).astype(np.int64)
             fits = np.all(tries < plan.size[:, None], axis=2)
             size = tries[np.arange(len(plan)), fits.argmax(axis=1)]

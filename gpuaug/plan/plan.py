@@ -199,14 +199,17 @@ class Plan:
             self._scene.operate(function, self.active, partner)
 
     def pictures(self) -> np.ndarray:
-        """Draw the pictures, and give their numbers, for `return_to` and `combine`."""
+        """Draw the pictures, and give their numbers, for `combine`."""
         self.settle(as_bytes=True)
         return self._scene.drawn.copy()
 
-    def return_to(self, pictures: np.ndarray) -> None:
-        """Go on from earlier pictures of the present size. Targets do not follow."""
-        self._end_run()
-        self._scene.show_images(self.active, pictures[self.active])
+    def branches(self, times: int) -> "Plan":
+        """A plan of the pictures so far, `times` over, to take `pictures` from. Targets do not follow it."""
+        numbers = np.tile(self.pictures(), times)
+        plan = repeated(self, times)
+        plan.trail, plan._scene = Trail(plan.size), self._scene.repeated(times)
+        plan._scene.show_images(plan.active, numbers[plan.active])
+        return plan
 
     def combine(self, function: Callable[..., Any], pictures: np.ndarray) -> None:
         """Go on from `function(samples, *batches)`, with a batch for each column of `pictures`."""

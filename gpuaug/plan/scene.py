@@ -170,7 +170,7 @@ class Scene:
         self.draw(np.isin(np.arange(self._count), columns))
         self.combine(function, chosen, self._drawn[np.stack(columns, axis=1)])
 
-    def combine(self, function: Callable[..., Any], chosen: np.ndarray, inputs: np.ndarray) -> None:
+    def combine(self, function: Callable[..., Any] | Effect, chosen: np.ndarray, inputs: np.ndarray) -> None:
         self._stages.append(Operation(inputs, np.flatnonzero(chosen), function))
         self._adopt(chosen)
 

@@ -106,14 +106,21 @@ def plan_mixture(
     shares = [(each.beta(alpha, alpha), each.dirichlet([alpha] * len(chains))) for each in generators]
     weights = np.array([(1 - changed, *(changed * parts)) for changed, parts in shares])
 
-    pictures = [plan.pictures()]
-    for chain in chains:
-        plan.return_to(pictures[0])
-        for slot, warping in chain:
-            plan_slot(plan, slot, warping)
-        pictures.append(plan.pictures())
+    branches = plan.branches(len(chains))
+    for side_by_side in zip(*chains, strict=True):
+        plan_slot(branches, *_joined(side_by_side, len(plan)))
+    pictures = [plan.pictures(), *branches.pictures().reshape(len(chains), -1)]
     plan.combine(functools.partial(_weighted_sum, weights), np.stack(pictures, axis=1))
     plan.trail.distort("AugMix", plan.size, np.flatnonzero(plan.active), None)
+
+
+def _joined(parts: Sequence[tuple[Slot, Warping]], count: int) -> tuple[Slot, Warping]:
+    """Slots for `count` samples each, as one slot for them all."""
+    slots, warpings = zip(*parts, strict=True)
+    op, amount = (np.concatenate(column) for column in zip(*slots, strict=True))
+    filters = np.concatenate([np.broadcast_to(each.filter, count) for each in warpings])
+    fills = np.concatenate([np.broadcast_to(each.fill, (count, 3)) for each in warpings])
+    return (op, amount), Warping(filters, fills, warpings[0].rim)
 
 
 def _weighted_sum(weights: np.ndarray, samples: np.ndarray, first: Tensor, *others: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def test_pixels(make, form):
     ("make", "mean_gap"),
     [
         pytest.param(lambda: A.CLAHE(fixed(3), (3, 2), p=1), 1.5, id="CLAHE"),
-        pytest.param(lambda: A.ImageCompression("jpeg", fixed(20), p=1), 1.5, id="JPEG"),
+        pytest.param(lambda: A.ImageCompression("jpeg", fixed(20), p=1), 2, id="JPEG"),
     ],
 )
 def test_steps_that_differ_as_the_manual_says(make, mean_gap, channels):

@@ -170,7 +170,7 @@ def open_grey(path):
 
 OBSTACLES = {
     "Lambda": lambda root: ImageFolder(root, v1.Compose([classify(), v1.Lambda(torch.sqrt)])),
-    "RandAugment": lambda root: ImageFolder(root, v2.Compose([v2.RandAugment(), classify(v2)])),
+    "ElasticTransform": lambda root: ImageFolder(root, v2.Compose([v2.ElasticTransform(), classify(v2)])),
     "Mirrored.__getitem__": lambda root: Mirrored(root, classify()),
     "loader=": lambda root: ImageFolder(root, classify(), loader=open_grey),
 }

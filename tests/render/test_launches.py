@@ -4,6 +4,9 @@ import pytest
 import torch
 
 from gpuaug import transforms as T
+from gpuaug.pipeline import flow
+from gpuaug.plan.draws import draws_for
+from tests.render.cases import CASES
 from tests.render.fake_cuda import fake_cuda
 from tests.render.test_no_sync import needs_cuda_build
 from tests.transforms.test_detail import STEPS
@@ -48,3 +51,14 @@ def test_functions_of_a_batch(step):
 
 def test_a_function_takes_one_gather_for_each_size():
     assert operations(torch.sqrt, [(8, 9), (9, 8)] * 40) == operations(torch.sqrt, [(8, 9), (9, 8)] * 10)
+
+
+@pytest.mark.parametrize(
+    "name", ["rand-augment", "trivial-augment", "auto-augment", "augmix", "measured", "photometric", "dino"]
+)
+def test_policies_and_recipes(name, monkeypatch):
+    """Both batches draw the same operations, the larger one three times each."""
+    monkeypatch.setattr(flow, "draws_for", lambda positions, *rest: draws_for(positions % 30, *rest))
+    is_ragged = name != "augmix"  # its blend is a function of a batch
+    few, many = (operations(CASES[name].transform, sizes(30, is_ragged) * times) for times in (2, 6))
+    assert 0 < many <= few + 4

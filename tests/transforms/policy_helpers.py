@@ -35,7 +35,8 @@ def our_operations(transform, module, count):
         for holder in (module, _slots):
             patch.setattr(holder, "plan_slot", lambda plan, slot, warping: slots.append(slot))
         planned(transform, count, HEIGHT, WIDTH)
-    return [[(op[n], amount[n]) for op, amount in slots if op[n]] for n in range(count)]
+    rows = np.arange(len(slots[0][0])).reshape(-1, count).T  # AugMix has a row for each of its chains
+    return [[(op[row], amount[row]) for row in own for op, amount in slots if op[row]] for own in rows]
 
 
 def assert_drawn_alike(ours, theirs):

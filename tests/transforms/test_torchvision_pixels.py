@@ -41,7 +41,7 @@ def test_arguments_and_defaults(name):
 
     ours, theirs = described(getattr(T, name)), described(getattr(v2, name))
     assert ours[: len(theirs)] == theirs
-    assert [extra[0] for extra in ours[len(theirs) :]] == (["p"] if "Mix" in name else [])
+    assert [extra[0] for extra in ours[len(theirs) :]] == (["p"] if name in ("MixUp", "CutMix") else [])
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ class MyResize(v2.Resize):
 @pytest.mark.parametrize(
     ("steps", "culprit"),
     [
-        ([v2.RandAugment()], "RandAugment"),
+        ([v2.ElasticTransform()], "ElasticTransform"),
         ([v1.Lambda(abs)], "Lambda"),
         ([MyResize(4)], "MyResize"),
         ([v2.Resize(4, InterpolationMode.LANCZOS)], "Resize"),
