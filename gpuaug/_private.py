@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
-from torch.utils.data._utils import pin_memory
+from torch.utils import _pytree
+from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data._utils import collate, pin_memory
 
 ACCELERATE_MARK = "_is_accelerate_prepared"
 """What Accelerate asks a loader just before it swaps it for a stock one."""
@@ -53,6 +54,30 @@ def stop_workers(iterator: Any) -> None:
 def pinned(batch: Any) -> Any:
     """What `pin_memory=True` makes of a batch."""
     return pin_memory.pin_memory(batch)
+
+
+def collate_with(items: Any, functions: dict[Any, Callable[..., Any]]) -> Any:
+    """`default_collate`, with other functions for some types."""
+    return collate.collate(items, collate_fn_map=collate.default_collate_fn_map | functions)
+
+
+def show_workers_dataset(dataset: Any) -> None:
+    """Make this what `get_worker_info().dataset` is. The worker still fetches from its own."""
+    object.__setattr__(get_worker_info(), "dataset", dataset)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Any]:
+    """The leaves and the structure of some inputs, as torchvision's v2 transforms see them."""
+    return _pytree.tree_flatten(tree)
+
+
+def unflatten(leaves: list[Any], structure: Any) -> Any:
+    return _pytree.tree_unflatten(leaves, structure)
+
+
+def is_customised(module: nn.Module) -> bool:
+    """Whether calling it runs more than its class's `forward`."""
+    return bool(module._forward_hooks or module._forward_pre_hooks) or "forward" in vars(module)
 
 
 def is_timeout(error: Exception) -> bool:
@@ -112,6 +137,11 @@ def image_without_pixels(width: int, height: int) -> Image.Image:
     image = Image.new("1", (0, 0))
     image._size = (width, height)
     return image
+
+
+def describe_image(image: Image.Image, mode: str, size: tuple[int, int]) -> None:
+    """Give a PIL image that has no pixels yet its mode and size."""
+    image._mode, image._size = mode, size
 
 
 def device_mesh(accelerator: Any) -> Any:

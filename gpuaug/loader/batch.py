@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuaug import _private
 from gpuaug.errors import ImageError, without_traceback
 from gpuaug.loader import collate
 from gpuaug.loader.engine import Engine, Lane
@@ -60,7 +61,7 @@ class Workshop:
 
 
 @dataclass
-class _Worked:
+class Worked:
     """What a lane leaves: the whole batch, or as much of it as need not be made on the user's thread.
 
     Attributes:
@@ -87,15 +88,15 @@ class Batch:
     ) -> None:
         self.place, self.fetched, self.collect = place, fetched, collect
         self.prepared: Prepared | None = None
-        self.work: Future[_Worked] | None = None
+        self.work: Future[Worked] | None = None
         self.stages = Stages()
         self.failures: dict[int, ImageError] = {}
 
-    def run(self, shop: Workshop, ordered: float, mark: torch.cuda.Event | None) -> _Worked:
+    def run(self, shop: Workshop, ordered: float, mark: torch.cuda.Event | None) -> Worked:
         """All that can be done on one of our threads."""
         give_head_start(ordered)
         settings, stream = shop.settings, shop.engine.stream
-        prepared, worked = self._prepared(shop), _Worked()
+        prepared, worked = self._prepared(shop), Worked()
         if not prepared.inputs or prepared.error or (prepared.failures and not settings.skips):
             return worked
         with stream.after(mark), shop.engine.lane() as lane:
@@ -118,12 +119,11 @@ class Batch:
 
     def finish(self, shop: Workshop) -> Any:
         """The rest, on the user's thread. From here on we hold nothing of the result."""
-        work, self.work, settings = self.work, None, shop.settings
-        assert work is not None
-        try:
-            worked = work.result()
-        finally:
-            del work  # which its error's traceback would lead back to
+        batch = self._collated(shop)
+        return _private.pinned(batch) if shop.settings.pins else batch
+
+    def _collated(self, shop: Workshop) -> Any:
+        worked, settings = self._worked(), shop.settings
         prepared = self._prepared(shop)
         for message, category in prepared.warnings:
             warnings.warn(message, category, stacklevel=1)
@@ -152,6 +152,14 @@ class Batch:
             return None
         part = self.prepared.first(len(self.prepared.shells), without=self.failures)
         return part if part.inputs else None
+
+    def _worked(self) -> Worked:
+        work, self.work = self.work, None
+        assert work is not None
+        try:
+            return work.result()
+        finally:
+            del work  # which its error's traceback would lead back to
 
     def _prepared(self, shop: Workshop) -> Prepared:
         if self.prepared is None:

@@ -33,6 +33,8 @@ from gpuaug.options import Options
 from gpuaug.pipeline.recipe import Place, Recipe
 from gpuaug.plan.draws import derive_seed
 from gpuaug.render.backends import Backend, choose_renderer
+from gpuaug.takeover import causes
+from gpuaug.takeover.report import Report, Tally
 from gpuaug.targets import trees
 from gpuaug.transforms import Compose
 from gpuaug.transforms import _arguments as arguments
@@ -70,7 +72,13 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         strict: Raise, instead of warning, when the dataset's images cannot be accelerated.
         dtype: The images' dtype, overruling the transform's.
         memory_format: The images' layout, overruling the transform's.
+        take_over: `False` leaves the dataset's own decoding and transforms to it. Without a `transform`, the
+            batches are then exactly torch's.
     """
+
+    # For a loader that version 0.1.0 pickled.
+    take_over = True
+    _tally: Tally | None = None
 
     def __init__(
         self,
@@ -105,6 +113,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         strict: bool = False,
         dtype: torch.dtype | None = None,
         memory_format: torch.memory_format | None = None,
+        take_over: bool = True,
     ) -> None:
         sampling = (dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn)
         super().__init__(
@@ -120,7 +129,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self.backend, self.decoder, self.threads, self.strict = backend, decoder, threads, strict
         self.on_error, self.max_skipped = on_error, max_skipped
         self.cache, self.reduced_decode = cache, reduced_decode
-        self.dtype, self.memory_format = dtype, memory_format
+        self.dtype, self.memory_format, self.take_over = dtype, memory_format, take_over
         self._start_afresh()
         self._check_arguments()
 
@@ -150,7 +159,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._check_arguments()
         route, live = self._route(), self._live
         if route.obstacle is not None:
-            self._complain(f"The dataset's images cannot be accelerated. {route.obstacle}")
+            self._complain(causes.complaint(route.obstacle))
+        elif route.survey is not None and (idle := self._given("dtype", "memory_format")):
+            self._complain(f"{idle[0]}= has no effect: the dataset's own chain decides that")
         # As in torch, persistent workers serve one iterator, which each `iter()` restarts.
         reused = next(iter(live.iterators), None) if self.persistent_workers else None
         if reused is not None:
@@ -163,7 +174,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __str__(self) -> str:
         route = self._route()
-        return describe(self._settings(route), self.device, functools.partial(self._setup, route))
+        return describe(
+            self._settings(route), self.device, functools.partial(self._setup, route), self._tally
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name == _private.ACCELERATE_MARK:
@@ -182,6 +195,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._epochs, self._process, self._meters = Epochs(), Live(), Meters()
         self._skipped: dict[Any, Skipped] = {}
         self._warned: str | None = None
+        self._tally = None
 
     def _variant(self, attributes: Mapping[str, Any], spare_seed: int) -> "DataLoader":
         """A new loader with other attributes, even read-only ones. Without a `seed` it draws by the spare."""
@@ -211,12 +225,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             _cuda.check_available(self.device)
         self._options()
 
-    def _complain(self, message: str) -> None:
+    def _complain(self, message: str, depth: int = 3) -> None:
         if self.strict:
             raise UnavailableError(message)
         if message != self._warned:
             self._warned = message
-            warnings.warn(message, GpuaugWarning, stacklevel=3)
+            warnings.warn(message, GpuaugWarning, stacklevel=depth)
 
     def _sampling(self) -> Sampling:
         return Sampling(
@@ -233,7 +247,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         )
 
     def _route(self) -> Route:
-        return choose_route(self.dataset, self.transform)
+        return choose_route(self.dataset, self.transform, self.take_over)
 
     def _device_for(self, route: Route) -> torch.device | str | int | None:
         return "cpu" if route.on_host and self.device is None else self.device
@@ -251,7 +265,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if route.on_host and not is_cpu and collate_fn not in (default_collate, default_convert):
             collate_fn = WrittenForHost(collate_fn)
         pins = route.on_host and self.pin_memory and self.device is None and torch.accelerator.is_available()
-        rules = (collate_fn, pins, self.on_error == "skip", self.reduced_decode)
+        rules = (collate_fn, pins, self.on_error == "skip", self.reduced_decode, self.cache is not None)
         _, world = ranks.rank_and_world(sampling.index_sampler)
         settings = Settings(sampling, stock, route, recipe, *rules, world, _private.promised_length(self))
         # A daemon, such as a `Pool`'s process, may not have children. Our threads can do what is ours.
@@ -279,6 +293,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             generator = torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
         lead = 0 if sampling.is_stream else self.num_workers * (self.prefetch_factor or 2)
         engine = functools.cache(functools.partial(self._engine, route))
+        self._tally = tally = Tally(route.survey is not None and route.survey.decodes)
         return Epoch(
             settings,
             Equipment(engine, None if self.cache is None else engine().cache, self._meters),
@@ -289,6 +304,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             generator,
             SkipLog(self._skipped, self.max_skipped),
             functools.partial(self._pass_on, route, device),
+            functools.partial(self._hear, tally),
         )
 
     def _confirm_epoch(self, route: Route, expected: int | None, epoch: Epoch) -> Epoch:
@@ -300,10 +316,19 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def _pass_on(self, route: Route, device: torch.device | None, batch: Any) -> Any:
         """A batch that torch made."""
-        idle = [name for name in ("dtype", "memory_format", "cache", "reduced_decode") if getattr(self, name)]
-        if idle and route.obstacle is None:
+        idle = self._given("dtype", "memory_format", "cache", "reduced_decode")
+        if idle and route.obstacle is None and route.survey is None:
             self._complain(f"{idle[0]}= has no effect: without a transform=, these batches are torch's own")
         return batch if device is None else trees.move(batch, device)
+
+    def _hear(self, tally: Tally, report: Report) -> None:
+        tally.add(report)
+        if tally.obstacle is not None and (self.strict or not tally.has_warned):
+            tally.has_warned = True
+            self._complain(causes.complaint(tally.obstacle), depth=7)
+
+    def _given(self, *keywords: str) -> list[str]:
+        return [name for name in keywords if getattr(self, name)]
 
     def _options(self) -> Options:
         return Options(self.backend, self.dtype, self.memory_format)

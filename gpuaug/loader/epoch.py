@@ -22,7 +22,11 @@ from gpuaug.loader.settings import Settings
 from gpuaug.loader.skipped import SkipLog
 from gpuaug.loader.stages import share
 from gpuaug.pipeline.recipe import Place
+from gpuaug.pipeline.sources import UndecodableError
 from gpuaug.plan.draws import derive_seed
+from gpuaug.takeover.report import Report
+
+_UNDECODABLE = object()
 
 
 class Epoch:
@@ -32,6 +36,7 @@ class Epoch:
         first: The place of the batch at `cursor`.
         generator: Seeds new workers.
         pass_on: Does what is left to do for a batch that torch made.
+        hear: Is told what became of each batch's recorded calls.
     """
 
     def __init__(
@@ -45,10 +50,12 @@ class Epoch:
         generator: torch.Generator | None,
         skip_log: SkipLog,
         pass_on: Callable[[Any], Any],
+        hear: Callable[[Report], None],
     ) -> None:
         self._settings, self._equipment, self._fetcher, self._order = settings, equipment, fetcher, order
         self.cursor, self._first, self._skip_log, self._pass_on = cursor, first, skip_log, pass_on
         self._pid, self._is_closed, self._was_interrupted = os.getpid(), False, False
+        self._hear = hear
         self._spare: Prepared | None = None
         self._ahead = Lookahead(settings, equipment, fetcher, order, order.issued, first, generator)
 
@@ -94,6 +101,8 @@ class Epoch:
 
     def _deliver(self, turn: Turn) -> Any:
         try:
+            if turn.report is not None:
+                self._hear(turn.report)
             result = self._result_of(turn, self._ahead, then=self._ahead.move_on)
             self._skip_log.note(turn.place.step, self._with_indices(turn))
             self._skip_log.check(self.cursor.samples + turn.size, final=False)
@@ -121,11 +130,16 @@ class Epoch:
         if then is not None:
             then(turn)
         start = time.perf_counter()
-        result, turn.failures = batch.finish(ahead.threads.shop), batch.failures
+        try:
+            result, turn.failures = batch.finish(ahead.threads.shop), batch.failures
+        except UndecodableError:
+            result = _UNDECODABLE
+        if result is _UNDECODABLE:  # The dataset may skip or replace the file, or else raises its own error.
+            result, turn.failures = self._out_of_turn(self._settings.unrecorded(), turn.indices, turn.place)
         share(waited + time.perf_counter() - start, batch.stages.elapsed, self._equipment.meters.waited)
         if self._settings.sampling.is_stream and self._settings.skips and self._settings.world > 1:
             self._spare = batch.sound_part() or self._spare
-        return _private.pinned(result) if self._settings.pins else result
+        return result
 
     def _with_indices(self, turn: Turn) -> list[tuple[Any, ImageError]]:
         if not turn.failures:
@@ -154,14 +168,19 @@ class Epoch:
         )
 
     def _from_neighbours(self, turn: Turn) -> Iterator[Any]:
-        settings, place = self._settings.for_one_batch(), turn.place
-        for indices in self._order.neighbours(place.step):
-            indices = [*indices][: turn.size] if settings.sampling.batched else indices
-            source = (Fetcher(settings), [indices], {place.step: indices}.get, place, _generator_for(place))
-            with closing(Lookahead(settings, self._equipment, *source)) as ahead:
-                other = ahead.turn(place.step)
-                result = NOTHING if other is None else self._result_of(other, ahead)
-            yield result
+        for indices in self._order.neighbours(turn.place.step):
+            indices = [*indices][: turn.size] if self._settings.sampling.batched else indices
+            yield self._out_of_turn(self._settings, indices, turn.place)[0]
+
+    def _out_of_turn(
+        self, settings: Settings, indices: Any, place: Place
+    ) -> tuple[Any, dict[int, ImageError]]:
+        """One batch, fetched by itself, and the samples that it skipped."""
+        settings = settings.for_one_batch()
+        source = (Fetcher(settings), [indices], {place.step: indices}.get, place, _generator_for(place))
+        with closing(Lookahead(settings, self._equipment, *source)) as ahead:
+            turn = ahead.turn(place.step)
+            return (NOTHING, {}) if turn is None else (self._result_of(turn, ahead), turn.failures)
 
     def _from_stream(self, turn: Turn) -> Iterator[Any]:
         ahead = self._ahead

@@ -1,6 +1,8 @@
 """torch's own machinery, which samples, runs the workers and calls the user's dataset."""
 
 import itertools
+import pickle
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,12 +19,16 @@ from gpuaug.decode import DecodedCache, EncodedImage
 from gpuaug.decode.opener import Opener
 from gpuaug.errors import ImageError, without_traceback
 from gpuaug.interop.torchvision import Pick
-from gpuaug.loader import workers
+from gpuaug.loader import recorded, workers
 from gpuaug.loader.items import image_of
 from gpuaug.loader.parcels import Inbox
 from gpuaug.loader.settings import Settings
 from gpuaug.loader.workers import Sent, Ticket, Worker, briefing_for
 from gpuaug.pipeline.recipe import Place
+from gpuaug.takeover import causes
+from gpuaug.takeover.jobs import Terms
+from gpuaug.takeover.recorder import Recorder, Recording
+from gpuaug.takeover.report import Report
 
 
 @dataclass
@@ -40,6 +46,14 @@ class Thinned(NamedTuple):
     errors: list[ImageError | None]
 
 
+class Reported(NamedTuple):
+    """A batch whose dataset's chains were recorded. `is_unfilled` if the device half has images to draw."""
+
+    batch: Any
+    report: Report
+    is_unfilled: bool
+
+
 @dataclass
 class Triage:
     """Stands in for `collate_fn`: items that we render go to the host half, and others get the user's."""
@@ -49,8 +63,27 @@ class Triage:
     ours: bool
     is_indexed: bool
     in_worker: bool
+    terms: Terms
+    collates: bool
+    place: Place = field(init=False)
 
     def __call__(self, fetched: Any) -> Any:
+        return self._finish(fetched) if type(fetched) is Recording else self._sort(fetched)
+
+    def _finish(self, recording: Recording) -> Reported:
+        started, worker = time.perf_counter(), workers.current() if self.in_worker else None
+        taken = recording.recorder.finish(recording, self.terms, worker.place if worker else self.place)
+        if not taken.jobs:
+            return Reported(self._sort(taken.fetched), taken.report, False)
+        if recording.size == 1:
+            taken = taken._replace(fetched=_copied(taken.fetched))
+        prepared = recorded.prepare(taken, self.collates, started)
+        try:
+            return Reported(worker.post(prepared, recording.size) if worker else prepared, taken.report, True)
+        except (pickle.PicklingError, TypeError, AttributeError):
+            return self._finish(recording.recorder.give_up(recording, causes.UNSENDABLE))
+
+    def _sort(self, fetched: Any) -> Any:
         items = fetched if self.batched else [fetched]
         if not self.ours and not isinstance(items, list):  # a `__getitems__` that collates
             return self.collate_fn(fetched)
@@ -173,16 +206,22 @@ class Run:
         self._inbox = Inbox()
 
     def fetch(self, place: Place) -> Any:
-        """The next batch, which really stands at `place`: torch's own, `Thinned`, `Raw` or `Sent`."""
+        """The next batch, which really stands at `place`.
+
+        It is torch's own, `Thinned`, `Raw` or `Sent`; or `Reported`, with one of those or a `Prepared`.
+        """
         if type(self._batches) is _Tickets:
-            if type(fetched := next(self._iterator)) is Sent:
-                self._batches.shift = place.step - fetched.nominal[0], place.start - fetched.nominal[1]
-                fetched.parcel = self._inbox.receive(fetched.parcel)
+            fetched = next(self._iterator)
+            if type(sent := fetched.batch if type(fetched) is Reported else fetched) is Sent:
+                self._batches.shift = place.step - sent.nominal[0], place.start - sent.nominal[1]
+                sent.parcel = self._inbox.receive(sent.parcel)
             return fetched
+        self._fetcher.triage.place = place
         opener = Opener(None if self._cache is None else self._cache.catalogue.listings)
         with opener.answering_sizes():
-            if type(fetched := next(self._iterator)) is Raw:
-                fetched.opener = opener
+            fetched = next(self._iterator)
+        if type(raw := fetched.batch if type(fetched) is Reported else fetched) is Raw:
+            raw.opener = opener
         return fetched
 
     def stop(self, persistent_too: bool = False) -> None:
@@ -207,11 +246,16 @@ class Fetcher:
             stock |= {"batch_size": sampling.batch_size, "drop_last": sampling.drop_last}
         else:
             stock |= {"batch_sampler": []} if sampling.batched else {"sampler": [], "batch_size": None}
+        dataset = route.dataset
+        if route.survey is not None:
+            dataset = Recorder(dataset, route.survey, settings.skips)
+        elif settings.skips and not sampling.is_stream:
+            dataset = Tolerant(dataset)
+        facts = (sampling.batched, ours, not sampling.is_stream, has_workers)
+        self.triage = Triage(settings.collate_fn, *facts, settings.terms, settings.own_collate_fn is None)
         self._loader = _private.FedLoader(
-            Tolerant(route.dataset) if settings.skips and not sampling.is_stream else route.dataset,
-            collate_fn=Triage(
-                settings.collate_fn, sampling.batched, ours, not sampling.is_stream, has_workers
-            ),
+            dataset,
+            collate_fn=self.triage,
             num_workers=sampling.num_workers,
             persistent_workers=self.is_persistent,
             in_order=settings.in_order,
@@ -226,6 +270,7 @@ class Fetcher:
         return (
             route.known,
             route.transform is None,
+            route.survey and settings.terms,
             route.runs_user_code,
             settings.skips,
             settings.sampling.num_workers,
@@ -264,7 +309,7 @@ class Fetcher:
         self._loader.worker_init_fn = Worker(
             settings.stock["worker_init_fn"],
             catalogue,
-            outlives_ctrl_c=settings.route.transform is not None,
+            outlives_ctrl_c=settings.route.is_ours,
             inherited={self._briefings: recipe},
         )
         return briefing_for(self._briefings, settings.rules, recipe)

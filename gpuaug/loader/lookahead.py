@@ -19,14 +19,16 @@ from gpuaug.decode import DecodedCache
 from gpuaug.errors import ImageError
 from gpuaug.loader.batch import Batch, Workshop
 from gpuaug.loader.engine import Engine
-from gpuaug.loader.fetch import Fetcher, Raw, Thinned, size_of
+from gpuaug.loader.fetch import Fetcher, Raw, Reported, Thinned, size_of
 from gpuaug.loader.parcels import unpack
 from gpuaug.loader.reading import Fetched
+from gpuaug.loader.recorded import RecordedBatch
 from gpuaug.loader.settings import Settings
 from gpuaug.loader.stages import Meters, share
 from gpuaug.loader.threads import Threads
 from gpuaug.loader.workers import Sent
 from gpuaug.pipeline.recipe import Place
+from gpuaug.takeover.report import Report
 
 # Without workers, the host half takes several batches at once, up to the first of these limits.
 _GROUP_BATCHES, _GROUP_SAMPLES, _GROUP_BYTES = 32, 256, 8 << 20
@@ -40,6 +42,7 @@ class Turn:
         indices: `None` where they are not known.
         failures: By slot, the samples that were skipped.
         is_spent: It has raised, or had nothing to give, and the epoch goes on after it.
+        report: What became of the dataset's calls of its chains, if they were recorded.
     """
 
     place: Place
@@ -50,6 +53,7 @@ class Turn:
     error: Exception | None = None
     failures: dict[int, ImageError] = field(default_factory=dict)
     is_spent: bool = False
+    report: Report | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,8 @@ class Lookahead:
         self.threads: Threads | None = None
         self.is_fetching = self._is_exhausted = False
         self._group, self._reserve = 1, 0
-        self._reads_far = not (settings.sampling.num_workers or settings.sampling.is_stream)
+        sampling = settings.sampling
+        self._reads_far = not (sampling.num_workers or sampling.is_stream or settings.route.survey)
         self._run = fetcher.start(settings, batches, first, generator, equipment.cache)
 
     def turn(self, step: int) -> Turn | None:
@@ -180,17 +185,26 @@ class Lookahead:
         before, fetched = _global_states() if watches else None, self._run.fetch(place)
         # A dataset's draws take turns with the training step's, so reading further ahead would change both.
         self._reads_far &= not watches or before == _global_states()
+        fetched, report, is_unfilled = fetched if type(fetched) is Reported else (fetched, None, False)
         share(
             time.perf_counter() - start,
             fetched.elapsed if type(fetched) is Sent else {"read": 1},
             meters.waited,
         )
+        turn = self._turn_for(fetched, place, is_unfilled)
+        turn.report = report
+        return turn
+
+    def _turn_for(self, fetched: Any, place: Place, is_unfilled: bool) -> Turn:
         indices, batched = self._indices_at(place), self._settings.sampling.batched
         if type(fetched) is Thinned:
             failures = {slot: error for slot, error in enumerate(fetched.errors) if error}
             return Turn(place, indices, len(fetched.errors), plain=fetched.batch, failures=failures)
         if type(fetched) is Sent:
-            size, batch = fetched.size, Batch(place, collect=functools.partial(unpack, fetched.parcel))
+            kind = RecordedBatch if is_unfilled else Batch
+            size, batch = fetched.size, kind(place, collect=functools.partial(unpack, fetched.parcel))
+        elif is_unfilled:
+            size, batch = size_of(indices, batched), RecordedBatch(place, collect=lambda: fetched)
         elif type(fetched) is Raw:
             listed = indices if batched or indices is None else [indices]
             size, batch = (
@@ -199,7 +213,8 @@ class Lookahead:
             )
         else:
             return Turn(place, indices, size_of(indices, batched), plain=fetched)
-        self.threads = self.threads or Threads(Workshop(self._settings, self._equipment.engine()), meters)
+        engine, meters = self._equipment.engine, self._equipment.meters
+        self.threads = self.threads or Threads(Workshop(self._settings, engine()), meters)
         return Turn(place, indices, size, batch)
 
     def _indices_at(self, place: Place) -> Any:

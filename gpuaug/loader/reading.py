@@ -49,6 +49,7 @@ class Prepared:
         blanks: The items that have no image.
         unread: The images that came from the cache, while their scale is yet to be chosen.
         order: `None` leaves the planning to the training process.
+        unfilled: In place of `shells` and `order`, if the dataset's chains were recorded.
         error: To be raised in this batch's turn.
         weight: About how many bytes the inputs took.
         warnings: Those that a worker has for the user.
@@ -60,6 +61,7 @@ class Prepared:
     failures: dict[int, ImageError] = field(default_factory=dict)
     unread: dict[int, EncodedImage] | None = None
     order: WorkOrder | None = None
+    unfilled: Any = None
     error: Exception | None = None
     warnings: list[tuple[str, type[Warning]]] = field(default_factory=list)
     weight: int = 0

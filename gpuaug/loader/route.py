@@ -5,18 +5,13 @@ from typing import Any
 
 import torch
 
-from gpuaug.decode import read
 from gpuaug.interop.chains import library_of, translate_chain, translate_for_loader
 from gpuaug.interop.torchvision import Member, UnknownDatasetError, see_through
 from gpuaug.interop.translator import Form, UntranslatableError
 from gpuaug.loader.released import was_accelerated
+from gpuaug.takeover.survey import Survey, survey
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import ByRoute, Compose, adopt
-
-_ADVICE = (
-    "To accelerate it, let the dataset return its image untransformed, best as gpuaug.read(path), "
-    "and pass the augmentation as the loader's transform=."
-)
 
 
 @dataclass(frozen=True)
@@ -35,23 +30,34 @@ class Route:
     """Why images that could have been accelerated are not."""
     on_host: bool = False
     """Without a `device=`, the batches stay on the host, as torch's do."""
+    survey: Survey | None = None
+    """Set when the dataset's `__getitem__` runs with its chains recorded."""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.transform is not None or self.survey is not None
 
 
-def choose_route(dataset: Any, given: Any) -> Route:
+def choose_route(dataset: Any, given: Any, takes_over: bool = True) -> Route:
     transform = None if given is None else as_transform(given)
     try:
         undecoded, members = see_through(dataset)
-    except UnknownDatasetError as error:
-        return Route(dataset, transform, obstacle=_unknown_obstacle(error, transform is None))
+    except UnknownDatasetError:
+        return _recorded(dataset) if takes_over and transform is None else Route(dataset, transform)
     user_code = any(member.target_transform is not None for member in members)
+    are_ours = all(member.is_ours for member in members)
+    if not (takes_over or are_ours):
+        return Route(dataset, transform)
     if all(member.transform is None for member in members):
-        if transform is None and not all(member.is_ours for member in members):
-            return Route(dataset, None)  # it gives PIL images, which its collate_fn must be expecting
+        if transform is None and not are_ours:
+            return _recorded(dataset)  # it gives PIL images, which its collate_fn must be expecting
         return Route(undecoded, transform or Compose([]), known=True, runs_user_code=user_code)
 
     try:
         chain, form = _translate(members, ends_chain=transform is None)
     except UntranslatableError as error:
+        if transform is None:
+            return _recorded(dataset)
         advice = "Remove or replace that step; Kornia's modules can stand in the loader's transform=."
         return Route(dataset, transform, obstacle=f"In the dataset's transform, {error}. {advice}")
     is_released = all(was_accelerated(member.transform) for member in members)
@@ -71,6 +77,13 @@ def as_transform(given: Any) -> Transform:
     if isinstance(given, list | tuple):
         return Compose(given)
     return translate_for_loader(given) if library_of(given) else adopt(given)
+
+
+def _recorded(dataset: Any) -> Route:
+    found = survey(dataset)
+    if found.obstacle is not None or not found.is_promising:
+        return Route(dataset, None, obstacle=found.obstacle)
+    return Route(dataset, None, on_host=True, survey=found)
 
 
 def _translate(members: list[Member], ends_chain: bool) -> tuple[Transform, Form]:
@@ -94,17 +107,3 @@ def _translate(members: list[Member], ends_chain: bool) -> tuple[Transform, Form
         )
     shared = all(member.transform is members[0].transform for member in members)
     return chains[0] if shared else ByRoute(chains), form
-
-
-def _unknown_obstacle(error: UnknownDatasetError, nothing_asked: bool) -> str | None:
-    """A dataset that holds image transforms is doing per-image work that we could have done."""
-    held = [getattr(error.dataset, name, None) for name in ("transform", "transforms")]
-    if getattr(error.dataset, "loader", None) is read or not nothing_asked:
-        return None
-    if any(library_of(step) or isinstance(step, Transform) or _is_albumentations(step) for step in held):
-        return f"{error}. {_ADVICE}"
-    return None
-
-
-def _is_albumentations(step: object) -> bool:
-    return type(step).__module__.startswith("albumentations.")

@@ -10,7 +10,10 @@ from torch.utils.data import IterableDataset, default_collate
 
 from gpuaug.loader.reading import Rules
 from gpuaug.loader.route import Route
+from gpuaug.options import Options
 from gpuaug.pipeline.recipe import Recipe
+from gpuaug.takeover.jobs import Terms
+from gpuaug.takeover.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,17 @@ class Settings:
     pins: bool
     skips: bool
     reduces: bool
+    caches: bool
     world: int
     promised_length: int | None
 
     @property
     def rules(self) -> Rules:
         return Rules(self.reduces, passes_blanks=self.own_collate_fn is not None)
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(Options(self.recipe.options.backend), self.recipe.crops, self.reduces, self.caches)
 
     @property
     def own_collate_fn(self) -> Callable[[Any], Any] | None:
@@ -65,7 +73,7 @@ class Settings:
     @property
     def in_order(self) -> bool:
         """Batches that are known to be ours always come in order."""
-        return self.sampling.in_order or self.route.transform is not None or not self.sampling.num_workers
+        return self.sampling.in_order or self.route.is_ours or not self.sampling.num_workers
 
     @property
     def can_rewind(self) -> bool:
@@ -76,6 +84,9 @@ class Settings:
         return replace(
             self, sampling=replace(self.sampling, num_workers=0, persistent_workers=False), stock=stock
         )
+
+    def unrecorded(self) -> "Settings":
+        return replace(self, route=replace(self.route, survey=Survey()))
 
     def for_one_batch(self) -> "Settings":
         """For a batch out of turn. A dataset that is written for workers may not work without one."""

@@ -12,14 +12,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from torch.utils.data import get_worker_info
+
+from gpuaug import _private
 from gpuaug._shared_memory import Block
 from gpuaug.decode import catalogue
 from gpuaug.decode.opener import Opener
 from gpuaug.errors import Error, GpuaugWarning
 from gpuaug.loader.host import Host
 from gpuaug.loader.parcels import Outbox, Parcel
-from gpuaug.loader.reading import Fetched, Rules
+from gpuaug.loader.reading import Fetched, Prepared, Rules
 from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.takeover.recorder import Recorder
 
 
 def briefing_for(number: int, rules: Rules, recipe: Recipe | None) -> bytes:
@@ -93,6 +97,8 @@ class Worker:
             signal.signal(
                 signal.SIGINT, lambda *_: None
             )  # unlike ignoring it, this does not pass to subprocesses
+        if isinstance(dataset := getattr(get_worker_info(), "dataset", None), Recorder):
+            _private.show_workers_dataset(dataset.dataset)
         if self.user_init is not None:
             self.user_init(number)
 
@@ -101,19 +107,27 @@ class Worker:
         self._opener = Opener(None if self._catalogue is None else self._catalogue.up_to(ticket.cached))
         self._opener.answer_sizes()
 
+    @property
+    def place(self) -> Place:
+        return Place(*self._ticket.place)
+
     def send(self, items: list[Any], is_indexed: bool, batched: bool) -> Sent:
-        ticket, fetching = self._ticket, time.perf_counter() - self._began
+        ticket = self._ticket
         indices = (ticket.indices if batched else [ticket.indices]) if is_indexed else None
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", GpuaugWarning)
             host = self._host_for(ticket.briefing)
-            (prepared,) = host.prepare([Fetched.of(items, indices, Place(*ticket.place), self._opener)])
+            (prepared,) = host.prepare([Fetched.of(items, indices, self.place, self._opener)])
         if prepared.error is not None and not isinstance(prepared.error, Error):
             raise prepared.error  # torch brings it over with its traceback, even if it cannot be pickled
         prepared.warnings = [(str(warning.message), warning.category) for warning in caught]
-        elapsed, prepared.elapsed = prepared.elapsed, {}
-        elapsed["read"] += fetching
-        return Sent(self._outbox.pack(prepared), len(items), ticket.nominal, elapsed)
+        return self.post(prepared, len(items))
+
+    def post(self, prepared: Prepared, size: int) -> Sent:
+        self._host_for(self._ticket.briefing)  # which renews the outbox
+        planning, prepared.elapsed = prepared.elapsed["plan"], {}
+        elapsed = {"read": time.perf_counter() - self._began - planning, "plan": planning}
+        return Sent(self._outbox.pack(prepared), size, self._ticket.nominal, elapsed)
 
     def _host_for(self, briefing: bytes) -> Host:
         if self._host is None or briefing != self._briefing:

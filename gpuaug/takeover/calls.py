@@ -1,0 +1,184 @@
+"""The recorded calls of one `__getitem__`. Each is drawn with its batch, or else runs for real."""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuaug.takeover import causes, hooks, pending
+from gpuaug.takeover.cargo import Cargo
+from gpuaug.takeover.generators import Watch
+from gpuaug.takeover.snapshot import Snapshot
+from gpuaug.takeover.source import Source
+from gpuaug.takeover.steps import Step, Stretch
+from gpuaug.takeover.undecoded import Undecoded
+
+
+@dataclass(eq=False)
+class Call:
+    """Some `steps`, which have yet to be run on `source`.
+
+    Attributes:
+        stretch: All the steps as ours; `None` if some must run per sample first.
+        promised: The class and dtype of the result.
+        parent: The call whose result this one was given. Its steps come first in `steps`.
+        whole: The user's chain, where running its steps in turn would not be quite the same.
+        slot: The sample that the result went into, and `number` which of its calls this is.
+        results: The real ones, once there was a `cause` to make them.
+    """
+
+    item: "Item | None"
+    source: Source
+    steps: tuple[Step, ...]
+    stretch: Stretch | None
+    snapshot: Snapshot
+    promised: tuple[type, torch.dtype | None]
+    generators: frozenset[str]
+    cargo: Cargo | None = None
+    parent: "Call | None" = None
+    whole: Any = None
+    slot: int | None = None
+    number: int = 0
+    results: list[Any] | None = None
+    cause: str | None = None
+    handles: list[weakref.ref[Any]] = field(default_factory=list)
+
+    def stand_ins(self) -> list[Any]:
+        """What the user's code gets in place of the image, and of each target that moves."""
+        targets = () if self.cargo is None else self.cargo.targets.values()
+        kinds = [self.promised, *((target.kind, target.dtype) for target in targets)]
+        made = [pending.pending(self, part, *kind) for part, kind in enumerate(kinds)]
+        self.handles = [weakref.ref(stand_in) for stand_in in made]
+        return made
+
+    def real(self, how: str, is_too_late: bool = False, part: int = 0) -> Any:
+        if self.results is None:
+            assert self.item is not None
+            self.item.touched_a_target |= part > 0
+            self.item.run_for_real(self, causes.touched(how))
+        if is_too_late and self.item is not None:
+            self.item.spoiled = causes.touched(how)
+        assert self.results is not None
+        return self.results[part]
+
+    def run(self) -> list[Any]:
+        if self.parent is None:
+            value, steps = self.source.original(), self.steps
+        else:
+            assert self.parent.results is not None
+            value, steps = self.parent.results[0], self.steps[len(self.parent.steps) :]
+        if self.whole is not None:
+            return [self.whole(image=value)["image"]]
+        if self.cargo is None:
+            return [run_steps(steps, value)]
+        # Given one tuple, a v2 step does just what it does with several arguments.
+        return self.cargo.take_apart(run_steps(steps, self.cargo.put_together([value])))
+
+
+def run_steps(steps: Sequence[Step], value: Any) -> Any:
+    for step in steps:
+        value = step(value)
+    return value
+
+
+class Item:
+    """What happens during one call of the dataset, which with `__getitems__` gives several samples.
+
+    Attributes:
+        refused: For each chain that ran at once, the cause, if there is one to tell.
+        spoiled: Why the result cannot be trusted, so that the dataset must be called again.
+        seeded: By seed, the Albumentations chain that has it.
+    """
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+        self.calls: list[Call] = []
+        self.images: list[weakref.ref[Any]] = []
+        self.refused: list[str | None] = []
+        self.spoiled: str | None = None
+        self.seeded: dict[int, Any] = {}
+        self.touched_a_target = False
+
+    def shared(self, source: Source) -> Source:
+        """Several views of one image have one source."""
+        last = self.calls[-1].source if self.calls else None
+        return last if last is not None and last.same_as(source) else source
+
+    def run_for_real(self, wanted: Call, cause: str) -> None:
+        """Run a call, and with it those that would have drawn before it or are made from it."""
+        is_random = any(call.generators for call in _lineage(wanted))
+        if is_random:
+            self.watch.undo_jumps()
+        due = {call for call in self.calls if call is wanted or (is_random and call.generators)}
+        roots = {_lineage(call)[-1] for call in due}
+        for call in self.calls:
+            if call.results is None and _lineage(call)[-1] in roots:
+                if not call.snapshot.holds():
+                    self.spoiled = causes.CHANGED
+                try:
+                    call.results, call.cause = hooks.call(None, call.run), cause
+                except Exception as error:  # which torch would have raised earlier, at the call
+                    self.spoiled = causes.failed(error)
+                    raise
+
+    def settle(self) -> None:
+        """We hold no stand-in any more. Make real those that the user's code does, and all in doubt."""
+        self._make_survivors_real()
+        if len(self.calls) > 1 or self.refused:
+            self._run_doubtful()
+        counts: dict[int | None, int] = {}
+        for call in self.calls:
+            call.number = counts[call.slot] = counts.get(call.slot, -1) + 1
+
+    def close(self) -> None:
+        for call in self.calls:
+            call.item = None
+
+    def abandon(self) -> None:
+        """The dataset is about to be called again, and may return what it has kept from this time."""
+        self._make_survivors_real()
+        self.close()
+
+    def _make_survivors_real(self) -> None:
+        for call in self.calls:
+            alive = [each for handle in call.handles if isinstance(each := handle(), pending.Pending)]
+            if alive and call.results is None:
+                self.run_for_real(call, causes.KEPT)
+            call.handles = []
+            for stand_in in alive:
+                pending.make_real(stand_in)
+        for image in (reference() for reference in self.images):
+            if isinstance(image, Undecoded):
+                image.decode()
+
+    def _run_doubtful(self) -> None:
+        used = [call for call in self.calls if call.slot is not None]
+        families: dict[Call, int] = {}
+        sources: dict[int | None, set[Source]] = {}
+        for call in used:
+            root = _lineage(call)[-1]
+            families[root] = families.get(root, 0) + 1
+            sources.setdefault(call.slot, set()).add(call.source)
+        for call in used:
+            has_company = len(sources[call.slot]) > 1 or (self.refused and len(sources) == 1)
+            if call.results is not None:
+                continue
+            if families[_lineage(call)[-1]] > 1:  # they must share the draws of their first steps
+                self.run_for_real(call, causes.touched("as the input of several chains"))
+            elif has_company and call.source.looks_like_mask():
+                self.run_for_real(call, causes.LOOKS_LIKE_MASK)
+
+
+def _lineage(call: Call) -> list[Call]:
+    return [call] if call.parent is None else [call, *_lineage(call.parent)]
+
+
+def promise_of(container: str, dtype: torch.dtype | None) -> tuple[type, torch.dtype | None]:
+    if container == "Image":
+        from torchvision.tv_tensors import Image
+
+        return Image, dtype
+    return (Tensor, dtype) if container == "Tensor" else (pending.PendingImage, None)

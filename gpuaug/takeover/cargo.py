@@ -1,0 +1,122 @@
+"""What else a torchvision v2 chain is given beside its image: boxes, masks, labels, and things that pass."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from gpuaug import _private
+from gpuaug.images import plain, torchvision_kind
+from gpuaug.takeover.pending import Pending
+from gpuaug.takeover.steps import Step, leaves
+
+_MOVING = ("BoundingBoxes", "KeyPoints", "Mask")
+_LEAVE_TARGETS = {
+    *("ConvertImageDtype", "Identity", "PILToTensor", "ToDtype", "ToImage", "ToPureTensor", "ToTensor"),
+    *("ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "Normalize", "RandomAdjustSharpness"),
+    *("RandomAutocontrast", "RandomEqualize", "RandomGrayscale", "RandomInvert", "RandomPhotometricDistort"),
+    *("RandomChannelPermutation", "RandomPosterize", "RandomSolarize"),
+}
+
+
+class Target(NamedTuple):
+    """One leaf that moves. It goes by `key` in the table, and ends as a `kind` of tensor with `dtype`."""
+
+    key: Hashable
+    kind: type[Tensor]
+    dtype: torch.dtype
+
+
+@dataclass
+class Cargo:
+    """A call's inputs as a flat list, with copies of those that will move."""
+
+    leaves: list[Any]
+    structure: Any
+    image_at: int
+    targets: dict[int, Target]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for calls whose targets can share a table."""
+        facts = ("format", "clamping_mode", "dtype", "ndim")
+        return tuple(
+            (target, *(getattr(self.leaves[at], fact, None) for fact in facts))
+            for at, target in self.targets.items()
+        )
+
+    def row(self) -> dict[Hashable, Any]:
+        return {target.key: self.leaves[at] for at, target in self.targets.items()}
+
+    def put_together(self, parts: Sequence[Any]) -> Any:
+        """The inputs' structure, with these in place of the image and of the targets that move."""
+        result = list(self.leaves)
+        for at, part in zip((self.image_at, *self.targets), parts, strict=False):
+            result[at] = part
+        return _private.unflatten(result, self.structure)
+
+    def take_apart(self, result: Any) -> list[Any]:
+        flat, _ = _private.flatten(result)
+        return [flat[at] for at in (self.image_at, *self.targets)]
+
+
+def lone_image(inputs: Any) -> Cargo | None:
+    """`None` unless v2's rules find exactly one image, and nothing else that they would convert."""
+    flat, structure = _private.flatten(inputs)
+    arrays = [at for at, leaf in enumerate(flat) if isinstance(leaf, Tensor | np.ndarray | Image.Image)]
+    if any(isinstance(flat[at], Pending) for at in arrays):
+        return None
+    images = [at for at in arrays if torchvision_kind(flat[at]) not in _MOVING]
+    if not images or any(type(flat[at]) is not Tensor for at in images[1:]):
+        return None
+    return Cargo(flat, structure, images[0], {})
+
+
+def load(cargo: Cargo, inputs: Any, steps: Sequence[Step], may_move: bool) -> bool:
+    """Choose the targets that `steps` would change, and say whether we can follow them."""
+    all_steps = [leaf for step in steps for leaf in leaves(step.real)]
+    names = [type(step).__name__ for step in all_steps]
+    if not all(".v2." in type(step).__module__ for step in all_steps):
+        return False
+    moving = {at: leaf for at, leaf in enumerate(cargo.leaves) if torchvision_kind(leaf) in _MOVING}
+    ends_plain = steps[-1].name == "ToPureTensor"
+    casts = [step.mask_dtype for step in steps if step.mask_dtype is not None]
+    if names.count("ToPureTensor") > ends_plain or len(casts) > 1:
+        return False
+    if _LEAVE_TARGETS.issuperset(names):
+        for at, leaf in moving.items():
+            leaf = leaf.to(casts[0]) if casts and torchvision_kind(leaf) == "Mask" else leaf
+            cargo.leaves[at] = plain(leaf) if ends_plain else leaf
+        return True
+
+    kinds = [torchvision_kind(leaf) for leaf in moving.values()]
+    filters = [step for step in all_steps if type(step).__name__ == "SanitizeBoundingBoxes"]
+    are_ordinary = all(type(leaf).__name__ in _MOVING and leaf.is_cpu for leaf in moving.values())
+    if (moving and not (may_move and are_ordinary)) or kinds.count("BoundingBoxes") > 1:
+        return False
+    if filters and ("BoundingBoxes" not in kinds or len({step.labels_getter for step in filters}) > 1):
+        return False
+    targets = {}
+    if filters and filters[0].labels_getter is not None:
+        if (at := _labels_at(cargo, inputs)) is None or filters[0].labels_getter != "default":
+            return False
+        targets[at] = Target("labels", Tensor, cargo.leaves[at].dtype)
+    for (at, leaf), kind in zip(moving.items(), kinds, strict=True):
+        dtype = casts[0] if casts and kind == "Mask" else leaf.dtype
+        targets[at] = Target(f"input {at}", Tensor if ends_plain else type(leaf), dtype)
+    for at in targets:
+        cargo.leaves[at] = cargo.leaves[at].clone()
+    cargo.targets = targets
+    return True
+
+
+def _labels_at(cargo: Cargo, inputs: Any) -> int | None:
+    holder = inputs[1] if isinstance(inputs, tuple | list) and len(inputs) > 1 else inputs
+    if isinstance(holder, Mapping) and [key for key in holder if str(key).lower() == "labels"] == ["labels"]:
+        holder = holder["labels"]
+    places = [at for at, leaf in enumerate(cargo.leaves) if leaf is holder and at != cargo.image_at]
+    return places[0] if len(places) == 1 and type(holder) is Tensor else None

@@ -1,0 +1,61 @@
+"""Why a dataset's images are not sped up, each with the smallest change that would mend it."""
+
+_LEVEL_2 = (
+    "let the dataset return its image untransformed, best as gpuaug.read(path), and pass the augmentation "
+    "as the loader's transform=."
+)
+
+NO_CHAIN = (
+    "Its images are decoded, but never given to a step of torchvision, timm or Albumentations that we know. "
+    f"Use those steps in __getitem__, or {_LEVEL_2}"
+)
+STREAM = (
+    f"A stream's samples cannot be fetched a second time, so its chain is not taken over. Instead, {_LEVEL_2}"
+)
+RESEEDS = (
+    "__getitem__ seeds or restores a random generator, which our draws would not follow. To give an image "
+    "and its mask one draw, pass both to one call of the chain; to repeat a run, give the loader a seed=."
+)
+SAME_SEED = (
+    "Two chains have the same seed, so that they draw alike, which ours would not. Pass the image and its "
+    "mask to one call of one chain."
+)
+KEPT = (
+    "The dataset keeps the chain's result, or returns it inside an object of its own. Return it in a tuple, "
+    "list, dict or dataclass, and use the loader's cache= to keep images."
+)
+CHANGED = "The chain is changed while its result is in use. Make one chain for each setting."
+UNSENDABLE = "The items cannot be pickled, so workers must collate them. Return only what collate_fn needs."
+TARGETS = (
+    "The chain is given a second image, or targets that we cannot move as it would. Give it one image, with "
+    "boxes and masks as tv_tensors."
+)
+TOO_LITTLE = f"Its chain only converts images that are decoded already. To have them decoded too, {_LEVEL_2}"
+LOOKS_LIKE_MASK = "The chain is given what looks like a mask, whose values must stay exact."
+
+
+def complaint(cause: str) -> str:
+    return f"The dataset's images cannot be accelerated. {cause}"
+
+
+def touched(how: str) -> str:
+    return (
+        f"__getitem__ goes on working with the chain's result ({how}). Make that the chain's last step, or "
+        "do it to the batch."
+    )
+
+
+def unusable(what: str) -> str:
+    return f"The chain is given {what}. Give it one RGB or grey image, of bytes or of floats from 0 to 1."
+
+
+def no_tensor(kind: str) -> str:
+    return f"The chain ends in {kind}. End it with ToTensor, or Albumentations' ToTensorV2."
+
+
+def unknown(reason: str) -> str:
+    return f"In the dataset's transform, {reason}. Replace that step, or {_LEVEL_2}"
+
+
+def failed(error: Exception) -> str:
+    return f"Samples were fetched again after {type(error).__name__}: {error}. Mend that, or {_LEVEL_2}"

@@ -1,0 +1,323 @@
+"""Answers the hooked calls, and decides for each whether it is recorded or runs for real."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.JpegImagePlugin import JpegImageFile
+from torch import Tensor
+
+from gpuaug.interop.translator import Form
+from gpuaug.takeover import cargo as cargoes
+from gpuaug.takeover import causes, hooks, undecoded
+from gpuaug.takeover.calls import Call, Item, promise_of, run_steps
+from gpuaug.takeover.cargo import Cargo
+from gpuaug.takeover.pending import Pending
+from gpuaug.takeover.snapshot import Snapshot
+from gpuaug.takeover.source import Source, described, form_of
+from gpuaug.takeover.steps import (
+    Step,
+    Stretch,
+    first_stretch,
+    in_turn,
+    is_albumentations,
+    is_known,
+    itinerary,
+    leaves,
+    refusal,
+)
+from gpuaug.takeover.survey import Survey
+
+_MOST_CHAINS = 128
+
+
+class Chain:
+    """What we know of one of the user's chains, for as long as its `snapshot` holds.
+
+    Attributes:
+        outcomes: By the first step that is ours and the image's form there, the class and dtype that the real
+            steps have ended in. They say what to promise when a step that we lack comes last.
+    """
+
+    def __init__(self, real: Any) -> None:
+        self.real, self.snapshot = real, Snapshot([real])
+        self.steps = tuple(map(Step, in_turn(real)))
+        self.generators = frozenset().union(*(step.generators for step in self.steps))
+        self.own_generator = getattr(real, "py_random", None) if is_albumentations(real) else None
+        self.is_for_images = any(map(is_known, leaves(real)))
+        self.outcomes: dict[tuple[int, Form], tuple[type, torch.dtype]] = {}
+        self._stretches: dict[tuple[int, Form], Stretch | None] = {}
+
+    def stretch(self, start: int, form: Form) -> Stretch | None:
+        if (start, form) not in self._stretches:
+            self._stretches[start, form] = first_stretch(self.steps[start:], form)
+        return self._stretches[start, form]
+
+
+class Listener:
+    """Serves one process's share of an epoch, or of several with persistent workers.
+
+    Attributes:
+        item: The call of the dataset that is under way.
+        reseeds: The dataset counts on the global generators, so random chains run for real.
+        defers_steps: Steps that we lack may wait for the whole batch, so that those before them are ours.
+        itineraries: Where the steps of each chain run.
+    """
+
+    item: Item
+
+    def __init__(self, survey: Survey) -> None:
+        self.reseeds = survey.restores
+        self.defers_steps = self.defers_decoding = self.moves_targets = True
+        self.itineraries: dict[Any, str] = {}
+        self._chains: dict[int, Chain] = {}
+        self.handlers: dict[tuple[type, str], hooks.Handler] = {
+            (kind, "__call__"): self._on_call for kind in survey.kinds
+        }
+        self.handlers[JpegImageFile, "load"] = self._on_load
+
+    def _on_load(self, image: Any, load: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return image.load() if self._defer(image) else load(*args, **kwargs)
+
+    def _defer(self, image: Any) -> bool:
+        return self.defers_decoding and undecoded.defer(image, self.item.images)
+
+    def _on_call(self, real: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        chain = self._chain_of(real)
+        if cause := self._doubt(chain):
+            self._refuse(chain, cause)
+            return run(*args, **kwargs)
+        if is_albumentations(real):
+            return self._keywords(chain, run, args, kwargs)
+        if kwargs or not args or not chain.steps:
+            return run(*args, **kwargs)
+        if len(args) > 1 or isinstance(args[0], dict | list | tuple):
+            return self._with_targets(chain, run, args)
+        if isinstance(args[0], Pending) and (call := self._continued(chain, args[0])):
+            return call.stand_ins()[0]
+        return self._image(chain, args[0], 0)
+
+    def _chain_of(self, real: Any) -> Chain:
+        known = self._chains.get(id(real))
+        if known is not None and known.own_generator not in (None, getattr(real, "py_random", None)):
+            self.reseeds = True
+        if known is None or not known.snapshot.holds():
+            if len(self._chains) >= _MOST_CHAINS:
+                self._chains.clear()
+            known = self._chains[id(real)] = Chain(real)
+        return known
+
+    def _doubt(self, chain: Chain) -> str | None:
+        item = self.item
+        if chain.own_generator is not None and chain.real.seed is not None:
+            twin = item.seeded.setdefault(chain.real.seed, chain.real)
+            if twin is not chain.real:
+                for call in [call for call in item.calls if call.results is None]:
+                    item.run_for_real(call, causes.SAME_SEED)
+                return causes.SAME_SEED
+        is_random = chain.generators or chain.own_generator is not None
+        return causes.RESEEDS if self.reseeds and is_random else None
+
+    def _image(self, chain: Chain, value: Any, start: int) -> Any:
+        """Run the real steps, until all the rest can be ours."""
+        steps, first, obstacle = chain.steps, None, None
+        for at in range(start, len(steps)):
+            form = form_of(value)
+            if form is not None and (stretch := chain.stretch(at, form)) is not None:
+                if at + stretch.count == len(steps):
+                    promised = self._promise(stretch, is_alone=at == 0)
+                    call = promised and self._record(chain, at, value, form, stretch, promised)
+                    obstacle = obstacle or (None if promised else self._ending(stretch))
+                else:
+                    first, promised = first or (at, form), chain.outcomes.get((at, form))
+                    may_wait = self.defers_steps and promised and first == (at, form)
+                    call = may_wait and self._record(chain, at, value, form, None, promised)
+                if call:
+                    self._learn(chain, first, call.promised)
+                    return call.stand_ins()[0]
+                if self.reseeds and chain.generators:
+                    self._refuse(chain, causes.RESEEDS)
+                    return run_steps(steps[at:], value)
+            elif form is not None:
+                obstacle = causes.unknown(refusal(steps[at], form))
+            before, value = value, steps[at](value)
+            if form is None and steps[at].is_known:
+                obstacle = causes.unusable(described(before))
+        if not (isinstance(value, Tensor) and self._learn(chain, first, (type(value), value.dtype))):
+            self._refuse(chain, obstacle or causes.unusable("floats outside 0 to 1"))
+        return value
+
+    def _promise(self, stretch: Stretch, is_alone: bool) -> tuple[type, torch.dtype | None] | None:
+        """A chain that ends in a PIL image is recorded too, for another may follow it."""
+        container = stretch.form.container
+        if container == "array" or not (is_alone if container == "PIL" else stretch.is_worth_it):
+            return None
+        return promise_of(container, stretch.form.dtype)
+
+    def _ending(self, stretch: Stretch) -> str:
+        kinds = {"array": "a NumPy array", "PIL": "a PIL image"}
+        container = stretch.form.container
+        return causes.no_tensor(kinds[container]) if container in kinds else causes.TOO_LITTLE
+
+    def _learn(self, chain: Chain, first: tuple[int, Form] | None, outcome: Any) -> bool:
+        """After a real run: whether the steps from `first` on may wait next time. They must be stateless."""
+        if first is None or not self.defers_steps or not issubclass(outcome[0], Tensor):
+            return False
+        if first not in chain.outcomes:
+            rest = [chain.stretch(at, first[1]) for at in range(first[0], len(chain.steps))]
+            is_worth_it = any(
+                s and s.is_worth_it_on_the_host and at + s.count < len(rest) for at, s in enumerate(rest)
+            )
+            is_pure = chain.snapshot.is_complete and chain.snapshot.holds() and chain.own_generator is None
+            if not (is_worth_it and is_pure and self._in_order(chain)):
+                return False
+            chain.outcomes[first] = outcome
+            self._note_itinerary(chain, *first, defers=True)
+        return True
+
+    def _in_order(self, chain: Chain) -> bool:
+        self.reseeds |= not self.item.watch.are_in_order(chain.generators)
+        return not (self.reseeds and chain.generators)
+
+    def _record(
+        self,
+        chain: Chain,
+        start: int,
+        image: Any,
+        form: Form,
+        stretch: Stretch | None,
+        promised: Any,
+        **more: Any,
+    ) -> Call | None:
+        if type(image) is JpegImageFile:
+            self._defer(image)
+        if not self._in_order(chain) or (source := Source.of(image, form)) is None:
+            return None
+        self._note_itinerary(chain, start, form, defers=stretch is None)
+        return self._add(chain, self.item.shared(source), chain.steps[start:], stretch, promised, **more)
+
+    def _note_itinerary(self, chain: Chain, start: int, form: Form, defers: bool) -> None:
+        if len(self.itineraries) < _MOST_CHAINS and (chain.steps, start, defers) not in self.itineraries:
+            self.itineraries[chain.steps, start, defers] = itinerary(chain.steps, start, form, defers)
+
+    def _add(
+        self, chain: Chain, source: Source, steps: Any, stretch: Stretch | None, promised: Any, **more: Any
+    ) -> Call:
+        self.item.watch.jump(chain.generators)
+        call = Call(self.item, source, steps, stretch, chain.snapshot, promised, chain.generators, **more)
+        self.item.calls.append(call)
+        return call
+
+    def _continued(self, chain: Chain, given: Pending) -> Call | None:
+        """One call for two chains in a row, as in a hand-written `Compose`."""
+        parent: Call = given.promise
+        if (
+            parent.results is not None
+            or parent.stretch is None
+            or parent.cargo
+            or parent.item is not self.item
+        ):
+            return None
+        steps = parent.steps + chain.steps
+        stretch = first_stretch(steps, parent.source.form) if parent.snapshot.holds() else None
+        if stretch is None or stretch.count < len(steps) or stretch.form.container == "array":
+            return None
+        if parent.whole is not None or given.has_attributes or not self._in_order(chain):
+            return None
+        self.itineraries.pop((parent.steps, 0, False), None)
+        self.itineraries[steps, 0, False] = f"batch-wise: {', '.join(step.name for step in steps)}"
+        promised = promise_of(stretch.form.container, stretch.form.dtype)
+        return self._add(chain, parent.source, steps, stretch, promised, parent=parent)
+
+    def _with_targets(self, chain: Chain, run: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """v2's `chain(image, target)`. Steps that we lack run at once, with all before them."""
+        is_v2 = ".v2." in type(chain.real).__module__
+        if len(args) > 1 and not is_v2:
+            return run(*args)
+        inputs, obstacle = args if len(args) > 1 else args[0], causes.TARGETS
+        for at, step in enumerate(chain.steps):
+            if all(later.is_known for later in chain.steps[at:]):
+                if not isinstance(inputs, dict | list | tuple):
+                    return self._image(chain, inputs, at)
+                if cargo := self._record_cargo(chain, at, inputs):
+                    return cargo
+            elif not step.is_known:
+                obstacle = causes.unknown(f"{step.name} has no batch-wise form")
+            inputs = step(*inputs) if len(args) > 1 else step(inputs)
+        self._refuse(chain, causes.RESEEDS if self.reseeds and chain.generators else obstacle)
+        return inputs
+
+    def _record_cargo(self, chain: Chain, start: int, inputs: Any) -> Any:
+        cargo: Cargo | None = cargoes.lone_image(inputs)
+        if cargo is None or (form := form_of(image := cargo.leaves[cargo.image_at])) is None:
+            return None
+        stretch, steps = chain.stretch(start, form), chain.steps[start:]
+        if stretch is None or stretch.count < len(steps) or not (promised := self._promise(stretch, False)):
+            return None
+        if not cargoes.load(cargo, inputs, steps, self.moves_targets):
+            return None
+        cargo.leaves[cargo.image_at] = None
+        call = self._record(chain, start, image, form, stretch, promised, cargo=cargo)
+        return call and cargo.put_together(call.stand_ins())
+
+    def _keywords(self, chain: Chain, run: Callable[..., Any], args: Any, data: dict[str, Any]) -> Any:
+        """Albumentations' `chain(image=...)`. With targets, real steps run until none would move them."""
+        real, steps, form = chain.real, chain.steps, form_of(data.get("image"))
+        if args or type(real).__name__ != "Compose" or real.p < 1 or real.save_applied_params:
+            self._refuse(chain, causes.unknown("the Compose has p below 1, or saves its parameters"))
+            return run(*args, **data)
+        kinds = {real.additional_targets.get(key, key) for key in data if key != "image"}
+        if form is None or form.container != "array" or kinds & {"image", "images", "volume", "force_apply"}:
+            self._refuse(
+                chain, causes.unusable(described(data.get("image")) if form is None else "two images")
+            )
+            return run(**data)
+        has_targets = len(data) > 1 or bool(real.processors)
+        start = next(at for at in range(len(steps) + 1) if _is_tail(chain, at, form, has_targets))
+        if start == len(steps):
+            last = chain.stretch(start - 1, form) if steps else None
+            self._refuse(chain, self._ending(last) if last else causes.unknown(refusal(steps[-1], form)))
+            return run(**data)
+        if start or has_targets:
+            (head := copy.copy(real)).transforms = real.transforms[:start]
+            data = head(**data)
+        image, form = data["image"], form_of(data["image"])
+        stretch = form and chain.stretch(start, form)
+        if (
+            form
+            and stretch
+            and stretch.count == len(steps) - start
+            and (promised := self._promise(stretch, False))
+        ):
+            whole = None if start or has_targets else real
+            if call := self._record(chain, start, image, form, stretch, promised, whole=whole):
+                if has_targets:  # `ToTensorV2` converts masks too
+                    data = steps[-1].real(**{**data, "image": np.zeros((1, 1, 3), np.uint8)})
+                return {**data, "image": call.stand_ins()[0]}
+        self._refuse(chain, causes.unusable(described(image)))
+        if not (start or has_targets):
+            return run(**data)
+        for step in steps[start:]:
+            data = step.real(**data)
+        return data
+
+    def _refuse(self, chain: Chain, cause: str) -> None:
+        self.item.refused.append(cause if chain.is_for_images else None)
+
+
+def _is_tail(chain: Chain, start: int, form: Form, has_targets: bool) -> bool:
+    """Whether an Albumentations chain's steps from `start` on can be ours."""
+    if not (steps := chain.steps[start:]):
+        return True
+    stretch = chain.stretch(start, form)
+    if (
+        stretch is None
+        or stretch.count < len(steps)
+        or steps[-1].name != "ToTensorV2"
+        or not stretch.is_worth_it
+    ):
+        return False
+    lineages = ({base.__name__ for base in type(leaf).__mro__} for s in steps[:-1] for leaf in leaves(s.real))
+    return not has_targets or all("ImageOnlyTransform" in names for names in lineages)
