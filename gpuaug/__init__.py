@@ -18,6 +18,7 @@ from gpuaug.errors import (
 from gpuaug.interop.accelerate import prepare
 from gpuaug.loader import DataLoader
 from gpuaug.loader.profile import profile
+from gpuaug.loader.verify import verify
 
 __version__ = "0.1.0"
 
@@ -39,4 +40,5 @@ __all__ = [
     "read",
     "targets",
     "transforms",
+    "verify",
 ]

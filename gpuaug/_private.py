@@ -1,6 +1,7 @@
 """Every use of another library's private names. `tests/test_private_names.py` tries each by itself."""
 
 import ctypes
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -142,6 +143,29 @@ def image_without_pixels(width: int, height: int) -> Image.Image:
 def describe_image(image: Image.Image, mode: str, size: tuple[int, int]) -> None:
     """Give a PIL image that has no pixels yet its mode and size."""
     image._mode, image._size = mode, size
+
+
+def when_prepared(hear: Callable[[Any, Any], None]) -> bool:
+    """If an accelerator up the stack is preparing a loader, give `hear` it and the stock one that it makes.
+
+    Accelerate has no hook for that, but it appends each result to a list.
+    """
+    frames = (
+        frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "prepare_data_loader"
+    )
+    accelerator: Any = next((frame.f_locals.get("self") for frame in frames), None)
+    loaders: Any = getattr(accelerator, "_dataloaders", None)
+    if not isinstance(loaders, list):
+        return False
+
+    class Listening(list[Any]):
+        def append(self, prepared: Any) -> None:
+            accelerator._dataloaders = loaders
+            loaders.append(prepared)
+            hear(accelerator, getattr(prepared, "base_dataloader", None))
+
+    accelerator._dataloaders = Listening(loaders)
+    return True
 
 
 def device_mesh(accelerator: Any) -> Any:

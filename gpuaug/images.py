@@ -1,5 +1,6 @@
 """The forms in which decoded images arrive."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,14 @@ def check_pixels(images: Tensor) -> None:
 
 def torchvision_kind(value: object) -> str | None:
     """The name of a value's `tv_tensors` class, such as "Mask", found without importing torchvision."""
-    if type(value) is not Tensor and isinstance(value, Tensor):
-        for base in reversed(type(value).__mro__):
-            if base.__module__.startswith("torchvision.tv_tensors") and base.__name__ != "TVTensor":
-                return base.__name__
-    return None
+    kind: Any = type(value)
+    return None if kind is Tensor or not isinstance(value, Tensor) else _torchvision_name(kind)
+
+
+@functools.lru_cache(64)
+def _torchvision_name(kind: type) -> str | None:
+    bases = (base for base in reversed(kind.__mro__) if base.__module__.startswith("torchvision.tv_tensors"))
+    return next((base.__name__ for base in bases if base.__name__ != "TVTensor"), None)
 
 
 def plain(tensor: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from torch._subclasses import FakeTensorMode
 from torch.utils.data import DataLoader
 from torchvision import datasets
@@ -121,6 +122,31 @@ def test_accelerates_mark_and_mesh():
     assert getattr(accelerator.prepare(DataLoader(range(3))), _private.ACCELERATE_MARK)
     assert _private.device_mesh(accelerator) is None
 
+    class Asked(DataLoader):
+        def __getattr__(self, name):
+            assert _private.when_prepared(lambda *given: heard.append(given))
+            raise AttributeError(name)
+
+    heard = []
+    prepared = accelerator.prepare(Asked(range(3)))
+    assert heard == [(accelerator, prepared.base_dataloader)] and type(accelerator._dataloaders) is list
+    assert not _private.when_prepared(print)
+
+
+def test_what_recording_needs():
+    assert _private.collate_with([(1, "a"), (2, "b")], {int: lambda batch, **_: sum(batch)}) == [
+        3,
+        ("a", "b"),
+    ]
+    leaves, structure = _private.flatten(({"a": 1}, [2]))
+    assert _private.unflatten([-leaf for leaf in leaves], structure) == ({"a": -1}, [-2])
+    step = v2.Identity()
+    assert not _private.is_customised(step)
+    step.register_forward_hook(print)
+    assert _private.is_customised(step)
+    _private.describe_image(image := Image.Image(), "RGB", (5, 3))
+    assert (image.mode, image.size) == ("RGB", (5, 3))
+
 
 @needs_dali
 def test_dalis_native_pipeline():
@@ -130,15 +156,14 @@ def test_dalis_native_pipeline():
     assert type(pipeline._pipe).__module__.startswith("nvidia.dali.backend")
 
 
-def test_a_change_in_torchvisions_wrapper_costs_only_wrapped_datasets_their_speed(folder, monkeypatch):
+def test_a_change_in_torchvisions_wrapper_breaks_no_loader(folder, monkeypatch):
     wrapper = datasets.wrap_dataset_for_transforms_v2(folder())
     expected = list(DataLoader(wrapper))
     monkeypatch.setitem(sys.modules, "torchvision.tv_tensors._dataset_wrapper", None)
     with warnings.catch_warnings(action="error", category=gpuaug.GpuaugWarning):
         assert_same(list(gpuaug.DataLoader(folder(), device="cpu", strict=True)), expected)
     monkeypatch.setattr(_private, "v2_wrapper_parts", lambda wrapper: None)
-    with pytest.warns(gpuaug.GpuaugWarning, match="wrap_dataset_for_transforms_v2"):
-        assert_same(list(gpuaug.DataLoader(wrapper)), expected)
+    assert_same(list(gpuaug.DataLoader(wrapper, strict=True)), expected)  # by recording it
 
 
 def test_torchs_pinning():

@@ -1,9 +1,10 @@
-"""Hugging Face Accelerate, whose own `prepare()` would swap our loader for a stock one.
+"""Hugging Face Accelerate, whose own `prepare()` swaps our loader for a stock one.
 
-Accelerate prepares a stock twin of the loader instead. The twin is never iterated: it lends us its sharded
-sampler, and tells the accelerator where the epoch ends.
+After the plain call, we make that stock loader's batches. With our `prepare`, Accelerate prepares a stock
+twin that is never iterated: it lends us its sharded sampler, and tells the accelerator where the epoch ends.
 """
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,38 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from gpuaug import _private
 from gpuaug.errors import ArgumentError, UnavailableError
+
+
+def serve_replacement(loader: Any) -> None:
+    """Accelerate is about to build a stock loader from this one's arguments."""
+    advice = "Use loader = gpuaug.prepare(accelerator, loader) instead."
+    if loader.transform is not None:  # which `skip_first_batches` would drop in silence
+        raise UnavailableError(f"accelerator.prepare() would lose this loader's transform=. {advice}")
+
+    def serve(accelerator: Any, stock: Any) -> None:
+        if type(stock) is not DataLoader:
+            loader._complain(f"accelerator.prepare() has made a loader that cannot be accelerated. {advice}")
+            return
+        device = accelerator.device if accelerator.device_placement and loader.device is None else None
+        stock.__class__ = _Served
+        vars(stock).update(original=loader, device=device or loader.device)
+
+    if not _private.when_prepared(serve):
+        serve(None, None)
+
+
+class _Served(DataLoader[Any]):
+    """The stock loader inside Accelerate's, which keeps its sharded sampler and gets its batches from us."""
+
+    original: Any
+
+    @functools.cached_property
+    def ours(self) -> Any:
+        names = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last", "collate_fn", "device")
+        return self.original._variant({name: getattr(self, name) for name in names})
+
+    def __iter__(self) -> Any:
+        return iter(self.ours)
 
 
 def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":

@@ -3,6 +3,7 @@
 To add a step, give it an entry in its library's table. To add a library, give it a file and list it here.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,13 @@ LIBRARIES = (torchvision_steps.LIBRARY, timm_steps.LIBRARY, albumentations.LIBRA
 
 def library_of(step: object) -> Library | None:
     """The library whose class `step` has, or derives from."""
-    return next((lib for base in type(step).__mro__ for lib in LIBRARIES if lib.defines(base)), None)
+    kind: Any = type(step)
+    return _library_of(kind)
+
+
+@functools.lru_cache(1024)
+def _library_of(kind: Any) -> Library | None:
+    return next((lib for base in kind.__mro__ for lib in LIBRARIES if lib.defines(base)), None)
 
 
 def translate_chain(chain: Any, form: Form) -> tuple[Stepwise, Form]:

@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import torch
-from torch.utils.data import Dataset, default_collate, default_convert
+from torch.utils.data import Dataset, IterableDataset, default_collate, default_convert
 
 from gpuaug import _cuda, _private
 from gpuaug.decode import DECODERS
 from gpuaug.decode.cache import parse_budget
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
+from gpuaug.interop import accelerate
 from gpuaug.loader import ranks
 from gpuaug.loader.describe import describe
 from gpuaug.loader.engine import Engine, Setup
@@ -133,6 +134,22 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._start_afresh()
         self._check_arguments()
 
+    @classmethod
+    def from_torch(cls, loader: torch.utils.data.DataLoader[Any], **keywords: Any) -> "DataLoader":
+        """A loader with the arguments of a stock one that a library has built, and with these keywords."""
+        if type(loader) is not torch.utils.data.DataLoader:
+            raise ArgumentError(f"expected torch's own DataLoader, not {type(loader).__name__}")
+        names = ["num_workers", "collate_fn", "generator", "persistent_workers", "in_order", *_PASSED_ON]
+        if loader.batch_size is None and loader.batch_sampler is not None:
+            names += ["batch_sampler"]
+        else:
+            names += [
+                "batch_size",
+                "drop_last",
+                *["sampler"] * (not isinstance(loader.dataset, IterableDataset)),
+            ]
+        return cls(loader.dataset, **{name: getattr(loader, name) for name in names} | keywords)
+
     @property
     def skipped(self) -> list[Skipped]:
         """The `source`, `reason` and `index` of each sample that `on_error="skip"` has left out."""
@@ -180,10 +197,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name == _private.ACCELERATE_MARK:
-            raise UnavailableError(
-                "accelerator.prepare() would replace this gpuaug.DataLoader by a stock one, without its "
-                "decoding and augmentation. Use loader = gpuaug.prepare(accelerator, loader) instead."
-            )
+            accelerate.serve_replacement(self)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property
@@ -197,7 +211,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._warned: str | None = None
         self._tally = None
 
-    def _variant(self, attributes: Mapping[str, Any], spare_seed: int) -> "DataLoader":
+    def _variant(self, attributes: Mapping[str, Any], spare_seed: int | None = None) -> "DataLoader":
         """A new loader with other attributes, even read-only ones. Without a `seed` it draws by the spare."""
         variant = copy.copy(self)
         vars(variant).update(attributes)

@@ -15,6 +15,9 @@ from gpuaug.errors import ArgumentError
 
 ALGORITHM = "splitmix64-v1"
 
+PINNED, PINNED_UNIT = -(2**64), 0.4
+"""With this seed, which no user can give, every draw lies that far along its range."""
+
 _GOLDEN = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1
 
@@ -85,26 +88,33 @@ class Draws:
         )
 
 
+class _Pinned(Draws):
+    def _bits(self, count: int) -> NDArray[np.uint64]:
+        return np.full((len(self._keys), count), PINNED_UNIT * 2.0**64).astype(np.uint64)
+
+
 def draws_for(positions: ArrayLike, seed: int, epoch: int = 0, rank: int = 0) -> Draws:
     """The streams of the samples at `positions` in an epoch."""
     steps = np.asarray(positions, dtype=np.uint64) * np.uint64(_GOLDEN)
-    return Draws(_scramble(steps + np.uint64(derive_seed(seed, epoch, rank))))
+    return (_Pinned if seed == PINNED else Draws)(
+        _scramble(steps + np.uint64(derive_seed(seed, epoch, rank)))
+    )
 
 
 def branch(draws: Draws) -> Draws:
     """New streams for one step, so that how much it draws, or whether it runs, affects no other step."""
-    return Draws(draws._keys, draws._next())
+    return type(draws)(draws._keys, draws._next())
 
 
 def branch_for(draws: Draws, samples: np.ndarray) -> Draws:
     """`branch`, for these samples alone. They get what they would have got among all."""
-    return Draws(draws._keys[samples], draws._next())
+    return type(draws)(draws._keys[samples], draws._next())
 
 
 def for_views(draws: Draws, views: Sequence[int]) -> Draws:
     """The whole batch once for each of these views. A sample's streams depend on the view's number."""
     salts = np.array([derive_seed(view) for view in views], np.uint64)
-    return Draws(_scramble(draws._keys + salts[:, None]).ravel(), draws._stream)
+    return type(draws)(_scramble(draws._keys + salts[:, None]).ravel(), draws._stream)
 
 
 def normal(draws: Draws, shape: tuple[int, ...] = ()) -> np.ndarray:

@@ -91,6 +91,7 @@ class Item:
         refused: For each chain that ran at once, the cause, if there is one to tell.
         spoiled: Why the result cannot be trusted, so that the dataset must be called again.
         seeded: By seed, the Albumentations chain that has it.
+        looked_up: How many calls `lookup` has answered at once.
     """
 
     def __init__(self, watch: Watch) -> None:
@@ -101,6 +102,7 @@ class Item:
         self.spoiled: str | None = None
         self.seeded: dict[int, Any] = {}
         self.touched_a_target = False
+        self.looked_up = 0
 
     def shared(self, source: Source) -> Source:
         """Several views of one image have one source."""
@@ -168,7 +170,11 @@ class Item:
                 continue
             if families[_lineage(call)[-1]] > 1:  # they must share the draws of their first steps
                 self.run_for_real(call, causes.touched("as the input of several chains"))
-            elif has_company and call.source.looks_like_mask():
+            elif (
+                has_company
+                and (call.stretch is None or call.stretch.resamples)
+                and call.source.looks_like_mask()
+            ):
                 self.run_for_real(call, causes.LOOKS_LIKE_MASK)
 
 

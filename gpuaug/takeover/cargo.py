@@ -102,9 +102,9 @@ def load(cargo: Cargo, inputs: Any, steps: Sequence[Step], may_move: bool) -> bo
         return False
     targets = {}
     if filters and filters[0].labels_getter is not None:
-        if (at := _labels_at(cargo, inputs)) is None or filters[0].labels_getter != "default":
+        if (labels := _labels_at(cargo, inputs)) is None or filters[0].labels_getter != "default":
             return False
-        targets[at] = Target("labels", Tensor, cargo.leaves[at].dtype)
+        targets[labels] = Target("labels", Tensor, cargo.leaves[labels].dtype)
     for (at, leaf), kind in zip(moving.items(), kinds, strict=True):
         dtype = casts[0] if casts and kind == "Mask" else leaf.dtype
         targets[at] = Target(f"input {at}", Tensor if ends_plain else type(leaf), dtype)

@@ -30,7 +30,9 @@ TARGETS = (
     "The chain is given a second image, or targets that we cannot move as it would. Give it one image, with "
     "boxes and masks as tv_tensors."
 )
-TOO_LITTLE = f"Its chain only converts images that are decoded already. To have them decoded too, {_LEVEL_2}"
+TOO_LITTLE = (
+    f"Its chain does next to nothing to images that are decoded already. To have them decoded too, {_LEVEL_2}"
+)
 LOOKS_LIKE_MASK = "The chain is given what looks like a mask, whose values must stay exact."
 
 

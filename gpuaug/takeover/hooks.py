@@ -27,7 +27,10 @@ class _Hook:
 
     def remove(self) -> None:
         if vars(self._key[0]).get(self._key[1]) is self:  # unless someone has patched over it
-            delattr(*self._key) if self._covered is None else setattr(*self._key, self._covered)
+            if self._covered is None:
+                delattr(*self._key)
+            else:
+                setattr(self._key[0], self._key[1], self._covered)
 
     def __get__(self, instance: Any, kind: type) -> Any:
         owner, name = self._key

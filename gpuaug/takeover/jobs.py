@@ -86,7 +86,9 @@ def plan(requests: Sequence[Request], terms: Terms, place: Place) -> tuple[Input
         source, stretch, _, _, cargo = requests[number]
         groups.setdefault((stretch, source.channels, cargo.key if cargo else ()), []).append(number)
     rows: dict[int, int] = {}
-    images, jobs, places = [], [], [(0, 0)] * len(requests)
+    images: list[Any] = []
+    jobs: list[Job] = []
+    places = [(0, 0)] * len(requests)
     for numbers in groups.values():
         group = [requests[number] for number in numbers]
         for row, (number, request) in enumerate(zip(numbers, group, strict=True)):

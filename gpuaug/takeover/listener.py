@@ -11,13 +11,14 @@ from torch import Tensor
 
 from gpuaug.interop.translator import Form
 from gpuaug.takeover import cargo as cargoes
-from gpuaug.takeover import causes, hooks, undecoded
+from gpuaug.takeover import causes, hooks, lookup, undecoded
 from gpuaug.takeover.calls import Call, Item, promise_of, run_steps
 from gpuaug.takeover.cargo import Cargo
 from gpuaug.takeover.pending import Pending
 from gpuaug.takeover.snapshot import Snapshot
 from gpuaug.takeover.source import Source, described, form_of
 from gpuaug.takeover.steps import (
+    BATCH_WISE,
     Step,
     Stretch,
     first_stretch,
@@ -31,6 +32,7 @@ from gpuaug.takeover.steps import (
 from gpuaug.takeover.survey import Survey
 
 _MOST_CHAINS = 128
+_TOO_LITTLE = object()
 
 
 class Chain:
@@ -73,10 +75,10 @@ class Listener:
         self.defers_steps = self.defers_decoding = self.moves_targets = True
         self.itineraries: dict[Any, str] = {}
         self._chains: dict[int, Chain] = {}
-        self.handlers: dict[tuple[type, str], hooks.Handler] = {
-            (kind, "__call__"): self._on_call for kind in survey.kinds
+        self.handlers: hooks.Handlers = {
+            **{(kind, "__call__"): self._on_call for kind in survey.kinds},
+            (JpegImageFile, "load"): self._on_load,
         }
-        self.handlers[JpegImageFile, "load"] = self._on_load
 
     def _on_load(self, image: Any, load: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return image.load() if self._defer(image) else load(*args, **kwargs)
@@ -127,13 +129,18 @@ class Listener:
             form = form_of(value)
             if form is not None and (stretch := chain.stretch(at, form)) is not None:
                 if at + stretch.count == len(steps):
+                    if lookup.applies(value, form, stretch):
+                        self._note_itinerary(chain, at, form, defers=False, last="by one table")
+                        self._learn(chain, first, promise_of(stretch.form.container, stretch.form.dtype))
+                        self.item.looked_up += 1
+                        return lookup.converted(value, steps[at:])
                     promised = self._promise(stretch, is_alone=at == 0)
                     call = promised and self._record(chain, at, value, form, stretch, promised)
                     obstacle = obstacle or (None if promised else self._ending(stretch))
                 else:
                     first, promised = first or (at, form), chain.outcomes.get((at, form))
                     may_wait = self.defers_steps and promised and first == (at, form)
-                    call = may_wait and self._record(chain, at, value, form, None, promised)
+                    call = self._record(chain, at, value, form, None, promised) if may_wait else None
                 if call:
                     self._learn(chain, first, call.promised)
                     return call.stand_ins()[0]
@@ -174,7 +181,8 @@ class Listener:
             if not (is_worth_it and is_pure and self._in_order(chain)):
                 return False
             chain.outcomes[first] = outcome
-            self._note_itinerary(chain, *first, defers=True)
+            if (chain.steps, False) not in self.itineraries:
+                self._note_itinerary(chain, *first, defers=True)
         return True
 
     def _in_order(self, chain: Chain) -> bool:
@@ -198,9 +206,13 @@ class Listener:
         self._note_itinerary(chain, start, form, defers=stretch is None)
         return self._add(chain, self.item.shared(source), chain.steps[start:], stretch, promised, **more)
 
-    def _note_itinerary(self, chain: Chain, start: int, form: Form, defers: bool) -> None:
-        if len(self.itineraries) < _MOST_CHAINS and (chain.steps, start, defers) not in self.itineraries:
-            self.itineraries[chain.steps, start, defers] = itinerary(chain.steps, start, form, defers)
+    def _note_itinerary(
+        self, chain: Chain, start: int, form: Form, defers: bool, last: str = BATCH_WISE
+    ) -> None:
+        """One that defers steps replaces the one from before, when the chain was only rehearsed."""
+        if (chain.steps, defers) not in self.itineraries and len(self.itineraries) < _MOST_CHAINS:
+            self.itineraries.pop((chain.steps, False), None)
+            self.itineraries[chain.steps, defers] = itinerary(chain.steps, start, form, defers, last)
 
     def _add(
         self, chain: Chain, source: Source, steps: Any, stretch: Stretch | None, promised: Any, **more: Any
@@ -226,8 +238,8 @@ class Listener:
             return None
         if parent.whole is not None or given.has_attributes or not self._in_order(chain):
             return None
-        self.itineraries.pop((parent.steps, 0, False), None)
-        self.itineraries[steps, 0, False] = f"batch-wise: {', '.join(step.name for step in steps)}"
+        self.itineraries.pop((parent.steps, False), None)
+        self.itineraries[steps, False] = f"batch-wise: {', '.join(step.name for step in steps)}"
         promised = promise_of(stretch.form.container, stretch.form.dtype)
         return self._add(chain, parent.source, steps, stretch, promised, parent=parent)
 
@@ -241,7 +253,10 @@ class Listener:
             if all(later.is_known for later in chain.steps[at:]):
                 if not isinstance(inputs, dict | list | tuple):
                     return self._image(chain, inputs, at)
-                if cargo := self._record_cargo(chain, at, inputs):
+                if (cargo := self._record_cargo(chain, at, inputs)) is _TOO_LITTLE:
+                    self._refuse(chain, causes.TOO_LITTLE)
+                    return run_steps(chain.steps[at:], inputs)
+                if cargo:
                     return cargo
             elif not step.is_known:
                 obstacle = causes.unknown(f"{step.name} has no batch-wise form")
@@ -256,6 +271,8 @@ class Listener:
         stretch, steps = chain.stretch(start, form), chain.steps[start:]
         if stretch is None or stretch.count < len(steps) or not (promised := self._promise(stretch, False)):
             return None
+        if isinstance(image, Tensor) and not stretch.resamples:  # taking the targets along would cost more
+            return _TOO_LITTLE
         if not cargoes.load(cargo, inputs, steps, self.moves_targets):
             return None
         cargo.leaves[cargo.image_at] = None

@@ -46,6 +46,7 @@ class Recording:
     calls: list[Call] = field(default_factory=list)
     holes: list[Hole] = field(default_factory=list)
     refused: list[str | None] = field(default_factory=list)
+    looked_up: int = 0
 
     @property
     def size(self) -> int:
@@ -171,6 +172,7 @@ class Recorder(Dataset[Recording]):
         recording.calls += item.calls
         recording.holes += found
         recording.refused += item.refused
+        recording.looked_up += item.looked_up
         return result
 
     def _plan(self, calls: list[Call], found: list[Hole], terms: Terms, place: Place) -> Any:
@@ -204,18 +206,16 @@ class Recorder(Dataset[Recording]):
 
     def _report(self, recording: Recording, recorded: list[Call], reasons: list[str | None]) -> Report:
         cause, listener = next(filter(None, reasons), self._final_cause), self._listener
-        size = recording.size
+        size, taken = recording.size, len(recorded) + recording.looked_up
         if listener is None:
-            return Report(len(recorded), max(len(reasons), size), cause, self._has_given_up)
-        self._in_vain = 0 if recorded else self._in_vain + size
+            return Report(taken, max(len(reasons), size), cause, self._has_given_up)
+        self._in_vain = 0 if taken else self._in_vain + size
         if any(call.source.is_file for call in recorded):
             self._decoded_in_vain = 0
         listener.defers_decoding &= self._decoded_in_vain < _PATIENCE
         if self._in_vain >= _PATIENCE:
             self._give_up(cause)
-        return Report(
-            len(recorded), len(reasons), cause, self._has_given_up, tuple(listener.itineraries.values())
-        )
+        return Report(taken, len(reasons), cause, self._has_given_up, tuple(listener.itineraries.values()))
 
 
 def _with_holes(result: Any, slot: int | None, item: Item, found: list[Hole]) -> Any:

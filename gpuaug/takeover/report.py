@@ -1,6 +1,6 @@
 """What became of a dataset's calls of its chains, for the warning and for `print(loader)`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuaug.takeover import causes
@@ -33,14 +33,14 @@ class Tally:
     cause: str | None = None
     is_in_vain: bool = False
     has_warned: bool = False
-    itineraries: dict[str, None] = field(default_factory=dict)
+    itineraries: tuple[str, ...] = ()
 
     def add(self, report: Report) -> None:
         self.batches += 1
         self.recorded += report.recorded
         self.real += report.real
         self.cause = report.cause if report.is_final else self.cause or report.cause
-        self.itineraries |= dict.fromkeys(report.itineraries)
+        self.itineraries = tuple(dict.fromkeys(report.itineraries)) or self.itineraries
         is_rehearsal = report.itineraries and not report.real
         self.is_in_vain = report.is_final or not (self.recorded or is_rehearsal)
 

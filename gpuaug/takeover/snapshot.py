@@ -5,7 +5,7 @@ import operator
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
@@ -84,7 +84,7 @@ class Snapshot:
         if _is_albumentations(value):
             watched = self._watch_names(vars(value), vars(value).keys() - _SCRATCH - _OWN_GENERATORS)
             return [*watched, type(value)]
-        if type(getattr(value, "__dict__", None)) is not dict or _has_hidden_state(type(value)):
+        if type(getattr(value, "__dict__", None)) is not dict or _has_hidden_state(value):
             return self._give_up()
         return vars(value), type(value)
 
@@ -112,8 +112,8 @@ class Snapshot:
         return ()
 
 
-def frozen(value: Any) -> Hashable:
-    """Equal for two of a library's steps that have the same settings."""
+def frozen(value: Any) -> Any:
+    """Hashable, and equal for two of a library's steps that have the same settings."""
     if type(value) in ATOMS:
         return type(value), value
     if isinstance(value, list | tuple):
@@ -168,10 +168,9 @@ def _is_albumentations(value: Any) -> bool:
     return "py_random" in getattr(value, "__dict__", ())
 
 
-@functools.cache
-def _has_hidden_state(kind: type) -> bool:
-    """Whether a class has slots, or a base that is written in C, as `random.Random` has."""
-    return kind is not types.SimpleNamespace and kind.__basicsize__ > _Itself.__basicsize__
+def _has_hidden_state(value: Any) -> bool:
+    """Whether its class has slots, or a base that is written in C, as `random.Random` has."""
+    return type(value) is not types.SimpleNamespace and type(value).__basicsize__ > _Itself.__basicsize__
 
 
 def _contents(array: np.ndarray | Tensor) -> Any:

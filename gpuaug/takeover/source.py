@@ -102,7 +102,8 @@ class Source:
     def looks_like_mask(self) -> bool:
         if self.is_file or self.channels == 1:
             return not self.is_file
-        sparse = self.tensor()[:, ::4, ::4].numpy().reshape(3, -1)
+        image = self.tensor().numpy()
+        sparse = image[:, :: len(image[0]) // 32 + 1, :: len(image[0, 0]) // 32 + 1].reshape(3, -1)
         return (
             self.held.dtype == np.uint8 and len(np.unique(np.dot((1, 256, 65536), sparse))) <= _MOST_CLASSES
         )

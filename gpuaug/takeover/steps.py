@@ -19,19 +19,15 @@ from gpuaug.takeover import generators
 from gpuaug.takeover.snapshot import frozen
 from gpuaug.transforms._base import Transform
 
+BATCH_WISE = "batch-wise"
+
 _CONVERSIONS = {"ConvertImageDtype", "Identity", "PILToTensor", "ToImage", "ToPILImage", "ToPureTensor"}
 _CONVERSIONS |= {"MaybePILToTensor", "MaybeToTensor", "ToDtype", "ToTensor", "ToTensorV2"}
 _PRESETS = {"ImageClassification", "ObjectDetection", "SemanticSegmentation"}
 _FIXED = _CONVERSIONS | _PRESETS | {"CenterCrop", "Grayscale", "Normalize", "Pad", "Resize"}
 # By themselves, these cost less than handing an image to a renderer does.
 _LIGHT = _CONVERSIONS - {"ToTensor", "MaybeToTensor", "ToDtype", "ConvertImageDtype"}
-_LIGHT_ON_THE_HOST = _LIGHT | {
-    "CenterCrop",
-    "Pad",
-    "RandomCrop",
-    "RandomHorizontalFlip",
-    "RandomVerticalFlip",
-}
+_MOVES = {"CenterCrop", "Pad", "RandomCrop", "RandomHorizontalFlip", "RandomVerticalFlip"}
 
 
 def has_table_entry(kind: type) -> bool:
@@ -133,12 +129,21 @@ class Stretch:
     names: frozenset[str]
 
     @property
+    def maps_values(self) -> bool:
+        return self.names <= _CONVERSIONS | {"Normalize"}
+
+    @property
+    def resamples(self) -> bool:
+        """Or does anything else that a mask's values would not survive exactly."""
+        return not self.names <= _CONVERSIONS | _MOVES | {"Normalize"}
+
+    @property
     def is_worth_it(self) -> bool:
         return not self.names <= _LIGHT
 
     @property
     def is_worth_it_on_the_host(self) -> bool:
-        return not self.names <= _LIGHT_ON_THE_HOST
+        return not self.names <= _LIGHT | _MOVES
 
     @functools.cached_property
     def _pickled(self) -> bytes:
@@ -196,7 +201,7 @@ def expected_itinerary(chain: Any) -> str:
     return itinerary(steps, 0, form, defers=not is_albumentations(chain))
 
 
-def itinerary(steps: Sequence[Step], start: int, form: Form, defers: bool) -> str:
+def itinerary(steps: Sequence[Step], start: int, form: Form, defers: bool, last: str = BATCH_WISE) -> str:
     """Where each step runs, for `print(loader)`. A step that we lack is taken to keep the image's form."""
     places = ["per sample"] * len(steps)
     while start < len(steps):
@@ -206,7 +211,7 @@ def itinerary(steps: Sequence[Step], start: int, form: Form, defers: bool) -> st
             continue
         end, form = start + stretch.count, stretch.form
         if end == len(steps) and stretch.is_worth_it:
-            places[start:end] = ["batch-wise"] * stretch.count
+            places[start:end] = [last] * stretch.count
         elif defers and stretch.is_worth_it_on_the_host:
             places[start:end] = ["batch-wise on the host"] * stretch.count
         start = end

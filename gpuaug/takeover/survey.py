@@ -104,7 +104,8 @@ class _Search:
     def __init__(self, dataset: Any) -> None:
         self.found, self._names = Survey(), set(_ENTRIES)
         self._classes: dict[type, None] = {}
-        queue, seen = [dataset], {}
+        queue = [dataset]
+        seen: dict[int, Any] = {}
         while queue:
             for value in queue:
                 if type(value) not in ATOMS and id(value) not in seen and len(seen) < _MOST_OBJECTS:
@@ -143,7 +144,8 @@ class _Search:
         is_hookable = kind is nn.Sequential or has_table_entry(kind) or isinstance(value, Transform)
         if is_hookable and any(map(is_known, steps := list(leaves(value)))):
             found.chains.append(value)
-            found.kinds.add(kind)
+            # The user's code may call its steps one by one.
+            found.kinds.update([kind, *(type(step) for step in steps if is_known(step))])
             return [step for step in steps if not is_known(step)]
         if kind.__name__ == "Image" and _package(kind) == "datasets":  # Hugging Face's column type
             found.decodes |= value.decode

@@ -68,6 +68,28 @@ class Files(Dataset):
         return gpuaug.read(self.paths[index]), target if self.boxes else index
 
 
+class Opened(Dataset):
+    """The usual hand-written dataset."""
+
+    def __init__(self, paths, transform):
+        self.paths, self.transform = paths, transform
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.transform(self.image(index)), index
+
+    def image(self, index):
+        return Image.open(self.paths[index]).convert("RGB")
+
+
+def to_tensor(*steps):
+    from torchvision import transforms
+
+    return transforms.Compose([transforms.Resize((12, 16)), *steps, transforms.ToTensor()])
+
+
 class Stream(IterableDataset):
     def __init__(self, items):
         self.items = items

@@ -3,7 +3,7 @@ import torch
 
 import gpuaug
 from tests.loader import training
-from tests.loader.helpers import Files, augment
+from tests.loader.helpers import Files, Opened, assert_same, augment, to_tensor
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def accelerator():
     accelerator.state._reset_state(reset_partial_state=True)
 
 
-def test_the_plain_call_fails_loudly(accelerator, paths):
+def test_the_plain_call_refuses_to_lose_a_transform(accelerator, paths):
     with pytest.raises(gpuaug.UnavailableError, match=r"gpuaug\.prepare"):
         accelerator.prepare(torch.nn.Linear(1, 1), gpuaug.DataLoader(Files(paths), transform=augment()))
 
@@ -30,3 +30,47 @@ def test_accumulation_metrics_and_checkpoints(accelerator, paths, tmp_path, seed
     accelerator.dataloader_config.data_seed = 1
     training.accelerate_treats_ours_as_its_own(accelerator, paths)
     training.accelerates_checkpoints_continue(accelerator, paths, tmp_path)
+
+
+def test_the_plain_call_warns_where_it_cannot_accelerate(accelerator, paths):
+    from accelerate.data_loader import prepare_data_loader
+
+    loader = gpuaug.DataLoader(Opened(paths, to_tensor()), 4)
+    with pytest.warns(gpuaug.GpuaugWarning, match=r"gpuaug\.prepare"):
+        hasattr(loader, "_is_accelerate_prepared")
+    assert_same(list(prepare_data_loader(loader)), list(torch.utils.data.DataLoader(loader.dataset, 4)))
+
+
+def test_skipping_batches_after_the_plain_call(accelerator, paths):
+    prepared = accelerator.prepare(gpuaug.DataLoader(Opened(paths, to_tensor()), 4))
+    assert_same(list(accelerator.skip_first_batches(prepared, 1)), list(prepared)[1:], atol=2 / 255)
+
+
+def test_hugging_faces_trainer(accelerator, paths, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    seen, chain = [], to_tensor()
+
+    class Model(torch.nn.Linear):
+        def forward(self, pixel_values, labels):
+            seen.append((pixel_values, labels))
+            return {"loss": super().forward(pixel_values).mean()}
+
+    class Rows(Opened):
+        def __getitem__(self, index):
+            return {"pixel_values": chain(self.image(index)), "labels": index}
+
+    class Faster(transformers.Trainer):
+        def get_train_dataloader(self):
+            self.loader = self.accelerator.prepare(
+                gpuaug.DataLoader(self.train_dataset, 4, True, collate_fn=self.data_collator, strict=True)
+            )
+            return self.loader
+
+    arguments = transformers.TrainingArguments(
+        tmp_path, num_train_epochs=2, use_cpu=True, report_to=[], save_strategy="no", disable_tqdm=True
+    )
+    (trainer := Faster(Model(16, 1), arguments, train_dataset=Rows(paths, None))).train()
+    images, labels = map(torch.cat, zip(*seen, strict=True))
+    assert sorted(labels.tolist()) == sorted([*range(11)] * 2)
+    assert_same(images, torch.stack([Rows(paths, None)[n]["pixel_values"] for n in labels]), atol=2 / 255)
+    assert "11 taken over" in str(trainer.loader.base_dataloader.ours)

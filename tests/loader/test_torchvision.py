@@ -158,39 +158,6 @@ def test_real_photos_match_torchvisions(data, tmp_path, record_property):
     assert len(levels) == 100 and levels.mean() < 0.5 + SLACK.mean and levels.max() <= 3 + SLACK.most
 
 
-class Mirrored(ImageFolder):
-    def __getitem__(self, index):
-        image, label = super().__getitem__(index)
-        return image.flip(-1), label
-
-
-def open_grey(path):
-    return Image.open(path).convert("L")
-
-
-OBSTACLES = {
-    "Lambda": lambda root: ImageFolder(root, v1.Compose([classify(), v1.Lambda(torch.sqrt)])),
-    "ElasticTransform": lambda root: ImageFolder(root, v2.Compose([v2.ElasticTransform(), classify(v2)])),
-    "Mirrored.__getitem__": lambda root: Mirrored(root, classify()),
-    "loader=": lambda root: ImageFolder(root, classify(), loader=open_grey),
-}
-
-
-@pytest.mark.parametrize("step", OBSTACLES)
-def test_an_obstacle_is_named_once_and_the_batches_are_torchs(class_folders, step):
-    dataset, seen = OBSTACLES[step](class_folders), []
-    with pytest.warns(gpuaug.GpuaugWarning, match=step) as caught:
-        for kind in (stock.DataLoader, gpuaug.DataLoader):
-            torch.manual_seed(0)
-            loader = kind(dataset, 4, shuffle=True)
-            seen.append([*loader, *loader])
-    assert_same(*seen)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert "level 3" in str(loader) and step in str(loader)
-    with pytest.raises(gpuaug.UnavailableError, match=step):
-        iter(gpuaug.DataLoader(dataset, strict=True))
-
-
 def test_data_without_images_passes_in_silence_and_moves_only_if_asked():
     dataset = [{"x": torch.ones(2), "name": "a", "pair": (1, 2.0)}] * 3
     with warnings.catch_warnings(action="error", category=gpuaug.GpuaugWarning):

@@ -7,7 +7,7 @@ import torch
 from torch.utils import data as stock
 
 import gpuaug
-from tests.loader.helpers import Files, Stream, assert_same, augment
+from tests.loader.helpers import Files, Opened, Stream, assert_same, augment, to_tensor
 
 
 def fit(make_loader, folder, epochs, checkpoint=None, **settings):
@@ -67,6 +67,12 @@ def accelerate_treats_ours_as_its_own(accelerator, paths):
             assert accelerator.prepare(ours) is ours
             assert trace(ours) == expected
             assert (len(ours), ours.total_batch_size) == (len(expected) / 2, 2 * accelerator.num_processes)
+
+        torch.manual_seed(accelerator.process_index)
+        own = gpuaug.DataLoader(Opened(paths, to_tensor()), 2, strict=True, **arguments)
+        assert trace(plain := accelerator.prepare(own)) == expected
+        assert " 0 left to the real chain" in str(plain.base_dataloader.ours)
+        assert sum(len(labels) for _, labels in own) >= 10  # the user's own loader is not sharded
 
     stream = Stream([Files(paths)[n] for n in range(8)])
     steps = trace(gpuaug.prepare(accelerator, gpuaug.DataLoader(stream, 2, transform=augment())))

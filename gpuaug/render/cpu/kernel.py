@@ -79,7 +79,11 @@ def _store_row(row: Any, plane: int, target: int, width: int, area: int, canvas:
         return
     for channel in range(channels):
         values = advance(row, channel * plane)
-        if item_size == 1:
+        if item_size == 1 and not channels_last and width >= LANES:
+            for start in range(0, width, LANES):
+                x = min(start, width - LANES)
+                store(simd.bytes_at(target + channel * area), x, _level(load(values, x)))
+        elif item_size == 1:
             line = simd.bytes_at(target + channel * (1 if channels_last else area))
             for x in range(0, width, LANES):
                 store(values, x, _level(load(values, x)))

@@ -214,9 +214,10 @@ def load_pixel(builder: Any, pointer: Any, index: Any) -> Any:
 
 @_primitive(types.void)
 def store(builder: Any, pointer: Any, index: Any, values: Any) -> None:
-    """To floats, or truncated to int32."""
+    """To floats, or truncated to int32 or to bytes."""
     if pointer.type.pointee != _FLOAT:
         values = builder.fptosi(values, ir.VectorType(_INT, values.type.count))
+        values = builder.trunc(values, ir.VectorType(pointer.type.pointee, values.type.count))
     builder.store(values, _vector_at(builder, pointer, index, values.type.count), align=1)
 
 

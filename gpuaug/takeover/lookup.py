@@ -1,0 +1,42 @@
+"""Thumbnails whose steps only convert and normalise. One table does that faster than a recording could."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from gpuaug.images import plain
+from gpuaug.interop.translator import Form
+from gpuaug.takeover.calls import run_steps
+from gpuaug.takeover.steps import Step, Stretch
+
+_MOST_PIXELS = 96 * 96
+_CHANNEL_STARTS = 256 * np.arange(3)[:, None, None]
+
+
+def applies(image: Any, form: Form, stretch: Stretch) -> bool:
+    if not (stretch.maps_values and stretch.is_worth_it) or stretch.form.dtype != torch.float32:
+        return False
+    if form.container == "PIL":
+        return image.width * image.height <= _MOST_PIXELS
+    return form == Form("array", torch.uint8) and image.shape[0] * image.shape[1] <= _MOST_PIXELS
+
+
+def converted(image: Any, steps: tuple[Step, ...]) -> Tensor:
+    """Exactly what the real `steps` give, for the table is their own result for each level."""
+    pixels = np.atleast_3d(image).transpose(2, 0, 1)
+    table, kind = _table(steps, len(pixels), isinstance(image, Image.Image))
+    result = torch.from_numpy(table.take(pixels + _CHANNEL_STARTS[: len(pixels)]))
+    return result if kind is Tensor else result.as_subclass(kind)
+
+
+@functools.lru_cache(64)
+def _table(steps: tuple[Step, ...], channels: int, is_pil: bool) -> tuple[np.ndarray, type[Tensor]]:
+    levels = np.arange(256, dtype=np.uint8)[None, :, None].repeat(channels, axis=2)
+    result = run_steps(
+        steps, Image.fromarray(levels if channels == 3 else levels[..., 0]) if is_pil else levels
+    )
+    return plain(result).numpy().ravel(), type(result)
