@@ -128,12 +128,14 @@ class Listener:
         for at in range(start, len(steps)):
             form = form_of(value)
             if form is not None and (stretch := chain.stretch(at, form)) is not None:
-                if at + stretch.count == len(steps):
-                    if lookup.applies(value, form, stretch):
+                if at + stretch.count == len(steps) and lookup.is_due(value, form, stretch):
+                    if lookup.can_convert(stretch):
                         self._note_itinerary(chain, at, form, defers=False, last="by one table")
                         self._learn(chain, first, promise_of(stretch.form.container, stretch.form.dtype))
                         self.item.looked_up += 1
                         return lookup.converted(value, steps[at:])
+                    call, obstacle = None, obstacle or causes.TOO_LITTLE
+                elif at + stretch.count == len(steps):
                     promised = self._promise(stretch, is_alone=at == 0)
                     call = promised and self._record(chain, at, value, form, stretch, promised)
                     obstacle = obstacle or (None if promised else self._ending(stretch))

@@ -1,4 +1,7 @@
-"""Thumbnails whose steps only convert and normalise. One table does that faster than a recording could."""
+"""Thumbnails that are not resampled cost more to record than to make at once.
+
+Their flips and crops run for real, and one table converts and normalises them.
+"""
 
 import functools
 from typing import Any
@@ -17,12 +20,15 @@ _MOST_PIXELS = 96 * 96
 _CHANNEL_STARTS = 256 * np.arange(3)[:, None, None]
 
 
-def applies(image: Any, form: Form, stretch: Stretch) -> bool:
-    if not (stretch.maps_values and stretch.is_worth_it) or stretch.form.dtype != torch.float32:
+def is_due(image: Any, form: Form, stretch: Stretch) -> bool:
+    if stretch.resamples or form.dtype != torch.uint8 or form.container not in ("PIL", "array"):
         return False
-    if form.container == "PIL":
-        return image.width * image.height <= _MOST_PIXELS
-    return form == Form("array", torch.uint8) and image.shape[0] * image.shape[1] <= _MOST_PIXELS
+    width, height = image.size if form.container == "PIL" else image.shape[:2]
+    return width * height <= _MOST_PIXELS
+
+
+def can_convert(stretch: Stretch) -> bool:
+    return stretch.maps_values and stretch.form.dtype == torch.float32
 
 
 def converted(image: Any, steps: tuple[Step, ...]) -> Tensor:

@@ -98,10 +98,16 @@ def test_whatever_the_chain_is_given(paths, given):
 
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 @pytest.mark.parametrize("as_array", [False, True])
-def test_thumbnails_that_are_only_converted_are_exact(paths, mode, as_array):
+def test_thumbnails_that_are_not_resampled_are_exact(paths, mode, as_array):
     images = [picture(number).convert(mode) for number in range(11)]
     images = [np.array(image) for image in images] if as_array else images
-    chain = v1.Compose([v1.ToTensor(), v1.Normalize([0.4, 0.5, 0.6][: len(mode)], [0.3])])
+    chain = v1.Compose(
+        [
+            *[v1.CenterCrop(8)] * (not as_array),
+            v1.ToTensor(),
+            v1.Normalize([0.4, 0.5, 0.6][: len(mode)], [0.3]),
+        ]
+    )
     assert "table" in str(check(made_by(lambda self, n: chain(images[n]), paths), atol=0))
 
 
