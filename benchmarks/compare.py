@@ -83,7 +83,7 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
     if device.type == "cuda":
         check_detector_size(size)
     options.out.mkdir(parents=True, exist_ok=True)
-    with real_or_synthetic(options.data, options.num_images, options.split) as (photos, _):
+    with real_or_synthetic(options.data, options.num_images, options.split, options.images) as (photos, _):
         photos.require_boxes()
         job = Job(photos, device, options.batch_size or WORKLOAD.batch_size, size, options.workers)
         run = {"format": FORMAT, **describe_run(job, options, WORKLOAD.recipe)}

@@ -15,10 +15,18 @@ import torch
 import gpuaug
 
 
-def make_loader(library: str, path: str, split: str | None, images: int, size: int, **options: Any) -> Any:
+def make_loader(
+    library: str,
+    path: str,
+    split: str | None,
+    images: int,
+    size: int,
+    folder: str | None = None,
+    **options: Any,
+) -> Any:
     options["sampler"] = torch.utils.data.SubsetRandomSampler(range(images))
     if library == "gpuaug":
-        dataset = gpuaug.datasets.load(path, split=split)
+        dataset = gpuaug.datasets.load(path, split=split, images=folder)
         return gpuaug.DataLoader(dataset, transform=gpuaug.presets.tiny_yolo(size), **options)
 
     from gpuaug.bench.contenders import DetectionLoader
@@ -26,7 +34,7 @@ def make_loader(library: str, path: str, split: str | None, images: int, size: i
     from gpuaug.bench.torchvision_recipe import TorchvisionDataset
 
     options["device"] = torch.device(options["device"])
-    samples = Photos.load(Path(path), images, split).samples
+    samples = Photos.load(Path(path), images, split, Path(folder) if folder else None).samples
     return DetectionLoader(TorchvisionDataset(samples, size), persistent_workers=True, **options)
 
 

@@ -15,12 +15,21 @@ from gpuaug import DataLoader  # was: from torch.utils.data import DataLoader
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="a folder with one folder of images for each class")
+    parser.add_argument("data", nargs="?", help="a folder with one folder of images for each class")
+    parser.add_argument("--images", help="the same, since here the folders are the labels")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args(arguments)
+    if not (options.data or options.images):
+        parser.error("name the folder of images")
+    try:
+        train(options)
+    except OSError as error:  # a missing folder, or a bad image
+        parser.exit(1, f"error: {error}\n")
 
+
+def train(options: argparse.Namespace) -> None:
     transform = v2.Compose(
         [
             v2.RandomResizedCrop(options.size),
@@ -31,7 +40,7 @@ def main(arguments: list[str] | None = None) -> None:
             v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
         ]
     )
-    dataset = ImageFolder(options.data, transform=transform)
+    dataset = ImageFolder(options.images or options.data, transform=transform)
     loader = DataLoader(dataset, batch_size=64, shuffle=True, num_workers=options.workers)
     print(loader)
 

@@ -83,9 +83,9 @@ def draw_detections(model: nn.Module, images: torch.Tensor, classes: list[str], 
     save_image(pictures, path, nrow=3)
 
 
-def load_boxes(path: Path, split: str) -> gpuaug.datasets.Dataset:
-    dataset = gpuaug.datasets.load(path, split=split or None)
-    if dataset.format in ("class_folders", "images"):
+def load_boxes(path: Path, split: str, images: Path | None) -> gpuaug.datasets.Dataset:
+    dataset = gpuaug.datasets.load(path, split=split or None, images=images)
+    if not (isinstance(target := dataset[0][1], dict) and "boxes" in target):
         raise gpuaug.DatasetError(f"{path} has no boxes")
     return dataset
 
@@ -108,8 +108,8 @@ def train(options: argparse.Namespace, device: torch.device) -> None:
     torch.manual_seed(options.seed)
     torch.backends.cudnn.benchmark = True
 
-    train_set = load_boxes(options.data, options.train_split)
-    val_set = load_boxes(options.data, options.val_split)
+    train_set = load_boxes(options.data, options.train_split, options.images)
+    val_set = load_boxes(options.data, options.val_split, options.images)
     # On a GPU the step is bound by Python, so the loader's Python is better off in other processes.
     workers = (2 if device.type == "cuda" else 0) if options.workers is None else options.workers
     loader = gpuaug.DataLoader(
@@ -176,7 +176,8 @@ def train(options: argparse.Namespace, device: torch.device) -> None:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
-    add("data", type=Path, help="a Pascal VOC, COCO, YOLO or Darknet dataset")
+    add("data", type=Path, help="a dataset with boxes, in any format that gpuaug reads")
+    add("--images", type=Path, help="its images, if they are not where its labels say")
     add("--train-split", default="train", help='"" if the dataset has no splits')
     add("--val-split", default="val", help="likewise")
     add("--out", type=Path, default=Path("runs/tiny-yolo"))
@@ -209,8 +210,9 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         train(options, device)
     except gpuaug.Error as error:
-        hint = '\nHere split= is --train-split and --val-split, and "" leaves it out.'
-        parser.exit(1, f"error: {error}{hint if 'split=' in str(error) else ''}\n")
+        hints = {"split=": '--train-split and --val-split, and "" leaves it out', "images=": "--images"}
+        advice = "".join(f"Here {word} is {flags}.\n" for word, flags in hints.items() if word in str(error))
+        parser.exit(1, f"error: {error}\n{advice}")
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()

@@ -33,7 +33,8 @@ class Detector(lightning.LightningModule):
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="a Pascal VOC, COCO, YOLO or Darknet dataset")
+    parser.add_argument("data", help="a dataset with boxes, in any format that gpuaug reads")
+    parser.add_argument("--images", help="its images, if they are not where its labels say")
     parser.add_argument("--split", default="train", help='"" if the dataset has no splits')
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--size", type=int, default=448, help="a multiple of 64")
@@ -43,8 +44,15 @@ def main(arguments: list[str] | None = None) -> None:
     if options.size % 64:
         parser.error("--size must be a multiple of 64")
 
-    dataset = gpuaug.datasets.load(options.data, split=options.split or None)
-    if dataset.format in ("class_folders", "images"):
+    try:
+        train(parser, options)
+    except gpuaug.Error as error:
+        parser.exit(1, f"error: {error}\n")
+
+
+def train(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    dataset = gpuaug.datasets.load(options.data, split=options.split or None, images=options.images)
+    if not (isinstance(target := dataset[0][1], dict) and "boxes" in target):
         parser.error(f"{options.data} has no boxes")
     augment = gpuaug.presets.tiny_yolo(options.size)
     loader = gpuaug.DataLoader(dataset, batch_size=18, shuffle=True, transform=augment)

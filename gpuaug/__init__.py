@@ -3,6 +3,9 @@
 The public interface is the names below, and the `__all__` of the modules among them. The rest is internal.
 """
 
+import importlib
+from types import ModuleType
+
 from gpuaug import datasets, presets, targets, transforms
 from gpuaug.decode import EncodedImage, read
 from gpuaug.errors import (
@@ -42,3 +45,9 @@ __all__ = [
     "transforms",
     "verify",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "ultralytics":  # an optional extra under the AGPL, loaded only for those who ask
+        return importlib.import_module("gpuaug.ultralytics")
+    raise AttributeError(f"module 'gpuaug' has no attribute {name!r}")

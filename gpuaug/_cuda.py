@@ -48,14 +48,14 @@ def will_be_cpu(requested: torch.device | str | int | None) -> bool:
     return not torch.cuda.device_count() if requested is None else check_available(requested).type == "cpu"
 
 
-def _can_pin_for(device: torch.device) -> bool:
+def is_real_gpu(device: torch.device) -> bool:
     # Fake CUDA tensors exist without a driver, and pinning needs one.
     return device.type == "cuda" and torch.cuda.is_available()
 
 
 def staging(nbytes: int, device: torch.device) -> Tensor:
     """Host bytes that `upload` can send to `device` without another copy."""
-    return torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=_can_pin_for(device))
+    return torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=is_real_gpu(device))
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
@@ -63,7 +63,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     if tensor.device == device:
         return tensor
     # `pin_memory` loses the type of torchvision's subclasses, and cannot take every sparse tensor.
-    if tensor.is_cpu and _can_pin_for(device) and type(tensor) is Tensor and tensor.layout == torch.strided:
+    if tensor.is_cpu and is_real_gpu(device) and type(tensor) is Tensor and tensor.layout == torch.strided:
         tensor = (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
 
@@ -71,6 +71,19 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 def stream_handle(device: torch.device) -> int | None:
     """The current stream as other libraries take it, or `None` on a device without streams."""
     return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
+
+
+class Later:
+    """One number on its way from a GPU to the host."""
+
+    def __init__(self, value: Tensor) -> None:
+        self._copy = torch.empty((), dtype=value.dtype, device="cpu", pin_memory=True)
+        self._copy.copy_(value, non_blocking=True)
+        self._arrival = torch.cuda.current_stream(value.device).record_event()
+
+    def value(self) -> float | None:
+        """`None` until it has arrived."""
+        return float(self._copy) if self._arrival.query() else None
 
 
 class SideStream:

@@ -10,7 +10,9 @@ from gpuaug.errors import ArgumentError
 from gpuaug.render.backends import Backend, check_backend
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
-KEY_LISTS = ("per_box", "passthrough", "ragged")
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh", "xyxyn", "xywhn", "cxcywhn")
+"""Those that end in "n" are in shares of the image's width and height."""
+KEY_LISTS = ("per_box", "passthrough", "ragged", "kinds")
 """The settings that add up where chains nest."""
 
 
@@ -28,11 +30,26 @@ class Options:
     record_geometry: bool = False
     ragged: tuple[Hashable, ...] = ()
     """Keys that a translated chain gives any number of entries, so that they are never stacked."""
+    kinds: tuple[tuple[Hashable, str], ...] = ()
+    box_format: str | None = None
+    output_box_format: str | None = None
+    tight_boxes: bool = False
+    draw_polygons: str | None = None
+    mask_stride: int = 1
+    record_source: bool = False
 
     def __post_init__(self) -> None:
         check_backend(self.backend)
         if self.dtype not in (None, *DTYPES):
             raise ArgumentError(f"dtype must be one of {DTYPES}, not {self.dtype!r}")
+        drawn = ("masks", "instance_map")
+        for name, choices in {
+            "box_format": BOX_FORMATS,
+            "output_box_format": BOX_FORMATS,
+            "draw_polygons": drawn,
+        }.items():
+            if getattr(self, name) not in (None, *choices):
+                raise ArgumentError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
         if self.memory_format not in (None, torch.contiguous_format, torch.channels_last):
             allowed = "torch.contiguous_format or torch.channels_last"
             raise ArgumentError(f"memory_format must be {allowed}, not {self.memory_format!r}")

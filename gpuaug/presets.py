@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpuaug import transforms as T
+from gpuaug.errors import ArgumentError
 from gpuaug.plan.plan import Fill, Plan
 from gpuaug.plan.program import Colour
 from gpuaug.transforms import _arguments as arguments
@@ -26,6 +27,7 @@ __all__ = [
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _MEAN_COLOUR = (123, 117, 104)
 _YOLO_GREY = 114
+_LEAST_ZOOM = 0.01  # `scale=1` would reach down to nothing
 
 
 def tiny_yolo(size: int = 448, **options: Any) -> T.Compose:
@@ -67,23 +69,93 @@ def darknet(size: int = 448, **options: Any) -> T.Compose:
     return T.Compose(steps, **options)
 
 
-def yolo(size: int = 640, mosaic_until_epoch: int | None = None, **options: Any) -> T.Compose:
-    """Today's YOLO defaults: mosaic, scale, translation, HSV gain and flip.
+class _UntilEpoch(T.Compose):
+    """Steps that are left out from an epoch on."""
 
-    To stop mosaic ten epochs before the end, as YOLO does, pass `mosaic_until_epoch=epochs - 10`.
+    def __init__(self, transforms: list[T.Transform], epoch: int) -> None:
+        super().__init__(transforms)
+        self.epoch = epoch
+
+    def _plan(self, plan: Plan, draws: T.Draws) -> None:
+        if plan.epoch < self.epoch:
+            super()._plan(plan, draws)
+
+
+class _SwapRedAndBlue(ColourTransform):
+    def _plan_chosen(self, plan: Plan, draws: T.Draws) -> None:
+        if plan.channels == 3:
+            plan.recolour(Colour.PICK, 2, 1, 0)
+
+
+def yolo(
+    size: int = 640,
+    mosaic_until_epoch: int | None = None,
+    *,
+    mosaic: float = 1.0,
+    scale: float | tuple[float, float] = 0.5,
+    translate: float = 0.1,
+    degrees: float = 0.0,
+    shear: float = 0.0,
+    perspective: float = 0.0,
+    mixup: float = 0.0,
+    cutmix: float = 0.0,
+    copy_paste: float = 0.0,
+    copy_paste_mode: str = "flip",
+    hsv_h: float = 0.015,
+    hsv_s: float = 0.7,
+    hsv_v: float = 0.4,
+    flipud: float = 0.0,
+    fliplr: float = 0.5,
+    bgr: float = 0.0,
+    min_visibility: float = 0.1,
+    **options: Any,
+) -> T.Compose:
+    """Today's YOLO recipe. The settings have the names, meanings and defaults that Ultralytics gives them.
+
+    `mosaic_until_epoch=epochs - 10` stops all mixing ten epochs before the end, as its `close_mosaic` does.
+    An object is dropped when less than `min_visibility` of it shows.
     """
+    shares = {"mosaic": mosaic, "mixup": mixup, "cutmix": cutmix, "flipud": flipud, "fliplr": fliplr}
+    for name, share in {
+        **shares,
+        "copy_paste": copy_paste,
+        "bgr": bgr,
+        "hsv_h": hsv_h,
+        "hsv_s": hsv_s,
+        "hsv_v": hsv_v,
+    }.items():
+        arguments.number(name, share, 0, 1)
+    least, most = arguments.span("scale", scale, 0, around=1)
+    keep = T.FilterBoxes(min_size=2, min_visibility=min_visibility, max_aspect=100)
+
+    # A step that is off is left out, so that the others keep their draws.
+    pastings = {"flip": T.CopyPaste(copy_paste), "mixup": T.CopyPaste(copy_paste, "batch", p=copy_paste)}
+    if copy_paste_mode not in pastings:
+        raise ArgumentError(f"copy_paste_mode must be one of {tuple(pastings)}, not {copy_paste_mode!r}")
+    mixers: list[T.Transform] = [keep, pastings[copy_paste_mode]] if copy_paste else []
+    mixers += [T.DetectionMixUp(p=mixup)] if mixup else []
+    mixers += [keep, T.DetectionCutMix(cutmix)] if cutmix else []  # a dropped object is in nobody's way
+    if mixers and mosaic_until_epoch is not None:
+        mixers = [_UntilEpoch(mixers, mosaic_until_epoch)]
     steps = [
         T.Mosaic(
             size,
             center=(0, 1),
-            scale=(0.5, 1.5),
-            translate=0.1,
+            scale=(max(least, _LEAST_ZOOM), most),
+            translate=translate,
+            degrees=degrees,
+            shear=shear,
+            perspective=perspective,
             fill=_YOLO_GREY,
+            p=mosaic,
             until_epoch=mosaic_until_epoch,
         ),
-        T.RandomHSV(0.015, 0.7, 0.4),
-        T.RandomHorizontalFlip(),
-        T.FilterBoxes(min_size=2, min_visibility=0.1, max_aspect=100),
+        *mixers,
+        T.RandomHSV(min(hsv_h, 0.5), hsv_s, hsv_v),  # half a turn either way is every hue
+        *([T.RandomVerticalFlip(flipud)] if flipud else []),
+        T.RandomHorizontalFlip(fliplr),
+        *([_SwapRedAndBlue(bgr)] if bgr else []),
+        keep,
     ]
     return T.Compose(steps, **options)
 

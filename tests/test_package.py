@@ -51,6 +51,7 @@ def test_importing_loads_nothing_heavy_and_does_not_start_cuda():
         "matplotlib",
         "kornia",
         "rich",
+        "ultralytics",
     }
     assert "gpuaug.loader" in loaded and not heavy & set(loaded)
 
@@ -59,7 +60,7 @@ def test_everything_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {re.match(r"[\w-]+", line)[0].lower() for line in project["dependencies"]}
     come_with_others = {"llvmlite", "triton", "nvidia"}
-    imported_on_request = {"accelerate", "cv2", "pycocotools"}
+    imported_on_request = {"accelerate", "cv2", "psutil", "pycocotools", "ultralytics"}
     imported = set()
     for file in ROOT.glob("gpuaug/**/*.py"):
         for node in ast.walk(ast.parse(file.read_text())):

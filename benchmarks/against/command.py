@@ -32,13 +32,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _run(options: argparse.Namespace) -> dict[str, Any]:
     device = chosen_device(options)
-    with real_or_synthetic(options.data, options.num_images, options.split) as (photos, scratch):
+    with real_or_synthetic(options.data, options.num_images, options.split, options.images) as (
+        photos,
+        scratch,
+    ):
         other = source_of(options.other, CHECKOUT, scratch / "other")
         versions = {
             "this": Version("this checkout", CHECKOUT.resolve(), options.workers[0]),
             "other": Version(Path(options.other).name or other.name, other, options.workers[-1]),
         }
         data = {"path": str(photos.path.resolve()), "split": photos.split, "images": len(photos.samples)}
+        data["folder"] = photos.images and str(photos.images.resolve())
         data["device"] = str(device)
         name = options.data.resolve().name if options.data else "generated photos"
         return {

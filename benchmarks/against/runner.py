@@ -38,10 +38,20 @@ class Runner:
         return gpuaug.__file__
 
     def open(
-        self, path: str, split: str | None, images: int, preset: str, round_size: int, **options: Any
+        self,
+        path: str,
+        split: str | None,
+        images: int,
+        preset: str,
+        round_size: int,
+        folder: str | None = None,
+        **options: Any,
     ) -> None:
         self.close()
-        dataset, transform = gpuaug.datasets.load(path, split=split), getattr(gpuaug.presets, preset)()
+        dataset, transform = (
+            gpuaug.datasets.load(path, split=split, images=folder),
+            getattr(gpuaug.presets, preset)(),
+        )
         self._loader = gpuaug.DataLoader(dataset, sampler=Shuffles(images), transform=transform, **options)
         self._batches, self._round_size = iter(self._loader), round_size
         self._batch_size = options["batch_size"]

@@ -95,11 +95,29 @@ def ssd(size: int) -> v2.Compose:
     )
 
 
-def albumentations(size: int) -> Any:
+def _albumentations() -> Any:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or the import asks the network for a newer release
-    import albumentations as A
-    from albumentations.pytorch import ToTensorV2
+    import albumentations
 
+    return albumentations
+
+
+def segmentation(size: int) -> Any:
+    A = _albumentations()
+    return A.Compose(
+        [
+            A.RandomResizedCrop((size, size), scale=(0.25, 1)),
+            A.Rotate(30, fill_mask=255, p=1),
+            A.HorizontalFlip(),
+            A.RandomBrightnessContrast(),
+            A.Normalize(),
+            A.ToTensorV2(),
+        ]
+    )
+
+
+def albumentations(size: int) -> Any:
+    A = _albumentations()
     return A.Compose(
         [
             A.RandomResizedCrop((size, size)),
@@ -111,6 +129,6 @@ def albumentations(size: int) -> Any:
             A.CLAHE(p=0.1),
             A.CoarseDropout(),
             A.Normalize(),
-            ToTensorV2(),
+            A.ToTensorV2(),
         ]
     )

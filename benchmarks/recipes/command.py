@@ -1,4 +1,4 @@
-"""Time five recipes on gpuaug's loader, and on torch's with the library that each was written for."""
+"""Time well-known recipes on gpuaug's loader, and on torch's with the library that each was written for."""
 
 import argparse
 import importlib.util
@@ -46,7 +46,7 @@ def _races(options: argparse.Namespace) -> Iterator[tuple[str, dict[str, Any]]]:
             if importlib.util.find_spec(module) is None:
                 raise UnavailableError(f'the recipe {name} needs {module}: pip install ".[peers]"')
     device = chosen_device(options)
-    with real_or_synthetic(options.data, options.num_images, options.split) as (photos, _):
+    with real_or_synthetic(options.data, options.num_images, options.split, options.images) as (photos, _):
         for name, recipe in chosen.items():
             batch_size, size = options.batch_size or recipe.batch_size, options.size or recipe.size
             job = Job(photos, device, batch_size, size, options.workers)

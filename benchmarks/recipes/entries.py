@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 import gpuaug
 from benchmarks.peers import torchvision_tensors
@@ -105,6 +107,46 @@ def albumentations(job: Job) -> list[Entry]:
     return _classifying(job, {"Albumentations": _read_with_opencv}, partial(_by_keyword, chain), chain)
 
 
+class Segmented:
+    """Each photo with a mask file, in which an ellipse in each of its boxes has that box's class."""
+
+    def __init__(self, samples: list[Photo]) -> None:
+        self._folder, self.pairs = TemporaryDirectory(prefix="gpuaug-masks-"), []
+        for number, photo in enumerate(samples):
+            mask = Image.new("L", gpuaug.read(photo.path).size[::-1])
+            for box, label in zip(photo.boxes.tolist(), photo.labels.tolist(), strict=True):
+                ImageDraw.Draw(mask).ellipse(box, label % 254 + 1)
+            mask.save(path := f"{self._folder.name}/{number}.png")
+            self.pairs.append((photo.path, path))
+
+
+@dataclass(frozen=True)
+class Masked:
+    """With a `chain` it is Albumentations' dataset, and without one ours."""
+
+    files: Segmented
+    chain: Any = None
+
+    def __len__(self) -> int:
+        return len(self.files.pairs)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        photo, mask = self.files.pairs[index]
+        if self.chain is None:
+            return gpuaug.read(photo), {"mask": gpuaug.read(mask)}
+        import cv2
+
+        result = self.chain(image=_read_with_opencv(photo), mask=cv2.imread(mask, cv2.IMREAD_UNCHANGED))
+        return result["image"], result["mask"]
+
+
+def segmentation(job: Job) -> list[Entry]:
+    files, counts = Segmented(job.photos.samples), job.worker_counts(bytes_per_value=5)
+    theirs = Masked(files, chain := chains.segmentation(job.size))
+    peers = on_plain_torch_loader(job, BASELINE, "Albumentations", theirs, counts)
+    return [peers, _ours(job, Masked(files), chain)]
+
+
 @dataclass(frozen=True)
 class Recipe:
     """`goal` is how many times as fast as its library gpuaug should be. It `needs` these modules."""
@@ -123,4 +165,5 @@ RECIPES = {
     "dino": Recipe("DINO", 16, 224, 3, dino),
     "ssd": Recipe("SSD", 32, 300, 2, ssd),
     "albumentations": Recipe("Albumentations", 64, 224, 1.5, albumentations, ("albumentations",)),
+    "segmentation": Recipe("Semantic segmentation", 16, 512, 2, segmentation, ("albumentations",)),
 }

@@ -31,6 +31,7 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
 def fresh_process(job: Job, library: str, **more: Any) -> list[str]:
     photos = job.photos
     settings: dict[str, Any] = {"path": str(photos.path.resolve()), "split": photos.split}
+    settings["folder"] = photos.images and str(photos.images.resolve())
     settings |= {"images": len(photos.samples)}
     settings |= {"size": job.size, "batch_size": job.batch_size, "device": str(job.device)}
     settings |= {"library": library, "step_ms": ORIGINAL_STEP_MS, **more}

@@ -50,7 +50,10 @@ def _run(options: argparse.Namespace) -> dict[str, Any]:
     if has_step and workload.step is detection_step:
         check_detector_size(size)
 
-    with real_or_synthetic(options.data, options.num_images, options.split) as (photos, scratch):
+    with real_or_synthetic(options.data, options.num_images, options.split, options.images) as (
+        photos,
+        scratch,
+    ):
         job = Job(photos, device, batch_size, size, options.workers, options.gpuaug_workers)
         entries = workload.entries(job, scratch)
         step = workload.step(job) if has_step else None

@@ -13,6 +13,7 @@ import torch
 
 from gpuaug._cuda import resolve_device
 from gpuaug.bench.photos import MAX_IMAGES, SYNTHETIC_IMAGES
+from gpuaug.datasets._report import options_as_flags
 from gpuaug.errors import ArgumentError, Error
 
 ORIGINAL_STEP_MS = 43.08
@@ -21,6 +22,7 @@ ORIGINAL_STEP_MS = 43.08
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=Path, metavar="PATH", help="a dataset (default: generated photos)")
+    add("--images", type=Path, metavar="FOLDER", help="its images, if they are not where its labels say")
     add("--split", help="which of its splits (default: train, if it has several)")
     add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     add(
@@ -85,7 +87,8 @@ def output_file(text: str) -> Path:
 def plain_errors(parser: argparse.ArgumentParser) -> Iterator[None]:
     """End with a message rather than a traceback, where the cause is not a bug."""
     try:
-        yield
+        with options_as_flags():
+            yield
     except (Error, OSError) as error:
         parser.exit(1, f"{parser.prog}: error: {error}\n")
     except KeyboardInterrupt:

@@ -33,10 +33,13 @@ class Photos:
     split: str | None
     dataset: Any
     samples: list[Photo]
+    images: Path | None = None
 
     @classmethod
-    def load(cls, path: Path, limit: int | None = None, split: str | None = None) -> "Photos":
-        dataset: Any = datasets.load(path, split=split)
+    def load(
+        cls, path: Path, limit: int | None = None, split: str | None = None, images: Path | None = None
+    ) -> "Photos":
+        dataset: Any = datasets.load(path, split=split, images=images)
         samples = []
         for index in range(min(len(dataset), limit or len(dataset))):
             image, target = dataset[index]
@@ -44,7 +47,7 @@ class Photos:
             found = target if isinstance(target, dict) else {"labels": [target]}
             boxes = np.asarray(found.get("boxes", []), np.float32).reshape(-1, 4)
             samples.append(Photo(image.path, boxes, np.asarray(found.get("labels", []), np.int64)))
-        return cls(path, split, dataset, samples)
+        return cls(path, split, dataset, samples, images)
 
     def require_boxes(self) -> None:
         if not any(len(photo.boxes) for photo in self.samples):
@@ -58,7 +61,7 @@ class Photos:
 
 @contextmanager
 def real_or_synthetic(
-    path: Path | None, limit: int | None, split: str | None
+    path: Path | None, limit: int | None, split: str | None, images: Path | None = None
 ) -> Iterator[tuple[Photos, Path]]:
     """The photos at `path`, or generated ones; and a scratch folder that lives as long as they do."""
     with TemporaryDirectory(prefix="gpuaug-bench-") as scratch:
@@ -66,8 +69,8 @@ def real_or_synthetic(
             path = Path(scratch, "synthetic")
             write_synthetic_set(path, limit or SYNTHETIC_IMAGES)
         if split is None:
-            split = open_source(path)[0].training_split()
-        yield Photos.load(path, limit or MAX_IMAGES, split), Path(scratch)
+            split = open_source(path, images=images)[0].training_split()
+        yield Photos.load(path, limit or MAX_IMAGES, split, images), Path(scratch)
 
 
 class LongEpoch:

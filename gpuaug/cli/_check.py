@@ -8,7 +8,6 @@ from typing import Any
 
 from gpuaug.cli._arguments import add_dataset_arguments, dataset_options
 from gpuaug.cli._inspection import inspect
-from gpuaug.cli._terminal import as_flags
 from gpuaug.datasets._load import open_source
 from gpuaug.datasets._report import Problem, plain
 from gpuaug.errors import Error
@@ -22,8 +21,6 @@ _COUNTS |= {"backgrounds": "images without boxes"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset_arguments(parser, "check only this split (default: all)")
-    parser.add_argument("--masks", action="store_true", help="draw COCO's masks too")
-    parser.add_argument("--keypoints", action="store_true", help="check COCO's keypoint files")
     parser.add_argument(
         "--decoder", choices=("pillow", "dali", "nvimgcodec"), default="pillow", help="default: pillow"
     )
@@ -32,13 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        options = dataset_options(arguments) | {"masks": arguments.masks, "keypoints": arguments.keypoints}
-        source, request = open_source(arguments.path, **options)
+        source, request = open_source(arguments.path, **dataset_options(arguments))
         splits = source.splits if arguments.split is None else [source.choose(arguments.split)]
         report = inspect(source, splits, request, arguments.decoder)
     except Error as error:
         if arguments.json:
-            print(json.dumps({"path": arguments.path, "ok": False, "error": as_flags(str(error))}, indent=2))
+            print(json.dumps({"path": arguments.path, "ok": False, "error": str(error)}, indent=2))
         raise
     if arguments.json:
         print(json.dumps(report, indent=2))
@@ -55,7 +51,7 @@ def _print(report: dict[str, Any]) -> None:
     if report["problems"]:
         print()
     for each in report["problems"]:
-        problem = Problem(each["kind"], each["path"], each["line"], as_flags(each["message"]))
+        problem = Problem(each["kind"], each["path"], each["line"], each["message"])
         print(f"{each['severity']}: {problem}")
     counts = Counter(problem["severity"] for problem in report["problems"])
     totals = [f"{count} {severity}{'s' * (count != 1)}" for severity, count in counts.items()]

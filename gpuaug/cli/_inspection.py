@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpuaug._cuda import resolve_device
-from gpuaug.cli._terminal import progress
 from gpuaug.datasets import Dataset
 from gpuaug.datasets._load import read_split
-from gpuaug.datasets._report import ERROR, Problem, Report
+from gpuaug.datasets._report import ERROR, Problem, Report, progress
 from gpuaug.datasets._source import Request, Source
 from gpuaug.decode import Decoder, Probed, choose_decoder, probe
 from gpuaug.errors import DatasetError, ImageError
@@ -91,7 +90,11 @@ def _summary(dataset: Dataset, queue: _DecodeQueue, problems: list[Problem]) -> 
     sizes = []
     for position in progress(range(len(dataset)), f"Decoding {dataset.split or ''}"):
         try:
-            image = probe(dataset[position][0])
+            encoded, target = dataset[position]
+            image = probe(encoded)
+            if dataset._has_mask_files and (shape := target["mask"].decode().shape) != image.size:
+                sizes_differ = f"is {shape[1]}x{shape[0]}, but its image is {image.size[1]}x{image.size[0]}"
+                raise ImageError(target["mask"].path, sizes_differ)
         except ImageError as error:
             problems.append(_bad_image(error))
         else:
@@ -103,7 +106,8 @@ def _summary(dataset: Dataset, queue: _DecodeQueue, problems: list[Problem]) -> 
     labels = columns.get("labels", dataset._image_labels)
     counts: Counter[str] = Counter(dict.fromkeys(dataset.classes, 0))
     if labels is not None:
-        for name, count in zip(dataset.classes, np.bincount(labels).tolist(), strict=False):
+        totals = np.bincount(labels) if labels.ndim == 1 else np.count_nonzero(labels, axis=0)
+        for name, count in zip(dataset.classes, totals.tolist(), strict=False):
             counts[name] += count
     summary: dict[str, Any] = {"name": dataset.split, "images": len(dataset)}
     if columns:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from gpuaug import __version__
 from gpuaug.cli import _check, _doctor, _preview
 from gpuaug.cli._terminal import tell
+from gpuaug.datasets._report import options_as_flags
 from gpuaug.errors import Error
 
 # A subcommand is a module with NAME, HELP, add_arguments(parser) and run(arguments) -> exit code.
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), options_as_flags():
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
             code = arguments.run(arguments)
         sys.stdout.flush()

@@ -12,20 +12,22 @@ from torch import Tensor
 
 from gpuaug.cli._arguments import add_dataset_arguments, dataset_options, positive
 from gpuaug.cli._sheet import Cell, draw_sheet
-from gpuaug.cli._terminal import progress, tell
+from gpuaug.cli._terminal import tell
 from gpuaug.datasets import Dataset, load
 from gpuaug.datasets._load import open_source
-from gpuaug.datasets._report import plain
+from gpuaug.datasets._report import plain, progress
 from gpuaug.errors import ArgumentError, DatasetError, ImageError
 
 NAME = "preview"
-HELP = "draw originals beside augmented samples, with their boxes and names"
+HELP = "draw originals beside augmented samples, with their targets"
 
-_PRESETS = ("tiny_yolo", "darknet", "yolo", "letterbox_eval", "imagenet_train", "imagenet_eval")
+_NORMALISED = ("imagenet_train", "imagenet_eval", "detr")
+_PRESETS = ("tiny_yolo", "darknet", "yolo", "letterbox_eval", "ssd", "lsj", *_NORMALISED)
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _DEFAULT_OUTPUT = "preview.png"
 _MAX_ROWS, _MAX_DRAWS = 32, 16
 _MAX_SKIPPED = 50
+_NOTHING = 0
 
 Sample = tuple[str, Tensor, Any]
 
@@ -33,7 +35,7 @@ Sample = tuple[str, Tensor, Any]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset_arguments(parser, "which split (default: train, if there are several)")
     parser.add_argument(
-        "--preset", choices=_PRESETS, help="default: tiny_yolo with boxes, imagenet_train without"
+        "--preset", choices=_PRESETS, help="default: tiny_yolo with boxes or masks, else imagenet_train"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help=f"default: {_DEFAULT_OUTPUT}")
     parser.add_argument("--samples", type=positive, default=6, metavar="N", help="rows (default: 6)")
@@ -55,17 +57,19 @@ def run(arguments: argparse.Namespace) -> int:
     samples = _samples(dataset, arguments.samples, arguments.seed)
     pixels = [image for _, image, _ in samples]
     targets = [target if isinstance(target, dict) else {} for _, _, target in samples]
-    has_boxes = "boxes" in targets[0]
-    preset = arguments.preset or ("tiny_yolo" if has_boxes else "imagenet_train")
-    augment = getattr(presets, preset)()
+    has_targets = bool(targets[0])
+    preset = arguments.preset or ("tiny_yolo" if has_targets else "imagenet_train")
+    fill = _NOTHING if dataset._has_mask_files else None
+    augment = getattr(presets, preset)(keypoint_pairs=dataset.keypoint_pairs, mask_fill=fill)
 
     rows = []
     for name, image, target in samples:
-        caption = name if isinstance(target, dict) else f"{dataset.classes[target]}: {name}"
+        labels = [] if isinstance(target, dict) else [target] if isinstance(target, int) else target.nonzero()
+        caption = f"{', '.join(dataset.classes[label] for label in labels)}: {name}".removeprefix(": ")
         rows.append([_cell(image, target, caption)])
     for draw in progress(range(arguments.draws), "Augmenting"):
         seed = arguments.seed * _MAX_DRAWS + draw
-        if has_boxes:
+        if has_targets:
             images, moved = augment(pixels, targets, seed=seed)
         else:
             images, moved = augment(pixels, seed=seed), targets
@@ -98,6 +102,8 @@ def _samples(dataset: Dataset, count: int, seed: int) -> list[Sample]:
     for position in np.random.default_rng(seed).permutation(len(dataset)).tolist():
         try:
             image, target = dataset[position]
+            if dataset._has_mask_files:
+                target = {"mask": target["mask"].decode()}
             samples.append((os.path.basename(image.path or ""), image.decode(), target))
         except ImageError as error:
             tell(f"warning: left out {plain(error)}")
@@ -112,13 +118,12 @@ def _samples(dataset: Dataset, count: int, seed: int) -> list[Sample]:
 def _as_bytes(image: Tensor, preset: str) -> Tensor:
     from gpuaug.presets import _IMAGENET_MEAN, _IMAGENET_STD
 
-    if preset.startswith("imagenet"):
+    if preset in _NORMALISED:
         image = image * torch.tensor(_IMAGENET_STD).view(3, 1, 1) + torch.tensor(_IMAGENET_MEAN).view(3, 1, 1)
     return image.mul(255).round().clamp(0, 255).to(torch.uint8)
 
 
 def _cell(image: Tensor, target: Any, caption: str) -> Cell:
     picture = Image.fromarray(image.permute(1, 2, 0).numpy())
-    if isinstance(target, dict) and "boxes" in target:
-        return Cell(picture, caption, target["boxes"].tolist(), target["labels"].tolist())
-    return Cell(picture, caption)
+    arrays = target.items() if isinstance(target, dict) else ()
+    return Cell(picture, caption, {key: value.numpy() for key, value in arrays if isinstance(value, Tensor)})

@@ -1,4 +1,4 @@
-"""Open Pascal VOC, COCO, YOLO, Darknet and folder datasets as they lie on disk."""
+"""Open datasets as they lie on disk, and as labelling tools export them."""
 
 from gpuaug.datasets._dataset import Dataset
 from gpuaug.datasets._load import load

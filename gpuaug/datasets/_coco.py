@@ -12,11 +12,13 @@ import numpy as np
 
 from gpuaug.datasets._coco_json import Category, CocoFile, categories_of
 from gpuaug.datasets._coco_layout import JsonFile, choose_splits, describe, image_folder, json_files, root_of
+from gpuaug.datasets._files import stem
 from gpuaug.datasets._index import MAX_SIDE, Index, Objects
-from gpuaug.datasets._masks import pycocotools_mask
-from gpuaug.datasets._report import BadFile, Report, quoted
-from gpuaug.datasets._source import Request, Source
+from gpuaug.datasets._masks import box_around, pycocotools_mask
+from gpuaug.datasets._report import BadFile, Report, option, quoted
+from gpuaug.datasets._source import Request, Source, within
 from gpuaug.datasets._text import class_name, tidy
+from gpuaug.plan.rotated import corners_of
 
 _INTEGER = re.compile(r"\s*(-?(0|[1-9]\d{0,17}))(\.0*)?\s*")
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])|(?-i:^[LR](?=[A-Z]))", re.I)
@@ -31,13 +33,20 @@ def find(path: str, request: Request) -> Source | None:
     if not found:
         return None
     splits = choose_splits(found, request.keypoints)
-    return Source("coco", path, list(splits), lambda split, report: _read(splits[split], request, report))
+    own = {file.path for file in found}
+    # Panoptic segments are pictures in a folder that is named after their file.
+    among_segments = within(*(stem(file.path) for file in found if file.task in ("panoptic", "stuff")))
+
+    def read(split: str, report: Report) -> Index:
+        return _read(splits[split], request, report)
+
+    return Source("coco", path, list(splits), read, lambda file: file in own or among_segments(file))
 
 
 def _read(where: JsonFile, request: Request, report: Report) -> Index:
     if request.masks:
         pycocotools_mask()
-    file = CocoFile(where.path, report)
+    file = CocoFile(where.path, request.files, report)
     contents = file.contents(masks=request.masks, keypoints=request.keypoints)
     images, annotations, categories = contents.images, contents.annotations, contents.categories
     if annotations is None or not (annotations or categories):
@@ -47,14 +56,12 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     ids = _unique_ids(file, "images", images)
     owners = _look_up(annotations, "image_id", dict(zip(ids, range(len(ids)), strict=True)))
     labels = _look_up(annotations, "category_id", label_of)
-    boxes = np.fromiter(
-        chain.from_iterable(map(attrgetter("bbox"), annotations)), float, 4 * len(annotations)
-    )
-    boxes = boxes.reshape(-1, 4)
+    boxes, is_missing = _boxes(file, annotations, report)
     faults = {
         "category_id {0.category_id!r} is not among the categories": labels < 0,
+        "has neither a bbox of four numbers nor an outline": is_missing,
         "bbox {0.bbox} is not finite, or too large to be pixels": ~(np.abs(boxes) <= MAX_SIDE).all(axis=1),
-        "bbox {0.bbox} has a negative width or height": (boxes[:, 2] < 0) | (boxes[:, 3] < 0),
+        "has an angle, whose unit and direction COCO does not define": _column(annotations, "angle") != 0,
     }
     keep = owners >= 0
     for row in np.flatnonzero(~keep).tolist():
@@ -62,10 +69,13 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
         report.add("orphan_annotation", file.path, message)
     if annotations and not keep.any():
         raise file.fault("annotations", 0, "no annotation's image_id is the id of an image")
+    faulty = []
     for message, found in faults.items():
         keep &= ~found
-        for row in np.flatnonzero(found).tolist():
-            report.problems.append(file.fault("annotations", row, message.format(annotations[row])).problem)
+        for row in np.flatnonzero(found & (owners >= 0)).tolist():
+            faulty.append(
+                (owners.item(row), file.fault("annotations", row, message.format(annotations[row])))
+            )
 
     sizes = _sizes(file, images)
     names = [image.file_name for image in images]
@@ -74,16 +84,22 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     present = np.array([path is not None for path in paths], bool)
     for row in np.flatnonzero(~present).tolist():
         report.add("missing_image", file.path, f"no image {names[row]!r} in {folder}")
+    for owner, error in faulty:
+        report.reject(paths[owner] or os.path.join(folder, names[owner]), error)
     keep[keep] = present[owners[keep]]
     rows = np.flatnonzero(keep)
     owners, boxes = owners[rows], boxes[rows]
-    boxes[:, 2:] += boxes[:, :2]
+    for row in rows[(boxes[:, 2] < 0) | (boxes[:, 3] < 0)].tolist():
+        report.add("odd_label", file.path, f"the bbox of annotations[{row}] has a negative width or height")
+    boxes, corners = _placed(boxes, _clockwise_degrees(annotations)[rows], request.rotated_boxes)
 
     def locate(row: int) -> tuple[str, int | None, str]:
         return where.path, None, f"the box of annotations[{rows[row]}], in {quoted(names[owners[row]])},"
 
     crowds = np.fromiter(map(bool, map(attrgetter("iscrowd"), annotations)), bool, len(annotations))
     columns = {"labels": labels[rows], "iscrowd": crowds[rows]}
+    if request.rotated_boxes:
+        columns["rotated_boxes"] = corners.reshape(-1, 8).astype(np.float32)
     objects = Objects((np.cumsum(present) - 1)[owners], boxes.astype(np.float32), columns, locate)
     index = Index(list(filter(None, paths)), classes, class_ids, objects, sizes=sizes[present], upright=False)
     if all(isinstance(each, int) and abs(each) < 2**63 for each in ids):
@@ -94,6 +110,39 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
         columns["keypoints"], index.keypoint_pairs = _keypoints(file, annotations, categories)
         columns["keypoints"] = columns["keypoints"][rows]
     return index
+
+
+def _boxes(file: CocoFile, annotations: Sequence[Any], report: Report) -> tuple[np.ndarray, np.ndarray]:
+    """Each `bbox`, or else the box around the outline; and which annotations have neither."""
+    written = [annotation.bbox or () for annotation in annotations]
+    lengths = np.fromiter(map(len, written), np.int64, len(written))
+    outlined = file.contents(masks=True, keypoints=False).annotations if (lengths == 0).any() else []
+    for row in np.flatnonzero(lengths != 4).tolist():
+        box = None if lengths[row] else box_around(bytes(outlined[row].segmentation))
+        written[row], lengths[row] = box or (0, 0, 0, 0), 4 if box else 0
+        if box:
+            report.add("odd_label", file.path, f"annotations[{row}] has no bbox, so its outline's is taken")
+    return np.fromiter(chain.from_iterable(written), float, 4 * len(written)).reshape(-1, 4), lengths != 4
+
+
+def _column(entries: Sequence[Any], name: str) -> np.ndarray:
+    return np.fromiter((value or 0 for value in map(attrgetter(name), entries)), float, len(entries))
+
+
+def _clockwise_degrees(annotations: Sequence[Any]) -> np.ndarray:
+    turns = (getattr(each.attributes, "rotation", 0) or each.rotation or 0 for each in annotations)
+    return np.nan_to_num(np.fromiter(turns, float, len(annotations)))
+
+
+def _placed(boxes: np.ndarray, degrees: np.ndarray, with_all_corners: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The xyxy boxes around these xywh ones once they are turned, and the corners of those that are."""
+    start, end, turned = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], (degrees != 0) | with_all_corners
+    corners = corners_of(
+        np.column_stack([(start + end)[turned] / 2, np.abs(boxes[turned, 2:]), -degrees[turned]])
+    )
+    placed = np.hstack([np.minimum(start, end), np.maximum(start, end)])
+    placed[turned] = np.hstack([corners.min(axis=1), corners.max(axis=1)])
+    return placed, corners
 
 
 def _id(written: int | str) -> int | str:
@@ -159,7 +208,7 @@ def _classes(
     keys: dict[tuple[str, int], object] = {}
     for member in sorted(family, key=lambda each: (not each.split.lower().startswith("train"), each.path)):
         try:
-            keys |= own if member == where else _by_name(categories_of(member.path))
+            keys |= own if member == where else _by_name(categories_of(member.path, request.files))
         except BadFile as error:
             report.add("unknown_classes", member.path, error.problem.message, error.problem.line)
     ids = [own.get(key) for key in keys]
@@ -173,7 +222,7 @@ def _segmentations(
     segmentations = [bytes(annotations[row].segmentation) for row in rows.tolist()]
     empty = list(compress(rows.tolist(), map(_NO_SEGMENTATION.fullmatch, segmentations)))
     if empty and len(empty) == len(rows):
-        raise BadFile(file.path, None, "has no segmentations, so masks=True cannot be served")
+        raise BadFile(file.path, None, f"has no segmentations, so {option('masks', True)} cannot be served")
     for row in empty:
         report.add("empty_mask", file.path, f"annotations[{row}] has no segmentation")
     return segmentations
@@ -188,7 +237,7 @@ def _keypoints(
     names = skeletons.pop() if skeletons else ()
     count = len(names) or next((len(each.keypoints) // 3 for each in annotations if each.keypoints), 0)
     if not count or (annotations and not any(each.keypoints for each in annotations)):
-        raise BadFile(file.path, None, "has no keypoints, so keypoints=True cannot be served")
+        raise BadFile(file.path, None, f"has no keypoints, so {option('keypoints', True)} cannot be served")
     points = np.zeros((len(annotations), 3 * count), np.float32)
     for row, annotation in enumerate(annotations):
         if values := annotation.keypoints:

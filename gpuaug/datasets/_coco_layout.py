@@ -12,6 +12,7 @@ from gpuaug.datasets._text import peek
 _TASK = re.compile(r"(instances|person_keypoints|stuff|labels|panoptic|captions|image_info)_(.+)", re.I)
 _SECTION = re.compile(r'\s*(?:/[^{]*)?\{.*?"(?:images|annotations|categories)"\s*:\s*\[', re.S)
 _SAMPLED = 20
+_PEEKED = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,16 @@ def json_files(folder: str, files: Files) -> list[JsonFile]:
         stems = {image_stem(name) for name in files[each].images} if names else set()
         for name in [name for name in names if stem(name) not in stems][:200]:
             path = os.path.join(each, name)
-            if name.startswith("instances_") or name.endswith(".coco.json") or _SECTION.match(peek(path)):
+            if name.startswith("instances_") or name.endswith(".coco.json") or _is_coco(path):
                 found.append(describe(path))
     return found
+
+
+def _is_coco(path: str) -> bool:
+    text = peek(path, _PEEKED)
+    # A whole file of categories alone, such as Label Studio's `notes.json`, only names classes.
+    only_names = os.path.getsize(path) < _PEEKED and not re.search('"(images|annotations)"', text)
+    return not only_names and _SECTION.match(text) is not None
 
 
 def choose_splits(found: list[JsonFile], keypoints: bool) -> dict[str, JsonFile]:

@@ -7,8 +7,8 @@ from functools import partial
 from gpuaug.datasets._files import Files, is_image, stem
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._report import BadFile, Report, plain, quoted, some
-from gpuaug.datasets._source import Request, Source, is_split
-from gpuaug.datasets._text import peek, read_text, rows
+from gpuaug.datasets._source import Request, Source, ending, is_split
+from gpuaug.datasets._text import peek, rows
 from gpuaug.datasets._yolo_labels import Labelling, Pairs, listed_pairs, names_near, read_labels
 from gpuaug.datasets._yolo_rows import read_names, whole_number
 from gpuaug.errors import DatasetError
@@ -30,7 +30,7 @@ def find(path: str, request: Request) -> Source | None:
     if not found:
         return None
     described, files = found[0], request.files
-    settings = _settings(described)
+    settings = _settings(described, files)
 
     def pairs(split: str, report: Report) -> Pairs:
         listed = _named_file(described, settings[split], files)
@@ -45,7 +45,9 @@ def find(path: str, request: Request) -> Source | None:
         return read_labels(Labelling(described, names, dict(splits), count), split, request, report)
 
     same = len({settings[name][1] for name in splits}) == 1
-    return Source("darknet", path, list(splits), read, default=next(iter(splits)) if same else None)
+    return Source(
+        "darknet", path, list(splits), read, ending(".txt"), default=next(iter(splits)) if same else None
+    )
 
 
 def find_lists(path: str, request: Request) -> Source | None:
@@ -67,7 +69,7 @@ def find_lists(path: str, request: Request) -> Source | None:
         names = names_near([folder], files, report)
         return read_labels(Labelling(path, names, dict(splits)), split, request, report)
 
-    return Source("darknet", path, list(lists), read)
+    return Source("darknet", path, list(lists), read, ending(".txt"))
 
 
 def _lists_in(folder: str, files: Files) -> dict[str, str]:
@@ -81,9 +83,9 @@ def _lists_images(path: str) -> bool:
     )
 
 
-def _settings(path: str) -> Settings:
+def _settings(path: str, files: Files) -> Settings:
     settings: Settings = {}
-    for line, row in rows(read_text(path, Report())):
+    for line, row in rows(files.text(path, Report())):
         if row.startswith(";"):
             continue
         key, equals, value = re.split(r"\s#", row)[0].partition("=")
@@ -127,5 +129,5 @@ def _names(
         except ValueError as error:
             raise BadFile(described, line, f"classes: {error}") from None
     if "names" in settings:
-        return read_names(_named_file(described, settings["names"], files), count, report), count
+        return read_names(_named_file(described, settings["names"], files), count, files, report), count
     return names_near([os.path.dirname(described)], files, report, count), count

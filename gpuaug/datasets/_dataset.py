@@ -10,13 +10,16 @@ import torch
 import torch.utils.data
 
 from gpuaug.datasets._index import Index, clean_boxes
-from gpuaug.datasets._masks import draw_mask
+from gpuaug.datasets._masks import draw_mask, rings_of
 from gpuaug.datasets._packed import Packed
 from gpuaug.datasets._report import Report, some
 from gpuaug.datasets._source import Request, Source
 from gpuaug.decode import EncodedImage
 from gpuaug.errors import ImageError, without_traceback
+from gpuaug.plan import rotated
+from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.regions import expand_ranges
+from gpuaug.render.spans import fill_planes
 from gpuaug.targets.table import Packed as PackedCell
 from gpuaug.targets.table import Table
 
@@ -26,23 +29,26 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
 
     An item is `(image, target)`. For detection the target is a dict of new tensors: `boxes`, (K, 4) float32
     xyxy in pixels, and `labels`, (K,) int64; for VOC also `difficult`, for COCO `iscrowd` and `image_id`,
-    and on request `masks` and `keypoints`. For class folders it is an int; for plain images, `{}`.
+    and on request `masks`, `keypoints` and `rotated_boxes`. For one class it is an int, for several a float32
+    vector of flags, for semantic segmentation `{"mask": ...}`, and for plain images `{}`.
 
     Attributes:
         classes: The class names; a label is a position in this list.
         class_ids: For each class, the id that the label files use (COCO's `category_id`). Formats that
             have only names give the labels themselves. `None` for a class that the files do not declare.
         keypoint_pairs: Positions of the (left, right) keypoints, which trade places in a mirror image.
-        format: `"voc"`, `"coco"`, `"yolo"`, `"darknet"`, `"class_folders"` or `"images"`.
+        format: One of those that `load` takes.
         split: The split's name, or `None` for a dataset that has no splits.
+        skipped: The paths of the images that `on_error="skip"` left out, each with its first fault.
     """
 
     def __init__(self, index: Index, source: Source, split: str, request: Request, report: Report) -> None:
         self.classes: list[str] = index.classes
         self.class_ids: list[int | None] = index.class_ids or list(range(len(index.classes)))
         self.keypoint_pairs: list[tuple[int, int]] = index.keypoint_pairs
-        self.format: str = source.format if index.objects or index.classes else "images"
+        self.format: str = source.format if index.objects or index.classes or index.mask_paths else "images"
         self.split: str | None = split or None
+        self.skipped: dict[str, str] = {path: str(faults[0]) for path, faults in report.rejected.items()}
         self._source = source.path
         shared = os.path.commonprefix(index.paths)  # noqa: RUF071 (cut back to a whole folder below)
         self._folder = shared[: shared.rfind(os.sep) + 1]
@@ -52,6 +58,8 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         self._sizes = index.sizes
         self._image_ids = index.image_ids
         self._image_labels = index.image_labels
+        self._mask_paths = index.mask_paths and Packed(list(map(os.fsencode, index.mask_paths)))
+        self._read_mask = index.read_mask
         self._forced = request.exif is not None
         self._exif = index.upright if request.exif is None else request.exif
         self._limits = request.limits
@@ -82,20 +90,17 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         path, size = self._path(position), self._recorded_size(position)
         trusted = None if self._forced else size
         if not self._columns:
-            return image, {} if self._image_labels is None else self._image_labels.item(position)
+            return image, self._whole_image_target(position)
 
         start, stop = self._starts.item(position), self._starts.item(position + 1)
         target: dict[str, Any] = {}
-        for key, column in self._columns.items():
-            values = column[start:stop].copy()
-            if trusted is None and key == "boxes" and (start < stop or size):
-                self._fit(values, image.size, size, path)
-            target[key] = torch.from_numpy(values)
+        columns = {key: column[start:stop].copy() for key, column in self._columns.items()}
+        if trusted is None and (start < stop or size):
+            self._fit(columns, image.size, size, path)
+        target |= {key: torch.from_numpy(column) for key, column in _as_served(columns).items()}
         if self._segmentations is not None:
             # The header is read first, so that a false recorded size cannot claim the memory.
-            target["masks"] = torch.from_numpy(
-                _draw(self._segmentations, range(start, stop), image.size, path)
-            )
+            target["masks"] = self._masks(range(start, stop), image.size, path, as_outlines=False)
         if self._image_ids is not None:
             target["image_id"] = self._image_ids.item(position)
         return image, target
@@ -116,49 +121,85 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         trusted = None if self._forced else self._recorded_size(position)
         return EncodedImage(self._path(position), exif=self._exif, labelled_size=trusted, **self._limits)
 
-    def _gather(self, positions: np.ndarray, sizes: np.ndarray) -> tuple[Table, dict[int, ImageError]]:
+    def _whole_image_target(self, position: int) -> Any:
+        if self._mask_paths:
+            return {"mask": self._read_mask(os.fsdecode(self._mask_paths[position]), exif=self._exif)}
+        labels = self._image_labels
+        if labels is None:
+            return {}
+        return (
+            labels.item(position) if labels.ndim == 1 else torch.tensor(labels[position], dtype=torch.float32)
+        )
+
+    def _gather(
+        self, positions: np.ndarray, sizes: np.ndarray, as_outlines: bool
+    ) -> tuple[Table, dict[int, ImageError]]:
         """What the items hold after their images, whose `(N, 2)` widths and heights are known.
 
-        The errors are by row, for the images that their labels do not fit.
+        The errors are by row, for the images that their labels do not fit. Mask files are not gathered.
         """
         positions, count = positions % self._count, len(positions)
         if not self._columns:
             labels = self._image_labels
+            if labels is not None and labels.ndim == 2:
+                return Table(count, {1: PackedCell(torch.from_numpy(labels[positions]).float())}), {}
             return Table(count, {1: Table(count) if labels is None else labels[positions].tolist()}), {}
         first, counts = self._starts[positions], self._starts[positions + 1] - self._starts[positions]
         owner, rows = expand_ranges(first, counts)
         columns = {key: column.take(rows, axis=0) for key, column in self._columns.items()}
-        cells: dict[Any, Any] = {
-            key: PackedCell(torch.from_numpy(column), counts.tolist()) for key, column in columns.items()
-        }
         unfitted = np.ones(count, bool)
         if self._sizes is None and self._normalised:
-            columns["boxes"] *= np.tile(sizes.astype(np.float32), 2)[owner]
+            _scale(columns, sizes.astype(np.float32)[owner])
             unfitted[:] = False
         elif self._sizes is not None and not self._forced:
             unfitted = ~self._sizes[positions].all(axis=1)
 
-        errors, ends = {}, counts.cumsum()
-        if self._segmentations is not None:
-            cells["masks"] = [None] * count
+        errors, ends, masks = {}, counts.cumsum(), [None] * count
         for row in np.flatnonzero(unfitted | (self._segmentations is not None)).tolist():
             position, (width, height) = positions.item(row), sizes[row].tolist()
             path, recorded = self._path(position), self._recorded_size(position)
             try:
                 if unfitted[row]:
-                    self._fit(
-                        columns["boxes"][ends[row] - counts[row] : ends[row]], (height, width), recorded, path
-                    )
+                    own = {
+                        key: column[ends[row] - counts[row] : ends[row]] for key, column in columns.items()
+                    }
+                    self._fit(own, (height, width), recorded, path)
                 if self._segmentations is not None:
-                    own = range(first[row], first[row] + counts[row])
-                    cells["masks"][row] = torch.from_numpy(
-                        _draw(self._segmentations, own, (height, width), path)
-                    )
+                    objects = range(first[row], first[row] + counts[row])
+                    masks[row] = self._masks(objects, (height, width), path, as_outlines)
             except ImageError as error:
                 errors[row] = without_traceback(error)
+        cells: dict[Any, Any] = {
+            key: PackedCell(torch.from_numpy(column), counts.tolist())
+            for key, column in _as_served(columns).items()
+        }
+        if self._segmentations is not None:
+            cells["masks"] = masks
         if self._image_ids is not None:
             cells["image_id"] = self._image_ids[positions].tolist()
         return Table(count, {1: Table(count, cells)}), errors
+
+    def _masks(self, rows: range, size: tuple[int, int], path: str, as_outlines: bool) -> Any:
+        """These objects' `(K, H, W)` masks, or their `Outlines`, for the loader to move and then draw."""
+        assert self._segmentations is not None
+        is_cocos = self.format == "coco" and not as_outlines
+        shapes: list[Any] = []
+        for number, row in enumerate(rows, 1):
+            try:
+                shapes.append((draw_mask if is_cocos else rings_of)(self._segmentations[row], *size))
+            except ValueError as error:
+                raise ImageError(path, f"the mask of object {number} cannot be drawn: {error}") from error
+        if is_cocos:
+            return torch.from_numpy(np.array(shapes, np.uint8).reshape(len(rows), *size))
+        outlines, canvas = Outlines.of(shapes), np.full((len(rows), 2), size[::-1])
+        outlines = outlines.scaled(size[1], size[0]) if self._normalised else outlines
+        if as_outlines:
+            return outlines
+        return fill_planes(outlines.spans(canvas), canvas, torch.device("cpu")).view(len(rows), *size)
+
+    @property
+    def _has_mask_files(self) -> bool:
+        return bool(self._mask_paths)
 
     def _path(self, position: int) -> str:
         return self._folder + self._names[position].decode("utf-8", "surrogatepass")
@@ -170,15 +211,19 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         return (height, width) if height and width else None
 
     def _fit(
-        self, boxes: np.ndarray, size: tuple[int, int], recorded: tuple[int, int] | None, path: str
+        self,
+        columns: dict[str, np.ndarray],
+        size: tuple[int, int],
+        recorded: tuple[int, int] | None,
+        path: str,
     ) -> None:
         """Bring the boxes, in place, into an image whose size only its header could tell."""
         height, width = size
         if recorded and sorted(recorded) != sorted(size):
             raise ImageError(path, f"is {width}x{height}, but was labelled as {recorded[1]}x{recorded[0]}")
-        limits = np.array([width, height, width, height], np.float32)
+        boxes, limits = columns["boxes"], np.array([width, height, width, height], np.float32)
         if self._normalised:
-            boxes *= limits
+            _scale(columns, limits[None, :2])
             return
         if (boxes[:, :2] >= limits[:2]).any():
             raise ImageError(path, f"is {width}x{height}, and one of its boxes lies outside that")
@@ -197,11 +242,17 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         return digest.hexdigest()
 
 
-def _draw(segmentations: Packed, rows: range, size: tuple[int, int], path: str) -> np.ndarray:
-    masks = np.empty((len(rows), *size), np.uint8)
-    for position, row in enumerate(rows):
-        try:
-            masks[position] = draw_mask(segmentations[row], *size)
-        except ValueError as error:
-            raise ImageError(path, f"the mask of object {position + 1} cannot be drawn: {error}") from error
-    return masks
+def _scale(columns: dict[str, np.ndarray], size: np.ndarray) -> None:
+    """From shares of each object's `(width, height)` to pixels, in place."""
+    for key in columns.keys() & {"boxes", "rotated_boxes"}:
+        columns[key] *= np.tile(size, columns[key].shape[1] // 2)
+    if "keypoints" in columns:
+        columns["keypoints"][..., :2] *= size[:, None]
+
+
+def _as_served(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Rotated boxes are kept as corners, since an angle is only known once the image's size is."""
+    if "rotated_boxes" not in columns:
+        return columns
+    corners = columns["rotated_boxes"].reshape(-1, 4, 2).astype(np.float64)
+    return columns | {"rotated_boxes": rotated.from_corners(corners).astype(np.float32)}

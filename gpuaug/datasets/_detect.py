@@ -1,70 +1,164 @@
-"""Works out which format a path holds."""
+"""Chooses the format that explains a folder's files, and says what is left unexplained."""
 
 import os
-from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 
-from gpuaug.datasets import _coco, _darknet, _folders, _voc, _yolo, _yolo_loose
-from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS
-from gpuaug.datasets._report import plain, some
-from gpuaug.datasets._source import Request, Source, is_split
+from gpuaug.datasets import _folders
+from gpuaug.datasets._clues import Clue, Survey
+from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, stem
+from gpuaug.datasets._formats import FORMATS, WITHOUT_LABEL_FILES, Format
+from gpuaug.datasets._index import Index
+from gpuaug.datasets._report import BadFile, Report, option, plain, some
+from gpuaug.datasets._source import Request, Source, is_split, only_the_pictures
+from gpuaug.datasets._text import peek
 from gpuaug.errors import ArgumentError, DatasetError
 
-FORMATS = ("voc", "coco", "yolo", "darknet", "class_folders", "images")
-
-# A file that describes the whole dataset outranks label files that merely lie in it.
-_LABELLED: tuple[tuple[str, Callable[[str, Request], Source | None]], ...] = (
-    ("yolo", _yolo.find),
-    ("darknet", _darknet.find),
-    ("coco", _coco.find),
-    ("voc", _voc.find),
-    ("darknet", _darknet.find_lists),
-    ("yolo", _yolo_loose.find),
-)
 _SEARCH_DEPTH = 2
 _SEARCH_WIDTH = 20
 
+_Found = list[tuple[Format, Source]]
+
 
 def find_source(path: str, request: Request) -> Source:
-    if source := _labelled(path, request):
-        return source
-    if request.format not in ("class_folders", "images"):
-        inside = _labelled_inside(path, request, _SEARCH_DEPTH)
-        if len(inside) == 1 and (request.images or _leads_only_to(path, inside[0].path, request)):
-            return inside[0]
+    found = _candidates(path, request)
+    if any(each.ranked for each, _ in found):
+        return _choose(path, found, request)
+    if request.format not in WITHOUT_LABEL_FILES:
+        # The unranked formats search a whole tree, and so would take a part of a dataset that lies inside.
+        inside = _candidates_inside(path, request, _SEARCH_DEPTH)
+        if len(inside) == 1:
+            ((inner, its_own),) = inside.items()
+            if request.images or _leads_only_to(path, inner, request):
+                return _choose(inner, its_own, request)
+        if found and not any(each.ranked for own in inside.values() for each, _ in own):
+            return _choose(path, found, request)
         if inside:
-            paths = some(os.path.relpath(source.path, path) for source in inside)
+            paths = some(os.path.relpath(inner, path) for inner in inside)
             raise DatasetError(
                 f"{plain(path)} is not one dataset; give the path of one inside it ({paths}), "
-                "or pass format= if its subfolders hold images with their labels beside them"
+                f"or pass {option('format')} if its subfolders hold images with their labels beside them"
             )
-    if request.format in (None, "class_folders", "images") and (source := _folders.find(path, request)):
+    if request.format in (None, *WITHOUT_LABEL_FILES) and (source := _folders.find(path, request)):
         if request.images:
-            raise ArgumentError(f"images= is for labels kept apart, but {plain(path)} holds no label files")
+            raise ArgumentError(
+                f"{option('images')} is for labels kept apart, but {plain(path)} holds no label files"
+            )
+        _refuse_options(source, (), request)
         return source
     expected = (
         f"no {request.format} dataset"
         if request.format
-        else "no dataset: expected VOC XML, COCO JSON, a YOLO YAML, Darknet's obj.data, or images"
+        else "no dataset: expected images, or label files in one of the formats "
+        + ", ".join(dict.fromkeys(each.name for each in FORMATS))
     )
     raise DatasetError(f"{plain(path)} holds {expected}")
 
 
-def _labelled(path: str, request: Request) -> Source | None:
-    finders = (find for name, find in _LABELLED if request.format in (None, name))
-    return next(filter(None, (find(path, request) for find in finders)), None)
+def account_for_files(source: Source, index: Index, request: Request, report: Report) -> None:
+    """Report what looks like labels of these images and was not read. Naming the format waives this."""
+    if request.format or not os.path.isdir(source.path):
+        return
+    clues = Survey(source.path, index.paths, request.files).clues(source.explains)
+    rivals = cache(lambda: _rivals(source, request))
+    for clue in clues:
+        readers = [option("format", rival.format) for rival in rivals() if rival.explains(clue.path)]
+        fault = _describe(clue) + (f"; {' or '.join(readers)} reads it" if readers else "")
+        if source.format not in WITHOUT_LABEL_FILES or (len(index.classes) > 1 and not clue.decisive):
+            confirm = option("format", source.format)
+            report.add("unread_labels", clue.path, f"{fault}; {confirm} confirms that it is not wanted")
+        else:
+            unknown = (
+                "" if readers or fault.startswith("is empty") else ", but not in a layout that can be read"
+            )
+            raise BadFile(clue.path, None, f"{fault}{unknown}; {only_the_pictures()}")
 
 
-def _labelled_inside(path: str, request: Request, depth: int) -> list[Source]:
+def _rivals(source: Source, request: Request) -> list[Source]:
+    """The other ways to read the same folder."""
+    found = []
+    for name in dict.fromkeys(each.name for each in FORMATS if each.name != source.format):
+        with suppress(DatasetError):  # Then it is no way to read it.
+            found += [rival for _, rival in _candidates(source.path, replace(request, format=name))]
+    return found
+
+
+def _describe(clue: Clue) -> str:
+    if clue.kind == "mask":
+        return "looks like a mask"
+    empty = clue.kind == "table" and not peek(clue.path).strip()
+    return "is empty, though it looks like labels" if empty else "looks like labels"
+
+
+def _candidates(path: str, request: Request) -> _Found:
+    found: _Found = []
+    for each in FORMATS:
+        if request.format not in (None, each.name) or any(each.name == other.name for other, _ in found):
+            continue
+        if source := each.find(path, request):
+            found.append((each, source))
+            if (each.ranked or not os.path.isdir(path)) and not _unserved(each.options, request):
+                break
+    return found
+
+
+def _choose(path: str, found: _Found, request: Request) -> Source:
+    able = [(each, source) for each, source in found if not _unserved(each.options, request)]
+    if not able:
+        _refuse_options(found[0][1], found[0][0].options, request)
+    (first, chosen), *others = able
+    if request.format is None and os.path.isdir(path) and (others or not first.ranked):
+        clues = list(Survey(path, request.files.images_under(path), request.files).clues())
+        (first, chosen), *others = _best_explanations(able, clues)
+        if not first.ranked:
+            own = [clue for clue in clues if chosen.explains(clue.path)]
+            if own and not any(clue.decisive for clue in own) and not _unserved((), request):
+                chosen = _folders.find_classes(path, request) or chosen
+            if others and chosen.format not in WITHOUT_LABEL_FILES:
+                names = " or ".join(
+                    option("format", each.name) for each in (first, *(each for each, _ in others))
+                )
+                raise DatasetError(f"{plain(path)} can be read in several ways; choose one with {names}")
+    return chosen
+
+
+def _best_explanations(found: _Found, clues: list[Clue]) -> _Found:
+    """Those that label at least half as many images as any other. A file for many images labels them all."""
+    explained = [[clue for clue in clues if source.explains(clue.path)] for _, source in found]
+    counts = [
+        len({stem(os.path.basename(clue.path)) for clue in own})
+        if own and all(clue.kind != "table" for clue in own)
+        else None
+        for own in explained
+    ]
+    most = max(filter(None, counts), default=0)
+    return [each for each, count in zip(found, counts, strict=True) if count is None or 2 * count >= most]
+
+
+def _unserved(taken: tuple[str, ...], request: Request) -> list[str]:
+    """The options that were given, and that only other formats take."""
+    special = dict.fromkeys(name for each in FORMATS for name in each.options)
+    return [name for name in special if name not in taken and getattr(request, name) not in (None, False)]
+
+
+def _refuse_options(source: Source, taken: tuple[str, ...], request: Request) -> None:
+    for name in _unserved(taken, request):
+        takers = ", ".join(dict.fromkeys(each.name for each in FORMATS if name in each.options))
+        raise ArgumentError(f"{option(name)} is for {takers} only; {plain(source.path)} is {source.format}")
+
+
+def _candidates_inside(path: str, request: Request, depth: int) -> dict[str, _Found]:
     """The datasets a little way down, as after unpacking an archive. Many subfolders are classes instead."""
     names = request.files[path].folders
-    found: list[Source] = []
+    inside: dict[str, _Found] = {}
     if depth and len(names) <= _SEARCH_WIDTH:
         for name in names:
             if not is_split(name) and name.lower() not in (*IMAGE_FOLDERS, *LABEL_FOLDERS):
                 child = os.path.join(path, name)
-                source = _labelled(child, request)
-                found += [source] if source else _labelled_inside(child, request, depth - 1)
-    return found
+                found = _candidates(child, request)
+                inside |= {child: found} if found else _candidates_inside(child, request, depth - 1)
+    return inside
 
 
 def _leads_only_to(top: str, inner: str, request: Request) -> bool:

@@ -4,11 +4,12 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpuaug.datasets._report import BadFile
+from gpuaug.datasets._report import BadFile, Report
+from gpuaug.datasets._text import MAX_LABEL_BYTES, read_text
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif"),
@@ -96,6 +97,10 @@ class Listing:
         exact = [match for match in matches if image_stem(match) == image_stem(name)]
         return self._only(exact or matches, name)
 
+    def image_named(self, name: str) -> bool:
+        """Whether there is an image of this name, with or without its extension."""
+        return fold(image_stem(name)) in self._stems
+
     def _only(self, matches: list[str], name: str) -> str | None:
         if len(matches) > 1:
             raise BadFile(self.path, None, f"{name!r} could be {' or '.join(matches)}; remove or rename one")
@@ -105,7 +110,8 @@ class Listing:
 class Files:
     """Lists each folder once. Links are followed but never resolved, so labels stay beside the link."""
 
-    def __init__(self) -> None:
+    def __init__(self, encoding: str | None = None) -> None:
+        self.encoding = encoding
         self._listings: dict[str, Listing] = {}
 
     def __getitem__(self, folder: str) -> Listing:
@@ -113,6 +119,9 @@ class Files:
         if folder not in self._listings:
             self._listings[folder] = _scan(folder)
         return self._listings[folder]
+
+    def text(self, path: str, report: Report, limit: int = MAX_LABEL_BYTES) -> str:
+        return read_text(path, report, self.encoding, limit)
 
     def child(self, folder: str, *names: str) -> str | None:
         """The subfolder with the first of `names` that exists, in any case."""
@@ -173,13 +182,13 @@ class Files:
                 found[position] = None
         return found
 
-    def walk(self, top: str) -> Iterator[Listing]:
+    def walk(self, top: str, skip: Callable[[str], bool] = lambda folder: False) -> Iterator[Listing]:
         """`top` and every folder under it, in sorted order. A link to a folder above it ends there."""
         pending: list[tuple[str, tuple[str, ...]]] = [(top, ())]
         while pending:
             folder, above = pending.pop()
             real = os.path.realpath(folder)
-            if real in above or (above and leads_up(folder)):
+            if real in above or (above and (skip(folder) or leads_up(folder))):
                 continue
             yield (listing := self[folder])
             pending += [(os.path.join(folder, name), (*above, real)) for name in reversed(listing.folders)]

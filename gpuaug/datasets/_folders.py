@@ -5,14 +5,13 @@ import re
 
 import numpy as np
 
-from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing, image_stem, leads_up, stem
+from gpuaug.datasets._files import IMAGE_FOLDERS, Files, leads_up
 from gpuaug.datasets._index import Index
-from gpuaug.datasets._report import BadFile, Report
-from gpuaug.datasets._source import OVERRIDE, WHOLE, Request, Source, is_split, sibling_splits, split_words
-from gpuaug.datasets._text import peek
+from gpuaug.datasets._report import Report
+from gpuaug.datasets._source import WHOLE, Request, Source, is_split, sibling_splits, split_words
 
-_LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions", re.I)
 _UNSUPPORTED = (".heic", ".heif", ".jxl", ".svg", ".dng", ".cr2", ".nef", ".arw", ".psd", ".dcm", ".exr")
+_PICTURES = re.compile(rf"[_. -]({'|'.join(IMAGE_FOLDERS)})$|^({'|'.join(IMAGE_FOLDERS)})[_. -]", re.I)
 _MAX_WRAPPERS = 4
 _NOT_CLASSES = {*IMAGE_FOLDERS, "masks", "unknown", "unlabeled", "unlabelled"}
 
@@ -33,8 +32,6 @@ def find(path: str, request: Request) -> Source | None:
     def read(split: str, report: Report) -> Index:
         folder = splits[split]
         for listing in files.walk(folder):
-            if request.format is None:
-                _refuse_labels(listing)
             for name in listing.ending(*_UNSUPPORTED):
                 report.add(
                     "unsupported_image", os.path.join(listing.path, name), "this type cannot be decoded"
@@ -44,15 +41,21 @@ def find(path: str, request: Request) -> Source | None:
         return _read_classes(folder, [each for each in family if labelled[each]], files, report)
 
     kind = "class_folders" if any(labelled[folder] for folder in splits.values()) else "images"
-    return Source(kind, path, list(splits), read)
+    return Source(kind, path, list(splits), read, explains=lambda path: False)
+
+
+def find_classes(path: str, request: Request) -> Source | None:
+    """Class folders, where there are at least two classes."""
+    source = find(path, request)
+    if source and any(len(source.read(split, Report()).classes) > 1 for split in source.splits):
+        return source
+    return None
 
 
 def _unwrapped(folder: str, request: Request) -> str:
     """Step through folders that only wrap another, as archives do: they are not the one class."""
     files = request.files
     for _ in range(_MAX_WRAPPERS):
-        if request.format is None:
-            _refuse_labels(files[folder])
         names = _pictured(folder, files)
         if files[folder].images or len(names) != 1 or is_split(names[0]):
             return folder
@@ -68,7 +71,7 @@ def _splits(top: str, files: Files) -> dict[str, str]:
     names = _pictured(top, files)
     named = {name: os.path.join(top, name) for name in names if split_words(name)}
     nested = any(_has_classes(folder, files) for folder in named.values())
-    exact = sum(map(is_split, named))
+    exact = sum(is_split(_PICTURES.sub("", name)) for name in named)
     if 2 * exact > len(names) or (nested and 2 * len(named) >= len(names)):
         return named
     return {}
@@ -91,26 +94,6 @@ def _has_classes(folder: str, files: Files) -> bool:
         return False
     loose = len(files[folder].images)
     return not loose or len(files.images_under(folder)) >= 2 * loose
-
-
-def _refuse_labels(listing: Listing) -> None:
-    """A detection or segmentation set must not pass for classes named after its folders."""
-    stems = {stem(name): name for name in listing.ending(".xml", ".txt", ".json")}
-    found = [stems[image_stem(name)] for name in listing.images if image_stem(name) in stems] if stems else []
-    folders = {name.lower(): name for name in listing.folders}
-    has_image_folder = not folders.keys().isdisjoint(IMAGE_FOLDERS)
-    if has_image_folder:
-        found += [folders[name] for name in (*LABEL_FOLDERS, "masks", "labeltxt") if name in folders]
-    if not found and (listing.images or has_image_folder):
-        tables = listing.ending(".csv", ".json", ".jsonl", ".xml")[:20]
-        texts = {name: peek(os.path.join(listing.path, name)) for name in tables}
-        # An empty one is what a failed export leaves.
-        found += [
-            name for name, text in texts.items() if not text.strip() or _LABEL_WORDS.search(name + text)
-        ]
-    if found:
-        message = f"looks like labels, but not in a layout that can be read; {OVERRIDE}"
-        raise BadFile(os.path.join(listing.path, found[0]), None, message)
 
 
 def _read_classes(folder: str, family: list[str], files: Files, report: Report) -> Index:

@@ -1,12 +1,15 @@
 """What a reader returns, and the cleaning that every format's labels go through."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from gpuaug.datasets._report import Report, some
+from gpuaug.datasets._report import Report, option, some
 from gpuaug.datasets._text import tidy
+from gpuaug.decode import read
 from gpuaug.errors import DatasetError
 
 MAX_SIDE = 1 << 24
@@ -31,6 +34,16 @@ class Objects:
     normalised: bool = False
     segmentations: Sequence[bytes] | None = None
 
+    def take(self, rows: np.ndarray) -> "Objects":
+        return replace(
+            self,
+            owners=self.owners[rows],
+            boxes=self.boxes[rows],
+            columns={key: column[rows] for key, column in self.columns.items()},
+            locate=lambda row: self.locate(rows.item(row)),
+            segmentations=self.segmentations and [self.segmentations[row] for row in rows.tolist()],
+        )
+
 
 @dataclass
 class Index:
@@ -41,6 +54,10 @@ class Index:
     class_ids: list[int | None] | None = None
     objects: Objects | None = None
     image_labels: np.ndarray | None = None
+    """(N,) classes, or (N, C) flags where an image may have several."""
+    mask_paths: list[str] | None = None
+    read_mask: Callable[..., Any] = read
+    """Makes the target of one of `mask_paths`. It is pickled with the dataset."""
     image_ids: np.ndarray | None = None
     sizes: np.ndarray | None = None
     """Recorded (height, width), zero where there is none."""
@@ -49,21 +66,40 @@ class Index:
     keypoint_pairs: list[tuple[int, int]] = field(default_factory=list)
 
 
+def without_images(index: Index, unwanted: Container[str]) -> Index:
+    keep = np.array([path not in unwanted for path in index.paths], bool)
+    arrays = {name: getattr(index, name) for name in ("image_labels", "image_ids", "sizes")}
+    index = replace(index, **{name: array[keep] for name, array in arrays.items() if array is not None})
+    index.paths = list(compress(index.paths, keep))
+    index.mask_paths = index.mask_paths and list(compress(index.mask_paths, keep))
+    if index.objects:
+        index.objects = index.objects.take(np.flatnonzero(keep[index.objects.owners]))
+        index.objects.owners = (np.cumsum(keep) - 1)[index.objects.owners]
+    return index
+
+
 def reorder_classes(index: Index, classes: list[str], where: str) -> None:
     """Renumber the labels to follow the user's list of names."""
     labels = index.image_labels if index.objects is None else index.objects.columns["labels"]
     if labels is None:
-        raise DatasetError(f"{where} has no labels, so classes= does not apply")
+        raise DatasetError(f"{where} has no labels, so {option('classes')} does not apply")
     position = {tidy(name): label for label, name in enumerate(classes)}
     own = [tidy(name) for name in index.classes]
-    used = np.bincount(labels, minlength=len(index.classes)) > 0
+    used: Any = labels.any(axis=0) if labels.ndim == 2 else np.bincount(labels, minlength=len(own)) > 0
     if absent := [name for label, name in enumerate(own) if used[label] and name not in position]:
-        raise DatasetError(f"{where} has labels of classes that are not in classes=: {some(absent)}")
+        raise DatasetError(
+            f"{where} has labels of classes that are not in {option('classes')}: {some(absent)}"
+        )
     if index.class_ids is not None:
         # Of two classes with one name, the one in use keeps its id.
         ids = {own[old]: index.class_ids[old] for old in np.argsort(used, kind="stable")}
         index.class_ids = [ids.get(tidy(name)) for name in classes]
-    labels[:] = np.array([position.get(name, -1) for name in own], np.int64)[labels]
+    new = np.array([position.get(name, -1) for name in own], np.int64)
+    if labels.ndim == 2:
+        index.image_labels = np.zeros((len(labels), len(classes)), labels.dtype)
+        index.image_labels[:, new[used]] = labels[:, used]
+    else:
+        labels[:] = new[labels]
     index.classes = list(classes)
 
 

@@ -5,16 +5,22 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from gpuaug.datasets._dataset import Dataset
-from gpuaug.datasets._detect import FORMATS, find_source
-from gpuaug.datasets._index import reorder_classes
-from gpuaug.datasets._report import BadFile, Report, plain
+from gpuaug.datasets._detect import account_for_files, find_source
+from gpuaug.datasets._files import Files
+from gpuaug.datasets._formats import NAMES
+from gpuaug.datasets._index import reorder_classes, without_images
+from gpuaug.datasets._report import BadFile, Report, option, plain, progress
 from gpuaug.datasets._source import Request, Source
 from gpuaug.errors import ArgumentError, DatasetError, DatasetNotFoundError, GpuaugWarning
+from gpuaug.options import BOX_FORMATS
 
 _LARGE = 10_000
+_SLOW = 2_000  # files, from which on there is a progress bar
+_SWITCHES = ("difficult", "crowd", "masks", "keypoints", "rotated_boxes", "exif")
 
 
 def load(
@@ -31,26 +37,42 @@ def load(
     exif: bool | None = None,
     max_pixels: int | None = None,
     max_bytes: int | None = None,
+    encoding: str | None = None,
+    on_error: str = "raise",
+    rotated_boxes: bool = False,
+    image_column: str | None = None,
+    label_columns: str | Sequence[str] | None = None,
+    box_columns: str | Sequence[str] | None = None,
+    box_format: str | None = None,
 ) -> Dataset:
     """Open a dataset as it lies on disk. No image is opened and nothing is written.
 
     Whatever had to be dropped, clipped or left out is counted in one `GpuaugWarning`.
 
     Args:
-        path: The dataset's folder, or its COCO JSON, YOLO YAML, Darknet `.data` or list file.
+        path: The dataset's folder, or the file that describes it, such as a COCO JSON or a label table.
         split: Which split to read. Needed only where there are several.
         images: The folder of images, when they are not where the labels say.
-        format: `"voc"`, `"coco"`, `"yolo"`, `"darknet"`, `"class_folders"` or `"images"`, for a folder
-            that could be read in more than one way.
+        format: `"voc"`, `"coco"`, `"yolo"`, `"darknet"`, `"labelme"`, `"label_studio"`, `"table"`, `"masks"`,
+            `"class_folders"` or `"images"`, for a folder that could be read in more than one way.
         classes: Class names in the order that the labels should follow.
         difficult: Keep the objects that VOC flags as difficult.
         crowd: Keep the regions that COCO flags as crowds.
-        masks: Add `masks`, (K, H, W) uint8. COCO only; needs pycocotools.
-        keypoints: Add `keypoints`, (K, J, 3) float32 of x, y and visibility. COCO only.
+        masks: Add `masks`, (K, H, W) uint8, from the objects' outlines. COCO's need pycocotools.
+        keypoints: Add `keypoints`, (K, J, 3) float32 of x, y and visibility.
         exif: `True` if the labels were drawn on images turned by their EXIF orientation, `False` if on
             the stored pixels. By default the recorded size tells, and failing that the format's custom.
         max_pixels: Refuse larger images. 100 megapixels by default.
         max_bytes: Refuse larger image files.
+        encoding: The encoding of the label files, such as `"cp1252"`. By default UTF-8, or what a
+            byte-order mark or an XML declaration says; failing those, GBK is tried.
+        on_error: `"skip"` leaves out an image whose labels are faulty, and lists it in `Dataset.skipped`.
+        rotated_boxes: Add `rotated_boxes`, (K, 5) float32: centre, width, height, and degrees to the left.
+        image_column: The column of a label table that names the images. Like the next three, it is needed
+            only where the table leaves doubt.
+        label_columns: The one that holds the classes, or several that each hold a class's flag.
+        box_columns: The four that hold a box, or one that holds all four numbers.
+        box_format: That of those columns: `"xyxy"`, `"xywh"` or `"cxcywh"`, plus `n` if normalised.
 
     Raises:
         DatasetError: The layout or a label cannot be read without guessing.
@@ -68,10 +90,17 @@ def load(
         exif=exif,
         max_pixels=max_pixels,
         max_bytes=max_bytes,
+        encoding=encoding,
+        on_error=on_error,
+        rotated_boxes=rotated_boxes,
+        image_column=image_column,
+        label_columns=label_columns,
+        box_columns=box_columns,
+        box_format=box_format,
     )
     if not isinstance(split, str | None):
         raise ArgumentError(f"split must be a name such as 'train', not {split!r}")
-    report = Report()
+    report = Report(track=partial(progress, description="Reading labels", least=_SLOW))
     dataset = read_split(source, source.choose(split), request, report)
     report.raise_errors()
     assert dataset is not None
@@ -91,14 +120,30 @@ def open_source(
     classes: Sequence[str] | None = None,
     max_pixels: int | None = None,
     max_bytes: int | None = None,
-    **switches: Any,
+    encoding: str | None = None,
+    **options: Any,
 ) -> tuple[Source, Request]:
-    """Check the arguments and recognise the format."""
-    if format is not None and format not in FORMATS:
-        raise ArgumentError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    for name, value in switches.items():
+    """Check the arguments and recognise the format. A reader checks the options that are its own."""
+    if format is not None and format not in NAMES:
+        raise ArgumentError(f"format must be one of {', '.join(NAMES)}, not {format!r}")
+    for name in _SWITCHES:
+        value = options.get(name, False)
         if not isinstance(value, bool) and not (name == "exif" and value is None):
             raise ArgumentError(f"{name} must be True or False, not {value!r}")
+    if options.get("on_error", "raise") not in ("raise", "skip"):
+        raise ArgumentError(f"on_error must be 'raise' or 'skip', not {options['on_error']!r}")
+    if encoding is not None:
+        try:
+            "a".encode(encoding)
+        except (LookupError, TypeError, ValueError):
+            raise ArgumentError(f"encoding must be a name such as 'cp1252', not {encoding!r}") from None
+    if options.get("box_format") not in (None, *BOX_FORMATS):
+        raise ArgumentError(f"box_format must be one of {BOX_FORMATS}, not {options['box_format']!r}")
+    for name in ("label_columns", "box_columns"):
+        if (columns := options.get(name)) is not None:
+            options[name] = [columns] if isinstance(columns, str) else [*map(str, columns)]
+    if len(options.get("box_columns") or "1") not in (1, 4):
+        raise ArgumentError(f"box_columns must name four columns, or one, not {options['box_columns']}")
     limits = {}
     for name, limit in (("max_pixels", max_pixels), ("max_bytes", max_bytes)):
         if limit is not None:
@@ -109,13 +154,12 @@ def open_source(
     folder = None if images is None else _existing(images, "images")
     if folder is not None and not os.path.isdir(folder):
         raise ArgumentError(f"images must be a folder, but {plain(folder)} is a file")
-    request = Request(folder, format, None if classes is None else _names(classes), limits=limits, **switches)
+    names = None if classes is None else _names(classes)
+    request = Request(folder, format, names, limits=limits, files=Files(encoding), **options)
     try:
         source = find_source(root, request)
     except BadFile as error:
         raise DatasetError(str(error)) from None
-    if (request.masks or request.keypoints) and source.format != "coco":
-        raise ArgumentError(f"masks and keypoints are read from COCO only; {plain(root)} is {source.format}")
     return source, request
 
 
@@ -123,9 +167,16 @@ def read_split(source: Source, split: str, request: Request, report: Report) -> 
     """What can be read of a split. Faulty labels go to `report`; `None` means that they left nothing."""
     try:
         index = source.read(split, report)
+        account_for_files(source, index, request, report)
     except BadFile as error:
         report.problems.append(error.problem)
         return None
+    if request.on_error == "skip" and report.rejected:
+        index = without_images(index, report.rejected)
+        if index.paths:
+            report.excuse_rejected()
+        else:
+            report.rejected.clear()  # Nothing would be left, so the faults stay errors.
     where = plain(source.path) + (f" (split {split!r})" if split else "")
     if not index.paths:
         if report.has_errors():
@@ -133,11 +184,12 @@ def read_split(source: Source, split: str, request: Request, report: Report) -> 
         missing = [problem for problem in report.problems if problem.kind == "missing_image"]
         if missing:
             raise DatasetNotFoundError(
-                f"none of the {len(missing)} images of {where} was found; say where they are with images=\n"
+                f"none of the {len(missing)} images of {where} was found; say where they are with "
+                f"{option('images')}\n"
                 f"  first: {missing[0]}"
             )
         raise DatasetError(f"{where} has no images")
-    if request.classes is not None:
+    if request.classes is not None and not index.mask_paths:  # whose legend has seen to it
         reorder_classes(index, request.classes, where)
     return Dataset(index, source, split, request, report)
 

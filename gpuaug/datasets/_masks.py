@@ -1,12 +1,16 @@
-"""COCO's polygons and run lengths, drawn by pycocotools when a sample is asked for."""
+"""Objects' polygons and run lengths, which are kept as COCO's JSON until a sample is asked for."""
 
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from gpuaug.datasets._index import MAX_SIDE
 from gpuaug.errors import UnavailableError
+from gpuaug.plan import polygons
+from gpuaug.plan.regions import expand_ranges
 
 
 class _RunLengths(msgspec.Struct):
@@ -26,7 +30,35 @@ def pycocotools_mask() -> ModuleType:
 
 
 def draw_mask(segmentation: bytes, height: int, width: int) -> np.ndarray:
-    """One object's (height, width) mask. Raises `ValueError` with the reason."""
+    """One object's (height, width) mask, as pycocotools draws it. Raises `ValueError` with the reason."""
+    shape = _parsed(segmentation, height, width)
+    counts = shape if isinstance(shape, np.ndarray) else _trace(shape, height, width)
+    return np.repeat((np.arange(len(counts)) % 2).astype(np.uint8), counts).reshape(width, height).T
+
+
+def rings_of(segmentation: bytes, height: int, width: int) -> Sequence[np.ndarray]:
+    """One object's `(V, 2)` rings. Each run becomes a rectangle. Raises `ValueError` with the reason."""
+    shape = _parsed(segmentation, height, width)
+    if not isinstance(shape, np.ndarray):
+        return [np.array(polygon).reshape(-1, 2) for polygon in shape]
+    start, stop = shape.cumsum()[: len(shape) // 2 * 2].reshape(-1, 2).T
+    run, x = expand_ranges(start // height, (stop - 1) // height - start // height + 1)
+    top, bottom = ((end[run] - x * height).clip(0, height) for end in (start, stop))
+    return list(polygons.from_boxes(np.stack([x, top, x + 1, bottom], axis=1)[top < bottom]))
+
+
+def box_around(segmentation: bytes) -> tuple[float, ...] | None:
+    """As xywh; `None` if there is no outline that can be read."""
+    try:
+        shape = _DECODER.decode(segmentation)
+        points = np.concatenate(rings_of(segmentation, *getattr(shape, "size", (MAX_SIDE, MAX_SIDE))))
+    except ValueError:
+        return None
+    return *points.min(axis=0), *np.ptp(points, axis=0)
+
+
+def _parsed(segmentation: bytes, height: int, width: int) -> np.ndarray | list[Any]:
+    """Run lengths, or polygons."""
     try:
         shape = _DECODER.decode(segmentation) or []
     except msgspec.DecodeError as error:
@@ -35,27 +67,25 @@ def draw_mask(segmentation: bytes, height: int, width: int) -> np.ndarray:
         if shape.size != (height, width):
             raise ValueError(f"its run lengths are for {shape.size[1]}x{shape.size[0]}, not {width}x{height}")
         counts = _unpack(shape.counts) if isinstance(shape.counts, str) else shape.counts
-    else:
-        polygons = shape if all(isinstance(each, list) for each in shape) else [shape]
-        counts = _trace(polygons, height, width)
-    # pycocotools' own decoder leaves memory uninitialised when the runs fall short.
-    if sum(counts) != height * width or min(counts) < 0:
-        raise ValueError("its run lengths do not add up to the image")
-    return np.repeat((np.arange(len(counts)) % 2).astype(np.uint8), counts).reshape(width, height).T
-
-
-def _trace(polygons: list[Any], height: int, width: int) -> list[int]:
+        # pycocotools' own decoder leaves memory uninitialised when the runs fall short.
+        if sum(counts) != height * width or min(counts, default=-1) < 0:
+            raise ValueError("its run lengths do not add up to the image")
+        return np.array(counts, np.int64)
     # pycocotools allocates by the length of the outline, and does not check that it could.
     reach = 10 * max(height, width)
-    for polygon in polygons:
-        if len(polygon) % 2 or not all(isinstance(value, float) and abs(value) <= reach for value in polygon):
+    parts: list[Any] = shape if all(isinstance(each, list) for each in shape) else [shape]
+    for part in parts:
+        if len(part) % 2 or set(map(type, part)) - {float} or not max(map(abs, part), default=0) <= reach:
             raise ValueError("its polygon is not a list of x, y pairs near the image")
     # Fewer than three points enclose nothing, and pycocotools would take two for a box.
-    polygons = [polygon for polygon in polygons if len(polygon) >= 6]
-    if not polygons:
+    return [part for part in parts if len(part) >= 6]
+
+
+def _trace(parts: list[Any], height: int, width: int) -> list[int]:
+    if not parts:
         return [height * width]
     mask = pycocotools_mask()
-    return _unpack(mask.merge(mask.frPyObjects(polygons, height, width))["counts"].decode())
+    return _unpack(mask.merge(mask.frPyObjects(parts, height, width))["counts"].decode())
 
 
 def _unpack(text: str) -> list[int]:

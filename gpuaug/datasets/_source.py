@@ -5,17 +5,16 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from gpuaug.datasets._files import Files
+from gpuaug.datasets._files import LABEL_FOLDERS, Files
 from gpuaug.datasets._index import Index
-from gpuaug.datasets._report import Report, plain, some
+from gpuaug.datasets._report import Report, option, plain, some
 from gpuaug.errors import DatasetError
 
 WHOLE = ""
 """The name of the only split of a dataset that has none."""
 
-OVERRIDE = "to read only the pictures, pass format='class_folders' or format='images'"
-
 _SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing|trainval|dev|eval)[_-]?\d*", re.I)
+_MOST_FILES = 20
 _WORD_BREAK = re.compile(r"[_. -]")
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
@@ -29,9 +28,15 @@ class Request:
     classes: list[str] | None = None
     masks: bool = False
     keypoints: bool = False
+    rotated_boxes: bool = False
+    image_column: str | None = None
+    label_columns: list[str] | None = None
+    box_columns: list[str] | None = None
+    box_format: str | None = None
     difficult: bool = True
     crowd: bool = True
     exif: bool | None = None
+    on_error: str = "raise"
     limits: dict[str, int] = field(default_factory=dict)
     files: Files = field(default_factory=Files)
 
@@ -44,6 +49,8 @@ class Source:
     path: str
     splits: list[str]
     read: Callable[[str, Report], Index]
+    explains: Callable[[str], bool]
+    """Whether a file that looks like labels or a mask is part of this reading, in any split."""
     default: str | None = None
     """The split to read when none is named, where the path already says which."""
 
@@ -55,13 +62,29 @@ class Source:
         where, names = plain(self.path), some(self.splits, 40)
         if split is None:
             if self.default is None and len(self.splits) > 1:
-                raise DatasetError(f"{where} has several splits; name one with split=: {names}")
+                raise DatasetError(f"{where} has several splits; name one with {option('split')}: {names}")
             return self.splits[0] if self.default is None else self.default
         if self.splits == [WHOLE]:
-            raise DatasetError(f"{where} has no splits, so no split {split!r}; leave split= out")
+            raise DatasetError(f"{where} has no splits, so no split {split!r}; leave {option('split')} out")
         if found := match_split(split, self.splits):
             return found
         raise DatasetError(f"{where} has no split {split!r}; its splits are: {names}")
+
+
+def ending(*suffixes: str) -> Callable[[str], bool]:
+    return lambda path: path.lower().endswith(suffixes)
+
+
+def within(*folders: str) -> Callable[[str], bool]:
+    prefixes = tuple(os.path.join(folder, "") for folder in folders)
+    return lambda path: path.startswith(prefixes)
+
+
+def only_the_pictures() -> str:
+    """The way out of a refusal."""
+    return (
+        f"to read only the pictures, pass {option('format', 'class_folders')} or {option('format', 'images')}"
+    )
 
 
 def is_split(name: str) -> bool:
@@ -92,6 +115,27 @@ def match_split(wanted: str, names: Iterable[str]) -> str | None:
 def split_folders(folder: str, files: Files) -> dict[str, str]:
     """The subfolders that are named like splits."""
     return {name: os.path.join(folder, name) for name in files[folder].folders if is_split(name)}
+
+
+def label_files(path: str, files: Files, suffixes: tuple[str, ...]) -> list[str]:
+    """`path` itself, or such files in that folder, in its labels folder and in its split folders."""
+    if not os.path.isdir(path):
+        return [path] if path.lower().endswith(suffixes) else []
+    named = [name for name in files[path].folders if split_words(name) or name.lower() in LABEL_FOLDERS]
+    folders = [path, *(os.path.join(path, name) for name in named)]
+    return [
+        os.path.join(each, name) for each in folders for name in files[each].ending(*suffixes)[:_MOST_FILES]
+    ]
+
+
+def name_splits(paths: list[str], top: str) -> dict[str, str]:
+    """Label files by the split that each is named after, or else by their paths."""
+    relative = [os.path.splitext(os.path.relpath(path, top))[0] for path in paths]
+    names = [
+        next((w for step in each.split(os.sep)[::-1] for w in split_words(step)), WHOLE) for each in relative
+    ]
+    is_distinct = len(set(names)) == len(names) and (len(names) == 1 or WHOLE not in names)
+    return dict(zip(names if is_distinct else relative, paths, strict=True))
 
 
 def sibling_splits(folder: str, files: Files) -> dict[str, str]:

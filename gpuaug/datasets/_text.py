@@ -8,116 +8,119 @@ import re
 import stat
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 
-from gpuaug.datasets._report import BadFile, Report, quoted
+from gpuaug.datasets._report import BadFile, Report, option, quoted
 
 MAX_LABEL_BYTES = 16 << 20
 MAX_LIST_BYTES = 1 << 30
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_DECLARED = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["']([\w.-]+)["']""")
-_CHINESE = re.compile("[\u4e00-\u9fff]")
-_INSIDE_LATIN_WORD = re.compile("[A-Za-z][^\x00-\x7f][a-z]")
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# Only wide encodings put NUL bytes in text. Offered for other bytes, they would win over GBK.
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_NARROW = ["utf_8", "utf_16", "gb18030"]
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["'](?!utf)([\w.-]+)["']""", re.I)
 _NEWLINE = re.compile(r"\r\r\n|\r\n?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[tuple[io.FileIO, int]]:
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise BadFile(path, None, "not a regular file")
-        with io.FileIO(path) as file:
-            yield file, status.st_size
-    except OSError as error:
-        raise BadFile(path, None, f"cannot be read: {error.strerror}") from error
-
-
 def read_bytes(path: str, limit: int) -> bytes:
-    with _opened(path) as (file, size):
-        if size > limit:
-            raise BadFile(path, None, f"{size:,} bytes is over the limit of {limit:,} for this kind of file")
-        return file.readall()
+    return _read(path, 0, limit, is_whole=True)
 
 
 def read_part(path: str, start: int, length: int) -> bytes:
     """Some of a file; a negative `start` counts from its end."""
-    with _opened(path) as (file, size):
-        file.seek(max(size + start, 0) if start < 0 else start)
-        return file.read(length)
+    return _read(path, start, length, is_whole=False)
 
 
-def read_text(path: str, report: Report, limit: int = MAX_LABEL_BYTES) -> str:
+def _read(path: str, start: int, length: int, is_whole: bool) -> bytes:
+    try:
+        status = os.stat(path)  # first, because opening a named pipe would wait for a writer
+        if not stat.S_ISREG(status.st_mode):
+            raise BadFile(path, None, "not a regular file")
+        if is_whole and status.st_size > length:
+            raise BadFile(
+                path, None, f"{status.st_size:,} bytes is over the limit of {length:,} for this kind of file"
+            )
+        with io.FileIO(path) as file:
+            if is_whole:
+                return file.readall()
+            file.seek(max(status.st_size + start, 0) if start < 0 else start)
+            return file.read(length)
+    except OSError as error:
+        raise BadFile(path, None, f"cannot be read: {error.strerror}") from error
+
+
+def read_text(path: str, report: Report, encoding: str | None, limit: int) -> str:
     """A file's text, with `\\n` line ends."""
-    text = decode(read_bytes(path, limit), path, report)
+    text = decode(read_bytes(path, limit), path, report, encoding)
     if "\r" in text:
         text = _NEWLINE.sub("\n", text)
     if "\0" in text:
-        raise BadFile(path, line_at(text, text.index("\0")), "holds a NUL byte, so it is not text")
+        message = f"holds a NUL byte; if it is text, name its encoding with {option('encoding')}"
+        raise BadFile(path, line_at(text, text.index("\0")), message)
     # Joined files carry marks in the middle, and DOS tools end a file with Ctrl-Z.
     return text.replace("\ufeff", "").rstrip("\x1a")
 
 
 def peek(path: str, size: int = 1 << 16) -> str:
     """The start of a file, to tell what kind it is."""
-    return decode(read_part(path, 0, size), path, Report()).lstrip("\ufeff").replace("\r", "\n")
+    data = read_part(path, 0, size)
+    # Cut between characters, or the rest would be taken for another encoding.
+    if len(data) == size and b"\0" not in data:
+        data = data.rstrip(bytes(range(128, 256)))
+    return decode(data, path, Report(), None).lstrip("\ufeff").replace("\r", "\n")
 
 
-def wide_encoding(data: bytes) -> str | None:
-    """The UTF-16 or UTF-32 flavour of `data`, if it has one."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return None
+def decode(data: bytes, path: str, report: Report, encoding: str | None) -> str:
+    """Bytes that the encoding does not explain become U+FFFD: harmless in a comment, refused in a name."""
+    wide = 0 in data
+    if data.isascii() and not wide:
+        return data.decode()
+    marked, declared = data.startswith(_MARKS), _DECLARED.match(data)
+    if encoding and not marked:
+        if not wide and (as_utf8 := data.decode(errors="ignore")).encode() == data != as_utf8.encode(
+            encoding, "ignore"
+        ):
+            report.add("guessed_encoding", path, f"is read as {encoding}, as asked, but is valid UTF-8 too")
+        return _decode_as(encoding, data, path)
+    advice = f"if that is wrong, pass {option('encoding')}"
+    if not wide:
+        with suppress(UnicodeDecodeError):
+            text = data.decode("utf-8-sig")
+            if declared:
+                # Editors save as UTF-8 and keep the old declaration; yet short GBK can be valid UTF-8 too.
+                stated = declared[1].decode()
+                report.add("guessed_encoding", path, f"declares {stated}, but is read as UTF-8; {advice}")
+            return text
+    if declared:
+        return _decode_as(declared[1].decode(), data, path)
 
+    from charset_normalizer import from_bytes
 
-def decode(data: bytes, path: str, report: Report) -> str:
-    """Bytes that no encoding explains become U+FFFD: harmless in a comment, refused in a class name."""
-    if wide := wide_encoding(data):
-        return data.decode(wide, "replace")
-    if data.isascii() or data.startswith(codecs.BOM_UTF8):
+    guess = from_bytes(data, cp_isolation=_WIDE if wide else _NARROW).best()
+    if guess is None:
+        report.add("guessed_encoding", path, f"is in an unknown encoding; name it with {option('encoding')}")
         return data.decode("utf-8-sig", "replace")
-    as_utf8, as_gbk = _strictly(data, "utf-8"), _strictly(data, "gb18030")
-    if match := _DECLARED.match(data):
-        declared = match[1].decode().lower()
-        # Editors save as UTF-8 and keep the old declaration; yet short GBK can be valid UTF-8 too.
-        if declared.startswith(("gb", "cp936")):
-            if as_gbk and not (as_utf8 and _CHINESE.search(as_utf8)):
-                return as_gbk
-        elif not as_utf8 and not declared.startswith("utf") and (as_declared := _strictly(data, declared)):
-            return as_declared
-    if as_utf8:
-        return as_utf8
-    if as_gbk and _looks_chinese(as_gbk):
-        report.add("guessed_encoding", path, "not UTF-8; read as GBK")
-        return as_gbk
-    return data.decode("utf-8", "replace")
+    if not marked:
+        name = guess.encoding.replace("gb18030", "gbk").replace("_", "-").upper()
+        report.add(
+            "guessed_encoding",
+            path,
+            f"is not UTF-8, and is read as {name}; {option('encoding')} settles that for every file",
+        )
+    return str(guess)
 
 
-def _strictly(data: bytes, encoding: str) -> str | None:
+def _decode_as(encoding: str, data: bytes, path: str) -> str:
     try:
         text = data.decode(encoding)
         text.encode()  # A few codecs give lone surrogates, which the parsers cannot take.
-        return text
-    except (UnicodeError, LookupError):
-        return None
-
-
-def _looks_chinese(text: str) -> bool:
-    """Accented Latin-1 often decodes as GBK too, but into rare characters or the middle of a word."""
-    foreign = re.sub("[\x00-\x7f]", "", text)
-    common = len(foreign.encode("gb2312", "ignore")) // 2
-    return 2 * common >= len(foreign) > len(_INSIDE_LATIN_WORD.findall(text))
+    except (UnicodeError, LookupError) as error:
+        line = data.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else None
+        message = f"is not {encoding} text; name its encoding with {option('encoding')}"
+        raise BadFile(path, line, message) from None
+    return text
 
 
 def line_at(text: str, position: int) -> int:
@@ -132,11 +135,11 @@ def rows(text: str) -> Iterator[tuple[int, str]]:
             yield line, row
 
 
-def listed_names(path: str, report: Report) -> list[tuple[int, str]]:
+def listed_names(text: str) -> list[tuple[int, str]]:
     """The entries of a list of images, with their line numbers."""
     return [
         (line, row.partition(" # ")[0].partition("\t#")[0].rstrip().strip('"').replace("\\", "/"))
-        for line, row in rows(read_text(path, report, MAX_LIST_BYTES))
+        for line, row in rows(text)
     ]
 
 
@@ -168,5 +171,6 @@ def class_name(text: str) -> str:
     if not name:
         raise ValueError("a class name is empty")
     if "\ufffd" in name:
-        raise ValueError(f"the class name {quoted(name)} is in an unknown encoding; save the file as UTF-8")
+        advice = f"pass {option('encoding')}, or save the file as UTF-8"
+        raise ValueError(f"the class name {quoted(name)} is in an unknown encoding; {advice}")
     return name

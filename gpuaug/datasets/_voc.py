@@ -3,17 +3,18 @@
 import os
 from array import array
 from collections.abc import Container
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 
-from gpuaug.datasets._files import Files, fold, image_stem, parts
+from gpuaug.datasets._files import Files, fold, image_stem, is_image, parts
 from gpuaug.datasets._index import Index, Objects
-from gpuaug.datasets._report import BadFile, Report, quoted
-from gpuaug.datasets._source import Request, Source
-from gpuaug.datasets._text import listed_names, read_text
+from gpuaug.datasets._report import BadFile, Report, option, quoted
+from gpuaug.datasets._source import Request, Source, ending
+from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
 from gpuaug.datasets._voc_layout import Part, find_splits, xml_under
-from gpuaug.datasets._voc_xml import Annotation, Document, read_annotation
+from gpuaug.datasets._voc_xml import Annotation, Document, class_names, read_annotation
 from gpuaug.errors import DatasetNotFoundError
 
 _Sample = tuple[str, str, Annotation]
@@ -26,13 +27,17 @@ def find(path: str, request: Request) -> Source | None:
     splits, folders = find_splits(path, request)
     if not splits:
         return None
-    return Source(
-        "voc", path, list(splits), lambda name, report: _read(splits[name], folders, request, report)
-    )
+
+    def read(split: str, report: Report) -> Index:
+        return _read(splits[split], folders, request, report)
+
+    return Source("voc", path, list(splits), read, ending(".xml"))
 
 
 def _image(folder: str, key: str, filename: str, keys: Container[str], files: Files) -> str | None:
     """The image named like the annotation file; `<filename>` is often stale, so it comes second."""
+    if filename.rpartition(".")[0] == key and filename in files[folder].names and is_image(filename):
+        return f"{folder}{os.sep}{filename}"
     *steps, name = parts(key) or [key]
     listing = files[(files.relocate("/".join(steps), [folder]) if steps else None) or folder]
     written = (parts(filename) or [""])[-1]
@@ -42,13 +47,21 @@ def _image(folder: str, key: str, filename: str, keys: Container[str], files: Fi
     return listing.image(name) or (listing.image(written) if written and not taken else None)
 
 
-def _entries(part: Part, xml: dict[str, str], report: Report) -> list[tuple[str, str | None]]:
+def _image_or_name(folder: str, key: str, keys: Container[str], files: Files) -> str:
+    """The image of an annotation file that cannot be read, as far as its name tells."""
+    with suppress(BadFile):
+        if image := _image(folder, key, "", keys, files):
+            return image
+    return os.path.join(folder, key)
+
+
+def _entries(part: Part, xml: dict[str, str], files: Files, report: Report) -> list[tuple[str, str | None]]:
     """Each sample's name and annotation file."""
     if part.listed_in is None:
         return list(xml.items())
     folded = {fold(key): path for key, path in xml.items()}
     entries: list[tuple[str, str | None]] = []
-    for _, row in listed_names(part.listed_in, report):
+    for _, row in listed_names(files.text(part.listed_in, report, MAX_LIST_BYTES)):
         # Besides bare names, lists hold paths, or an image followed by its annotation file or a flag.
         spellings = [image_stem(each) for each in (row, row.split()[0] if row.strip() else row)]
         keys = [key for each in spellings for key in (each, each.rpartition("/")[2])]
@@ -60,18 +73,20 @@ def _entries(part: Part, xml: dict[str, str], report: Report) -> list[tuple[str,
 def _read(part: Part, label_folders: list[str], request: Request, report: Report) -> Index:
     files = request.files
     if part.images is None:
-        raise DatasetNotFoundError(f"found no images for {part.labels!r}; say where they are with images=")
+        raise DatasetNotFoundError(
+            f"found no images for {part.labels!r}; say where they are with {option('images')}"
+        )
     by_key = xml_under(part.labels, files)
-    entries = _entries(part, by_key, report)
+    entries = _entries(part, by_key, files, report)
     samples: list[_Sample] = []
     names: set[str] = set()
     for key, xml in report.track(entries):
         try:
-            annotation = read_annotation(xml, report) if xml else Annotation()
+            annotation = read_annotation(xml, files, report) if xml else Annotation()
             names.update(annotation.names)
             image = _image(part.images, key, annotation.filename, by_key, files)
         except BadFile as error:
-            report.problems.append(error.problem)
+            report.reject(_image_or_name(part.images, key, by_key, files), error)
             continue
         if image is None:
             report.add("missing_image", xml or str(part.listed_in), f"no image {key!r} in {part.images}")
@@ -88,12 +103,11 @@ def _read(part: Part, label_folders: list[str], request: Request, report: Report
     for image in _unlabelled(part, part.images, keys, samples, files, report):
         report.add("missing_labels", image, f"no annotation file in {part.labels}")
         samples.append((image, "", Annotation()))
-    guessed = any(problem.kind == "guessed_encoding" for problem in report.problems)
     if request.classes is None:
         done = {xml for _, xml in entries}
         rest = {xml for folder in label_folders for xml in xml_under(folder, files).values()} - done
-        guessed |= _add_other_classes(sorted(rest), names, report)
-    return _index(samples, {name: _as_gbk(name) if guessed else name for name in names})
+        _add_other_classes(sorted(rest), names, files, report)
+    return _index(samples, sorted(names), files)
 
 
 def _unlabelled(
@@ -113,26 +127,18 @@ def _unlabelled(
     return [path for path in paths if image_stem(path) not in stems]
 
 
-def _add_other_classes(paths: list[str], names: set[str], report: Report) -> bool:
-    """Add the other splits' names, so that labels mean the same in each. Says if any file was GBK."""
+def _add_other_classes(paths: list[str], names: set[str], files: Files, report: Report) -> None:
+    """Add the other splits' names, so that labels mean the same in each."""
     scratch = Report()
     for path in report.track(paths):
         try:
-            names.update(read_annotation(path, scratch).names)
+            names.update(class_names(path, files, scratch))
         except BadFile as error:
             report.add("unknown_classes", path, error.problem.message, error.problem.line)
-    return bool(scratch.problems)
+    report.problems += scratch.problems
 
 
-def _as_gbk(name: str) -> str:
-    """Some GBK is valid UTF-8 by chance: in a set of GBK files, `è` is the character for cat."""
-    if all("\x80" <= char < "\u0800" for char in name):
-        return name.encode().decode("gb18030")
-    return name
-
-
-def _index(samples: list[_Sample], spelling: dict[str, str]) -> Index:
-    classes = sorted(set(spelling.values()))
+def _index(samples: list[_Sample], classes: list[str], files: Files) -> Index:
     position = {name: label for label, name in enumerate(classes)}
     corners = array("f")
     names: list[str] = []
@@ -146,15 +152,15 @@ def _index(samples: list[_Sample], spelling: dict[str, str]) -> Index:
 
     @lru_cache(maxsize=1)
     def object_lines(xml: str) -> list[int]:
-        document = Document(xml, read_text(xml, Report()))
+        document = Document(xml, files.text(xml, Report()))
         return [document.line(element) for element in document.root.iter("object")]
 
     def locate(row: int) -> tuple[str, int | None, str]:
         xml, nth = samples[owners[row]][1], row - starts[owners[row]]
-        return xml, object_lines(xml)[nth], f"object {nth + 1}, {quoted(spelling[names[row]])},"
+        return xml, object_lines(xml)[nth], f"object {nth + 1}, {quoted(names[row])},"
 
     columns = {
-        "labels": np.array([position[spelling[name]] for name in names], np.int64),
+        "labels": np.array([position[name] for name in names], np.int64),
         "difficult": np.array(difficult, bool),
     }
     return Index(

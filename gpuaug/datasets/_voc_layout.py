@@ -98,7 +98,7 @@ def xml_under(folder: str, files: Files, *, first: bool = False) -> dict[str, st
     found: dict[str, str] = {}
     for listing in files.walk(folder):
         prefix = "".join(f"{step}/" for step in parts(listing.path[len(folder) :]))
-        found |= {prefix + name[:-4]: os.path.join(listing.path, name) for name in listing.ending(".xml")}
+        found |= {prefix + name[:-4]: f"{listing.path}{os.sep}{name}" for name in listing.ending(".xml")}
         if first and found:
             break
     return found

@@ -7,11 +7,18 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 from xml.parsers import expat
 
+import numpy as np
+
+from gpuaug.datasets._files import Files
 from gpuaug.datasets._index import MAX_SIDE
 from gpuaug.datasets._report import BadFile, Report, quoted
-from gpuaug.datasets._text import class_name, line_at, number, read_text
+from gpuaug.datasets._text import MAX_LABEL_BYTES, class_name, line_at, number, read_bytes
+from gpuaug.plan.rotated import corners_of
 
 _DECLARATION = re.compile(r"\s*<\?xml\s[^>]*>")
+_ODD_TAG = re.compile(r"<[a-z_0-9]*+[^a-z_0-9>/]")  # one with capitals, a prefix or attributes
+_NAMED_OBJECT = re.compile(rb"<object>\s*+<name>([\w .-]++)</name>")
+_PLAIN_NUMBERS = re.compile(r"(?:-?\d{1,6}+(?:\.\d++)?+(?: |\Z)){4}", re.A)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
@@ -46,7 +53,7 @@ class Document:
         except ElementTree.ParseError as error:
             reason = expat.ErrorString(error.code)
             raise BadFile(path, error.position[0], f"not valid XML: {reason}") from error
-        for element in self.root.iter():
+        for element in self.root.iter() if _ODD_TAG.search(text) else ():
             if not element.tag.islower() or element.tag[0] == "{":
                 element.tag = element.tag.rpartition("}")[2].lower()
 
@@ -79,8 +86,8 @@ class Document:
         return value
 
 
-def read_annotation(path: str, report: Report) -> Annotation:
-    text = read_text(path, report)
+def read_annotation(path: str, files: Files, report: Report) -> Annotation:
+    text = files.text(path, report)
     if not text.strip():
         return Annotation(blank=True)
     document = Document(path, text)
@@ -94,7 +101,7 @@ def read_annotation(path: str, report: Report) -> Annotation:
             annotation.names.append(class_name(name.text or ""))
         except ValueError as error:
             document.fail(name, str(error))
-        annotation.corners += _corners(document, element)
+        annotation.corners += _corners(document, element, report)
         annotation.difficult.append(_difficult(document, element))
     if not annotation.names and (stray := next(root.iter("bndbox"), None)) is not None:
         document.fail(stray, "<bndbox> is not inside an <object>")
@@ -115,14 +122,46 @@ def _size(document: Document) -> tuple[int, int]:
     return (sides[0], sides[1]) if all(sides) else (0, 0)
 
 
-def _corners(document: Document, element: Element) -> list[float]:
+def _corners(document: Document, element: Element, report: Report) -> list[float]:
     if element.find("robndbox") is not None:
         document.fail(element, "rotated boxes (<robndbox>) are not supported")
     box = document.one(element, "bndbox")
-    left, top, right, bottom = corners = [document.pixels(document.one(box, tag)) for tag in _CORNERS]
+    left, top, right, bottom = _plain_corners(box) or [
+        document.pixels(document.one(box, tag)) for tag in _CORNERS
+    ]
     if right < left or bottom < top:
-        document.fail(box, f"the box ends before it starts: x {left:g} to {right:g}, y {top:g} to {bottom:g}")
-    return corners
+        report.add("odd_label", document.path, "the box ends before it starts", document.line(box))
+        (left, right), (top, bottom) = sorted((left, right)), sorted((top, bottom))
+    if (attributes := element.find("attributes")) is not None:
+        for attribute in attributes:  # CVAT's, which turns a box about its centre
+            if attribute.findtext("name") == "rotation" and (
+                degrees := document.pixels(document.one(attribute, "value"))
+            ):
+                corners = corners_of(
+                    np.array([[(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, -degrees]])
+                )[0]
+                return [*corners.min(axis=0), *corners.max(axis=0)]
+    return [left, top, right, bottom]
+
+
+def _plain_corners(box: Element) -> list[float] | None:
+    """Those of a box as programs write it, which needs no closer look."""
+    texts = [box.findtext(tag) or "" for tag in _CORNERS]
+    return [*map(float, texts)] if len(box) == 4 and _PLAIN_NUMBERS.fullmatch(" ".join(texts)) else None
+
+
+def class_names(path: str, files: Files, report: Report) -> list[str]:
+    """Only the objects' names. Where each comes first in its object, the file need not be parsed."""
+    data = read_bytes(path, MAX_LABEL_BYTES)
+    names = _NAMED_OBJECT.findall(data)
+    if (
+        names
+        and len(names) == data.lower().count(b"object") // 2
+        and b"<!" not in data
+        and data.rstrip().endswith(b"</annotation>")
+    ):
+        return [name.decode().strip() for name in names]
+    return read_annotation(path, files, report).names
 
 
 def _difficult(document: Document, element: Element) -> bool:

@@ -6,8 +6,8 @@ from functools import partial
 
 from gpuaug.datasets._files import IMAGE_FOLDERS, Files, parts
 from gpuaug.datasets._index import Index
-from gpuaug.datasets._report import BadFile, Report, plain, quoted, some
-from gpuaug.datasets._source import Request, Source, images_of_split, is_split, match_split
+from gpuaug.datasets._report import BadFile, Report, option, plain, quoted, some
+from gpuaug.datasets._source import Request, Source, ending, images_of_split, is_split, match_split
 from gpuaug.datasets._text import peek
 from gpuaug.datasets._yolo_labels import (
     Labelling,
@@ -32,7 +32,7 @@ def find(path: str, request: Request) -> Source | None:
     described = description_in(path, request.files) if os.path.isdir(path) else path
     if described is None or not described.lower().endswith(_YAML):
         return None
-    description = read_description(described, Report())
+    description = read_description(described, request.files, Report())
     splits = {name: partial(_described_pairs, description, name, request) for name in description.splits}
 
     def read(split: str, report: Report) -> Index:
@@ -41,7 +41,7 @@ def find(path: str, request: Request) -> Source | None:
         )
 
     default = next(iter(splits)) if description.has_one_split else None
-    return Source("yolo", path, list(splits), read, default)
+    return Source("yolo", path, list(splits), read, ending(".txt"), default)
 
 
 def description_in(folder: str, files: Files) -> str | None:
@@ -60,7 +60,7 @@ def description_in(folder: str, files: Files) -> str | None:
 
 
 def described_labelling(path: str, splits: Splits, files: Files, report: Report) -> Labelling:
-    description, folder = read_description(path, report), os.path.dirname(path)
+    description, folder = read_description(path, files, report), os.path.dirname(path)
     if description.names_file is None:
         names = description.names or names_near([folder], files, report, description.count)
     else:
@@ -68,8 +68,16 @@ def described_labelling(path: str, splits: Splits, files: Files, report: Report)
         listed = files[files.relocate("/".join(steps), [folder]) or folder].file(name)
         if listed is None:
             raise BadFile(path, None, f"names is neither a list nor a file: {quoted(description.names_file)}")
-        names = read_names(listed, description.count, report)
-    return Labelling(path, names, splits, description.count, description.keypoint_columns)
+        names = read_names(listed, description.count, files, report)
+    return Labelling(
+        path,
+        names,
+        splits,
+        description.count,
+        description.keypoint_shape,
+        description.mirror_order,
+        description.ids,
+    )
 
 
 def _described_pairs(description: Description, split: str, request: Request, report: Report) -> Pairs:
@@ -91,7 +99,9 @@ def _described_pairs(description: Description, split: str, request: Request, rep
             labels = label_folders(images, files)[0] if images else labels_of_absent(entry, bases, files)
             images = images_of_split(request.images, split, files)
         if images is None:
-            message = f"{split}: {quoted(entry)} is not under {some(bases)}; correct it, or pass images="
+            message = (
+                f"{split}: {quoted(entry)} is not under {some(bases)}; correct it, or pass {option('images')}"
+            )
             raise BadFile(description.path, line, message)
         pairs += folder_pairs(images, labels, files, report)
     return pairs

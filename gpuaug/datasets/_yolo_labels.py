@@ -2,24 +2,22 @@
 
 import os
 import re
-from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, fold, image_stem, stem
-from gpuaug.datasets._index import Index, Objects
-from gpuaug.datasets._report import BadFile, Report, quoted, some
-from gpuaug.datasets._source import OVERRIDE, Request
-from gpuaug.datasets._text import listed_names
-from gpuaug.datasets._yolo_rows import read_names, read_rows
+from gpuaug.datasets._index import Index
+from gpuaug.datasets._report import ERROR, BadFile, Report, option, quoted, some
+from gpuaug.datasets._source import Request, only_the_pictures
+from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
+from gpuaug.datasets._yolo_objects import Pairs, read_objects
+from gpuaug.datasets._yolo_rows import MAX_CLASSES, read_names
 
 NAME_FILES = ("classes.txt", "labels.txt", "classes.names", "obj.names", "_darknet.labels")
 _NOT_LABELS = re.compile(r"(readme.*|licen[cs]e|notes|train|val|valid|test|trainval)\.txt", re.I)
 
-Pairs = list[tuple[str, str | None]]
-"""Each image, with its label file if it has one."""
 Splits = dict[str, Callable[[Report], Pairs]]
 
 
@@ -32,7 +30,10 @@ class Labelling:
     splits: Splits
     count: int | None = None
     """The number of classes, where it is declared."""
-    keypoint_columns: int = 0
+    keypoint_shape: tuple[int, int] = (0, 0)
+    mirror_order: tuple[int, ...] = ()
+    ids: tuple[int, ...] = ()
+    """Those of the names, ascending, where they have gaps."""
 
 
 def label_folders(images: str, files: Files) -> list[str]:
@@ -62,7 +63,7 @@ def names_near(
     for listing in (files[folder] for folder in folders if os.access(folder, os.R_OK)):
         known = list(filter(None, map(listing.file, NAME_FILES)))
         found = known or [os.path.join(listing.path, name) for name in listing.ending(".names")]
-        lists = [read_names(path, count, report) for path in found]
+        lists = [read_names(path, count, files, report) for path in found]
         if any(names != lists[0] for names in lists):
             raise BadFile(listing.path, None, f"its lists of class names differ: {some(found)}")
         if lists:
@@ -81,11 +82,15 @@ def folder_pairs(images: str, labels: str | None, files: Files, report: Report) 
     pairs: Pairs = []
     for listing in files.walk(images):
         folders = [*(top + listing.path[len(images) :] for top in tops), *label_folders(listing.path, files)]
-        pairs += [(os.path.join(listing.path, name), _label(name, folders, files)) for name in listing.images]
+        first, prefix = files[folders[0]], os.path.join(listing.path, "")
+        for name in listing.images:
+            usual = f"{name.rpartition('.')[0]}.txt"
+            label = f"{first.path}{os.sep}{usual}" if usual in first.names else _label(name, folders, files)
+            pairs.append((prefix + name, label))
     used = {label for _, label in pairs}
     for listing in files.walk(tops[0]):
-        for name in filter(is_label_file, listing.ending(".txt")):
-            if (path := os.path.join(listing.path, name)) not in used:
+        for name in listing.ending(".txt"):
+            if (path := f"{listing.path}{os.sep}{name}") not in used and is_label_file(name):
                 report.add("missing_image", path, f"no image {stem(name)!r} in {images}")
     return pairs
 
@@ -93,7 +98,7 @@ def folder_pairs(images: str, labels: str | None, files: Files, report: Report) 
 def listed_pairs(path: str, bases: list[str], request: Request, report: Report) -> Pairs:
     """The images of a list file, whose paths start from one of `bases` or from another machine."""
     files = request.files
-    entries = listed_names(path, report)
+    entries = listed_names(files.text(path, report, MAX_LIST_BYTES))
     written = [entry for _, entry in entries]
     images = files.find_images(written, [request.images] if request.images else bases)
     folders: dict[tuple[str, str], list[str]] = {}
@@ -135,40 +140,25 @@ def read_labels(labelling: Labelling, split: str, request: Request, report: Repo
         pairs = [(image, label) for image, label in pairs if label or image not in taken]
     names = labelling.names or request.classes
     count = len(names) if names else labelling.count or None
-    values, counts = array("d"), []
     owner_of: dict[str, str] = {}
-    for image, label in report.track(pairs):
-        found = []
-        if label is None:
-            report.add("missing_labels", image, "no label file")
-        else:
-            if owner_of.setdefault(label, image) != image:
-                report.add("shared_labels", image, f"has the same label file as {owner_of[label]}")
-            before = len(report.problems)
-            try:
-                found = read_rows(label, count, labelling.keypoint_columns, report)
-            except BadFile as error:
-                report.problems.append(error.problem)
-            if not found and len(report.problems) == before:
-                report.add("empty_labels", label, "is empty")
-        for row in found:
-            values.extend(row)
-        counts.append(len(found))
-
-    table = np.frombuffer(values).reshape(-1, 6)
-    owners, labels = np.repeat(np.arange(len(pairs)), counts), table[:, 1].astype(np.int64)
+    for image, label in pairs:
+        if label and owner_of.setdefault(label, image) != image:
+            report.add("shared_labels", image, f"has the same label file as {owner_of[label]}")
+    ids = frozenset(labelling.ids) if labelling.ids else range(count or MAX_CLASSES)
+    objects = read_objects(pairs, ids, labelling.keypoint_shape, request, report)
+    labels = objects.columns["labels"]
+    if labelling.ids:
+        labels[:] = np.searchsorted(labelling.ids, labels)
     if names is None:
-        report.add(
-            "unnamed_classes", labelling.path, "found no classes.txt or .names file; classes= names them"
+        message = f"found no classes.txt or .names file; {option('classes')} names them"
+        report.add("unnamed_classes", labelling.path, message)
+        count = count or 1 + max(
+            int(labels.max(initial=0)), _highest_id_elsewhere(labelling, split, request, report)
         )
-        count = count or 1 + max(int(labels.max(initial=0)), _highest_id_elsewhere(labelling, split, report))
         names = [str(label) for label in range(count)]
-
-    def locate(row: int) -> tuple[str, int | None, str]:
-        return str(pairs[owners[row]][1]), int(table[row, 0]), "the box"
-
-    objects = Objects(owners, table[:, 2:].astype(np.float32), {"labels": labels}, locate, normalised=True)
-    return Index([image for image, _ in pairs], list(names), list(range(len(names))), objects)
+    class_ids: list[int | None] = [*(labelling.ids or range(len(names)))]
+    swaps = [pair for pair in enumerate(labelling.mirror_order) if pair[0] < pair[1] and request.keypoints]
+    return Index([image for image, _ in pairs], list(names), class_ids, objects, keypoint_pairs=swaps)
 
 
 def _other_labelled(labelling: Labelling, split: str, report: Report) -> list[tuple[str, str]]:
@@ -181,16 +171,15 @@ def _other_labelled(labelling: Labelling, split: str, report: Report) -> list[tu
     return found
 
 
-def _highest_id_elsewhere(labelling: Labelling, split: str, report: Report) -> int:
-    highest, scratch = 0, Report()
-    for _, path in report.track(_other_labelled(labelling, split, report)):
-        try:
-            highest = max([highest, *(row[1] for row in read_rows(path, None, 0, scratch))])
-        except BadFile as error:
-            scratch.problems.append(error.problem)
+def _highest_id_elsewhere(labelling: Labelling, split: str, request: Request, report: Report) -> int:
+    scratch, pairs = Report(track=report.track), [*_other_labelled(labelling, split, report)]
+    labels = read_objects([*pairs], range(MAX_CLASSES), labelling.keypoint_shape, request, scratch).columns[
+        "labels"
+    ]
     for problem in scratch.problems:
-        report.add("unknown_classes", problem.path, problem.message, problem.line)
-    return highest
+        if problem.kind == ERROR:
+            report.add("unknown_classes", problem.path, problem.message, problem.line)
+    return int(labels.max(initial=0))
 
 
 def _require_some_labels(labelling: Labelling, split: str, image: str, files: Files) -> None:
@@ -201,4 +190,4 @@ def _require_some_labels(labelling: Labelling, split: str, image: str, files: Fi
     if not _other_labelled(labelling, split, Report()):
         expected = image_stem(os.path.basename(image)) + ".txt"
         message = f"no image has a label file; expected {quoted(expected)} here or in a `labels` folder"
-        raise BadFile(folder, None, f"{message} beside `images`; {OVERRIDE}")
+        raise BadFile(folder, None, f"{message} beside `images`; {only_the_pictures()}")

@@ -59,7 +59,11 @@ def find(path: str, request: Request) -> Source | None:
             labelling = Labelling(path, names_near(near, files, report), splits)
         return read_labels(labelling, split, request, report)
 
-    return Source("yolo", path, list(folders), read)
+    def explains(file: str) -> bool:
+        # Label Studio writes the class names there a second time.
+        return file.lower().endswith((".txt", f"{os.sep}notes.json"))
+
+    return Source("yolo", path, list(folders), read, explains)
 
 
 def _folders(path: str, request: Request) -> dict[str, tuple[str, str]]:

@@ -1,15 +1,18 @@
 """YOLO's dataset description. It is read as nodes, so `no` and `010` stay names and nothing is built."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from gpuaug.datasets._files import Files
 from gpuaug.datasets._report import BadFile, Report, quoted
 from gpuaug.datasets._source import is_split
-from gpuaug.datasets._text import class_name, line_at, read_text
+from gpuaug.datasets._text import class_name, line_at
 from gpuaug.datasets._yolo_rows import whole_number
 
 MAX_YAML_BYTES = 2 << 20
 MAX_ALIASED_NODES = 100_000
+_MAX_VALUES, _MAX_DEPTH = 250_000, 100
 
 
 @dataclass
@@ -21,7 +24,9 @@ class Description:
     names: list[str] | None = None
     names_file: str | None = None
     count: int | None = None
-    keypoint_columns: int = 0
+    keypoint_shape: tuple[int, int] = (0, 0)
+    mirror_order: tuple[int, ...] = ()
+    ids: tuple[int, ...] = ()
     from_roboflow: bool = False
 
     @property
@@ -45,9 +50,9 @@ class Description:
             self.fail(node, f"{what}: {error}")
 
 
-def read_description(path: str, report: Report) -> Description:
+def read_description(path: str, files: Files, report: Report) -> Description:
     description = Description(path)
-    top = _compose(path, read_text(path, report, MAX_YAML_BYTES))
+    top = _compose(path, files.text(path, report, MAX_YAML_BYTES))
     if top is None or top.id != "mapping":
         raise BadFile(path, None, "not a YOLO dataset: expected the keys train, val and names")
     entries: dict[str, Any] = {}
@@ -75,7 +80,24 @@ def read_description(path: str, report: Report) -> Description:
         if shape.id != "sequence" or len(shape.value) != 2:
             description.fail(shape, "kpt_shape must be [keypoints, values for each]")
         points, width = (description.whole(node, "kpt_shape") for node in shape.value)
-        description.keypoint_columns = points * width
+        if width not in (2, 3):
+            description.fail(shape, "kpt_shape must give each keypoint 2 or 3 values")
+        description.keypoint_shape = points, width
+        if flips := entries.get("flip_idx"):
+            order = tuple(
+                description.whole(node, "flip_idx") for node in flips.value if flips.id == "sequence"
+            )
+            if sorted(order) == list(range(points)) and all(
+                order[other] == own for own, other in enumerate(order)
+            ):
+                description.mirror_order = order
+            else:
+                report.add(
+                    "unread_labels",
+                    path,
+                    f"flip_idx does not swap {points} keypoints in pairs",
+                    flips.start_mark.line + 1,
+                )
     if names := entries.get("names"):
         if names.id == "scalar":
             description.names_file = names.value
@@ -94,7 +116,9 @@ def _compose(path: str, text: str) -> Any:
     text = text.expandtabs(2)
     sizes: dict[int, int] = {}
     try:
-        top = yaml.compose(text, yaml.SafeLoader)
+        loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+        _check_extent(path, yaml.parse(text, loader))
+        top = yaml.compose(text, loader)
         aliased = 0 if top is None else _expanded_size(top, sizes) - len(sizes)
     except RecursionError:
         raise BadFile(path, None, "its YAML is nested too deeply, or an alias refers to itself") from None
@@ -103,12 +127,26 @@ def _compose(path: str, text: str) -> Any:
         raise BadFile(path, line, f"not valid YAML: {error.problem}") from error
     except yaml.reader.ReaderError as error:
         raise BadFile(path, line_at(text, error.position), f"not valid YAML: {error.reason}") from error
+    except BadFile:
+        raise
     except (ValueError, OverflowError) as error:
         # PyYAML lets these through for an escape such as \Uffffffff.
         raise BadFile(path, None, f"not valid YAML: {error}") from error
     if aliased > MAX_ALIASED_NODES:
         raise BadFile(path, None, f"its YAML aliases expand past the limit of {MAX_ALIASED_NODES:,} values")
     return top
+
+
+def _check_extent(path: str, events: Iterable[Any]) -> None:
+    """Before any node is built. libyaml would run out of stack on a deep file."""
+    depth = 0
+    for count, event in enumerate(events):
+        kind = type(event).__name__
+        depth += kind.endswith("StartEvent") - kind.endswith("EndEvent")
+        if depth > _MAX_DEPTH:
+            raise BadFile(path, None, "its YAML is nested too deeply")
+        if count > _MAX_VALUES:
+            raise BadFile(path, None, f"its YAML has more than the limit of {_MAX_VALUES:,} values")
 
 
 def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
@@ -124,9 +162,10 @@ def _names(description: Description, names: Any) -> list[str]:
     nodes = names.value
     if names.id == "mapping":
         by_id = {description.whole(key, "a class id"): value for key, value in names.value}
-        if sorted(by_id) != list(range(len(nodes))):
-            description.fail(names, f"the class ids must be 0 to {len(nodes) - 1}, each once")
-        nodes = [by_id[label] for label in range(len(nodes))]
+        if len(by_id) < len(nodes):
+            description.fail(names, "a class id is given twice")
+        description.ids = tuple(sorted(by_id)) if max(by_id) >= len(by_id) else ()
+        nodes = [by_id[label] for label in sorted(by_id)]
     found = []
     for node in nodes:
         text = description.text(node, "a class name")

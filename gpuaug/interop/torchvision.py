@@ -71,6 +71,11 @@ class Member(Dataset[Routed | Pick]):
         return self.fetch is _ours
 
     @property
+    def gathers(self) -> bool:
+        """Whether it hands over a batch's targets as columns. Mask files are better read side by side."""
+        return self.is_ours and not self.dataset._has_mask_files
+
+    @property
     def has_class_labels(self) -> bool:
         return self.fetch is _folder and self.target_transform is None
 

@@ -15,7 +15,7 @@ from gpuaug.loader.settings import Settings
 from gpuaug.options import Options
 from gpuaug.pipeline.flow import Made
 from gpuaug.render.execute import Images
-from gpuaug.targets import trees
+from gpuaug.targets import recording, roles, trees
 from gpuaug.targets.columns import PER_BOX
 from gpuaug.targets.table import Packed, Table
 from gpuaug.targets.views import ViewTables
@@ -25,7 +25,7 @@ def stacked(
     made: Made, prepared: Prepared, settings: Settings, device: torch.device
 ) -> tuple[Any, Iterator[Tensor]]:
     """The default collation, and the tensors that all of it is a view of, which only CUDA asks for."""
-    inputs, _, images, targets = made
+    inputs, _, images, targets, records = made
     assert targets is not None
     views = [_one_tensor(view, inputs.name) for view in (images if isinstance(images, tuple) else [images])]
     if settings.route.translated is None:
@@ -33,6 +33,7 @@ def stacked(
     else:
         columns = trees.move(default_collate(targets.rows()), device)
     image = views if isinstance(images, tuple) else views[0]
+    recording.attach(image, records)
     batch = items.rebuild(prepared.shells[inputs.slot[0]], image, columns, batched=True)
     return batch, _bases(views, targets, columns)
 
@@ -64,6 +65,7 @@ def by_collate_fn(made: Made | None, prepared: Prepared, settings: Settings, dev
             images: list[Any] = [list(views) for views in zip(*by_view, strict=True)]
         else:
             images = _per_sample(made.images, settings)
+            recording.attach(images, made.records)
         for slot, image, rest in zip(
             made.inputs.slot.tolist(), images, made.targets.rows(device), strict=True
         ):
@@ -85,12 +87,13 @@ def _per_sample(images: Images, settings: Settings) -> list[Tensor]:
 
 def _columns(table: Table, options: Options, device: torch.device) -> dict[Any, Any]:
     """Whatever has an entry for each object stays a list, and the rest follows `default_collate`."""
-    ragged = {"boxes", "masks", "keypoints", *PER_BOX, *options.per_box, *options.ragged}
+    ragged = {*roles.object_keys(options), "keypoints", *PER_BOX, *options.per_box, *options.ragged}
+    ragged |= {key for key, kind in options.kinds if kind != "mask"}
     ragged = ragged if _has_objects(table, options) else set()
     columns: dict[Any, Any] = {}
     for key, cell in table.cells.items():
         nested = None if key in ragged else _nested(table, key)
-        if nested is not None and not _has_objects(nested, options):
+        if nested is not None and not _has_objects(nested, roles.within(key, nested, options)):
             columns[key] = _columns(nested, options, device)
         elif nested is not None or key in ragged or _holds_boxes(cell):
             columns[key] = list(table.values(key, device))
@@ -118,7 +121,9 @@ def _nested(table: Table, key: Hashable) -> Table | None:
 
 
 def _has_objects(table: Table, options: Options) -> bool:
-    is_named = any(key in table.cells for key in ("boxes", "masks", *options.ragged))
+    is_named = any(
+        key in table.cells for key in (*roles.object_keys(options), "instance_map", *options.ragged)
+    )
     return is_named or any(map(_holds_boxes, table.cells.values()))
 
 

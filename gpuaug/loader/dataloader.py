@@ -274,6 +274,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             guarded=route.translated is None,
             crops=self.cache is None and self.decoder in ("auto", "dali") and is_cpu,
         )
+        if recipe.options.keypoint_pairs is None and route.keypoint_pairs:
+            recipe = replace(recipe, options=replace(recipe.options, keypoint_pairs=route.keypoint_pairs))
         stock = {name: getattr(self, name) for name in _PASSED_ON}
         collate_fn = self.collate_fn
         if route.on_host and not is_cpu and collate_fn not in (default_collate, default_convert):

@@ -1,12 +1,14 @@
 """From a dataset's items to a batch's inputs: images found, files read and headers screened."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from gpuaug.decode import EncodedImage, probe
+from gpuaug.decode.masks import decode_mask
 from gpuaug.decode.opener import Opener
 from gpuaug.errors import ImageError, InputError, without_traceback
 from gpuaug.images import as_image
@@ -38,6 +40,11 @@ class Rules(NamedTuple):
     reduces: bool
     passes_blanks: bool
     """Whether an item without an image is left to the user's `collate_fn`, which may well drop it."""
+    mask_keys: tuple[Hashable, ...] = ()
+    """Those under which a file is a semantic mask, and is decoded here."""
+    takes_outlines: bool = False
+    """Whether our datasets may leave their instance masks undrawn."""
+    notes_indices: bool = False
 
 
 @dataclass
@@ -89,7 +96,7 @@ class Reading:
         self._routes: list[Any] = [0] * count
         self._rests: list[Any] = [None] * count
         # Our own datasets make no items: they hand over their columns when the images' sizes are known.
-        self._gathers = all(type(item) is Pick and item.member.is_ours for item in batch.items)
+        self._gathers = all(type(item) is Pick and item.member.gathers for item in batch.items)
 
     def open(self, slot: int) -> None:
         item, opener = self._batch.items[slot], self._batch.opener
@@ -98,10 +105,11 @@ class Reading:
                 image = item.member.dataset._image(item.position)
             else:
                 image = self._take_apart(slot, item)
+                self._rests[slot] = _with_masks_decoded(self._rests[slot], self._rules.mask_keys)
             if image is not None:
                 self._encoded[slot], self._images[slot] = image, opener.open(image)
         except ImageError as error:
-            self._prepared.failures[slot] = without_traceback(error)
+            self._prepared.failures[slot], self._images[slot] = without_traceback(error), None
         except Exception as error:
             self._errors[slot] = error
 
@@ -114,6 +122,8 @@ class Reading:
                 prepared.error = self._errors.pop(min(self._errors))
             elif slots := [slot for slot, image in enumerate(self._images) if image is not None]:
                 prepared.inputs = self._gathered(slots) if self._gathers else self._collected(slots)
+                if self._rules.notes_indices and (indices := self._batch.indices) is not None:
+                    prepared.inputs.index[:] = [indices[slot] for slot in prepared.inputs.slot.tolist()]
                 prepared.weight = prepared.inputs.weight
                 if self._rules.reduces:
                     cached = prepared.inputs.slot[prepared.inputs.entry >= 0].tolist()
@@ -163,7 +173,9 @@ class Reading:
         tables, order, sound = [], [], np.ones(len(slots), bool)
         for route, member in members.items():
             order.append(rows := np.flatnonzero(inputs.route == route))
-            table, errors = member.dataset._gather(np.array(positions, np.int64)[rows], sizes[rows])
+            table, errors = member.dataset._gather(
+                np.array(positions, np.int64)[rows], sizes[rows], self._rules.takes_outlines
+            )
             tables.append(table)
             for row, error in errors.items():
                 self._prepared.failures[slots[rows[row]]], sound[rows[row]] = error, False
@@ -172,6 +184,19 @@ class Reading:
             table = table.take(np.concatenate(order).argsort())
         inputs = replace(inputs, targets=table)
         return inputs if sound.all() else inputs.take(np.flatnonzero(sound))
+
+
+def _with_masks_decoded(target: Any, keys: tuple[Hashable, ...]) -> Any:
+    """The same dict, unless it or one inside it has a mask file."""
+    if not isinstance(target, Mapping):
+        return target
+    decoded = {}
+    for key, value in target.items():
+        if isinstance(value, EncodedImage) and key in keys:
+            decoded[key] = torch.from_numpy(decode_mask(value))
+        elif type(value) is dict and (inner := _with_masks_decoded(value, keys)) is not value:
+            decoded[key] = inner
+    return {**target, **decoded} if decoded else target
 
 
 def choose_scales(prepared: Prepared, recipe: Recipe) -> None:

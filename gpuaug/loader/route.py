@@ -32,6 +32,8 @@ class Route:
     """Without a `device=`, the batches stay on the host, as torch's do."""
     survey: Survey | None = None
     """Set when the dataset's `__getitem__` runs with its chains recorded."""
+    keypoint_pairs: tuple[tuple[int, int], ...] | None = None
+    """Those that our datasets know, for a chain that names none."""
 
     @property
     def is_ours(self) -> bool:
@@ -51,7 +53,9 @@ def choose_route(dataset: Any, given: Any, takes_over: bool = True) -> Route:
     if all(member.transform is None for member in members):
         if transform is None and not are_ours:
             return _recorded(dataset)  # it gives PIL images, which its collate_fn must be expecting
-        return Route(undecoded, transform or Compose([]), known=True, runs_user_code=user_code)
+        pairs = {tuple(getattr(member.dataset, "keypoint_pairs", ())) for member in members}
+        agreed = (pairs.pop() or None) if len(pairs) == 1 else None
+        return Route(undecoded, transform or Compose([]), True, user_code, keypoint_pairs=agreed)
 
     try:
         chain, form = _translate(members, ends_chain=transform is None)

@@ -14,6 +14,7 @@ from gpuaug.options import Options
 from gpuaug.pipeline.recipe import Recipe
 from gpuaug.takeover.jobs import Terms
 from gpuaug.takeover.survey import Survey
+from gpuaug.transforms import Compose
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,17 @@ class Settings:
 
     @property
     def rules(self) -> Rules:
-        return Rules(self.reduces, passes_blanks=self.own_collate_fn is not None)
+        options, transform = self.recipe.options, self.route.transform
+        masks = ("mask", *(key for key, kind in options.kinds if kind == "mask"))
+        has_steps = transform is not None and (type(transform) is not Compose or bool(transform.transforms))
+        is_drawn_anew = has_steps or options.draw_polygons is not None or options.mask_stride > 1
+        return Rules(
+            self.reduces,
+            passes_blanks=self.own_collate_fn is not None,
+            mask_keys=tuple(key for key in masks if key not in options.passthrough),
+            takes_outlines=is_drawn_anew and "masks" not in options.passthrough,
+            notes_indices=options.record_source,
+        )
 
     @property
     def terms(self) -> Terms:

@@ -12,6 +12,7 @@ from torch import Tensor
 from gpuaug.errors import ImageError
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.parts import decoded_once
+from gpuaug.pipeline.ranges import check_floats
 from gpuaug.pipeline.recipe import Place, Recipe
 from gpuaug.pipeline.regions import needed_regions
 from gpuaug.pipeline.sources import Sources, Supply, UndecodableError
@@ -23,6 +24,7 @@ from gpuaug.plan.program import Pass, Program
 from gpuaug.render.execute import Images, render
 from gpuaug.render.studio import Studio
 from gpuaug.render.tables import tabulated
+from gpuaug.targets.recording import Key
 from gpuaug.targets.table import Table
 from gpuaug.targets.views import ViewTables
 
@@ -46,11 +48,13 @@ class Made(NamedTuple):
     failures: dict[int, ImageError]
     images: Images | tuple[Images, ...]
     targets: Table | ViewTables | None
+    records: Table | None = None
 
 
 def plan(inputs: Inputs, recipe: Recipe, place: Place) -> WorkOrder:
     """Draw the random numbers, say how the pixels are to be made, and move the targets."""
     scene, program = plan_pixels(inputs, recipe, place)
+    check_floats(inputs, program, recipe.dtype)
     return order_for(inputs, recipe, place, program, move_targets(inputs, recipe, scene))
 
 
@@ -76,7 +80,9 @@ def make(
                 sources = sources or Sources(inputs, supply, None if in_halves else order.regions)
             with stages.running("render"):
                 images = _render(inputs, recipe, place, order.program, sources, studio)
-                return Made(inputs, failures, images, order.targets and order.targets.to(supply.device))
+                targets = order.targets and order.targets.to(supply.device)
+                records = targets.cells.pop(Key.RECORDS, None) if isinstance(targets, Table) else None
+                return Made(inputs, failures, images, targets, records)
         except UndecodableError as undecodable:
             # Draws depend on positions, so the other samples get the same ones again.
             failures |= {int(inputs.slot[row]): error for row, error in undecodable.errors.items()}

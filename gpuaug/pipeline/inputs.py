@@ -28,6 +28,7 @@ class Inputs:
     reduction: np.ndarray  # (N,) the scale at which it is decoded is 1 / this
     entry: np.ndarray  # (N,) in the cache, or -1
     name: list[str]
+    index: list[Any]  # in the dataset, if it is wanted and known
     key: list[bytes]  # what the cache knows it by
     file: list[Any]  # empty unless it is to be decoded
     tensors: dict[int, Tensor]  # by row, the images that came decoded
@@ -59,6 +60,7 @@ class Inputs:
             reduction,
             entry,
             [header.name for header in headers],
+            [None] * len(images),
             [header.key for header in headers],
             [header.data for header in headers],
             tensors,

@@ -8,6 +8,7 @@ import numpy as np
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.flow import WorkOrder
 from gpuaug.pipeline.inputs import Inputs
+from gpuaug.pipeline.ranges import check_floats
 from gpuaug.pipeline.recipe import Place, Recipe
 from gpuaug.pipeline.targets import move_targets
 from gpuaug.plan import matrices
@@ -27,6 +28,7 @@ def plan_together(batches: Sequence[tuple[Inputs, Place]], recipe: Recipe) -> li
     scene, program = flow.plan_pixels(whole, recipe, batches[0][1])
     if program.stages or not isinstance(job := program.final, Pass):
         return None
+    check_floats(whole, program, recipe.dtype)
     targets = move_targets(whole, recipe, scene)
     if not isinstance(targets, Table) or not targets.is_flat:
         return None

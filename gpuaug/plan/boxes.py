@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuaug.plan import matrices, polygons
+from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.regions import Regions, expand_ranges
 from gpuaug.plan.trail import BoxFilter, Clamp, Discard, JudgedRegions, Move, Reformat, Trail
 
@@ -66,6 +67,7 @@ class Sighting:
     """Which of its own image's boxes each is."""
     most: int
     """The most boxes that any image came with."""
+    outlines: Outlines | None = None
 
 
 def _ranks(ascending: np.ndarray) -> np.ndarray:
@@ -84,22 +86,32 @@ def move_boxes(trail: Trail, instances: Instances, boxes: np.ndarray) -> tuple[n
 
     whole = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
     visibility = polygons.area(seen) / np.where(whole > 0, whole, np.inf)
-    short_side = np.minimum(moved[:, 2] - moved[:, 0], moved[:, 3] - moved[:, 1])
+    return moved, survivors(trail, instances, moved[:, 2:] - moved[:, :2], visibility)
+
+
+def was_dropped(regions: JudgedRegions, instances: Instances) -> np.ndarray:
+    """By a step of the chain. `instances` must still be all of their regions'."""
+    return regions.dropped[instances.region, _ranks(instances.region)]
+
+
+def survivors(trail: Trail, instances: Instances, sides: np.ndarray, visibility: np.ndarray) -> np.ndarray:
+    """Which instances stay, by their `(K, 2)` sides at the end and the share of each that still shows."""
+    regions = trail.regions
     keep = visibility > 1e-9
     if isinstance(regions, JudgedRegions):
-        keep &= ~regions.dropped[instances.region, _ranks(instances.region)]
+        keep &= ~was_dropped(regions, instances)
     defaulted = np.ones(len(keep), bool)
     for entry in trail.history:
         if isinstance(entry, BoxFilter):
             applies = entry.active[instances.sample]
-            keep &= ~applies | (_is_large_enough(entry, moved) & (visibility >= entry.min_visibility - 1e-9))
+            keep &= ~applies | (_is_large_enough(entry, sides) & (visibility >= entry.min_visibility - 1e-9))
             defaulted &= ~applies
-    sliver = (visibility < 1 - 1e-6) & (short_side < 1 - 1e-9)
-    return moved, keep & ~(defaulted & sliver)
+    sliver = (visibility < 1 - 1e-6) & (sides.min(axis=1) < 1 - 1e-9)
+    return keep & ~(defaulted & sliver)
 
 
-def _is_large_enough(rule: BoxFilter, boxes: np.ndarray) -> np.ndarray:
-    width, height = boxes[:, 2] - boxes[:, 0] + 1e-9, boxes[:, 3] - boxes[:, 1] + 1e-9
+def _is_large_enough(rule: BoxFilter, sides: np.ndarray) -> np.ndarray:
+    width, height = sides.T + 1e-9
     short, long = np.minimum(width, height), np.maximum(width, height)
     return (short >= rule.min_size) & (width * height >= rule.min_area) & (long / rule.max_aspect <= short)
 
@@ -118,7 +130,7 @@ def move_boxes_stepwise(
             case BoxFilter():
                 corners = np.trunc(corners) if whole else corners
                 inside = ((corners >= -1e-6) & (corners <= np.tile(size[sample], 2) + 1e-6)).all(axis=1)
-                keep &= ~applies | (inside & _is_large_enough(entry, corners))
+                keep &= ~applies | (inside & _is_large_enough(entry, corners[:, 2:] - corners[:, :2]))
                 continue
             case Discard():
                 corners = np.where((~applies | entry.kept[sample, _ranks(sample)])[:, None], corners, 0)

@@ -12,7 +12,7 @@ from gpuaug.plan.regions import Regions
 
 # Round numbers put pixel centres exactly on borders, where float32 and float64 would pick different sides.
 # Looking this far past each centre settles such ties in the same way for every renderer.
-_TIE_BREAK = np.array([3e-4, 2e-4])
+TIE_BREAK = np.array([3e-4, 2e-4])
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Layers(Regions):
 
 def coverage(region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The whole xyxy box of the pixels whose centres each region may hold, and the edges that then decide."""
-    region = region - _TIE_BREAK
+    region = region - TIE_BREAK
     box = np.ceil(polygons.bounds(region) - 0.5).astype(np.int64)
     if polygons.are_from_boxes(region) or not (slanted := ~polygons.is_rectangle(region)).any():
         return box, np.zeros((len(box), 0, 3))
@@ -158,4 +158,4 @@ def coverage(region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def break_ties(matrix: np.ndarray) -> np.ndarray:
     """For nearest sampling: a point on the border of two source pixels takes the later one."""
-    return matrices.shift(np.broadcast_to(_TIE_BREAK, (len(matrix), 2))) @ matrix
+    return matrices.shift(np.broadcast_to(TIE_BREAK, (len(matrix), 2))) @ matrix

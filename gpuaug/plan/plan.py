@@ -66,7 +66,7 @@ class Plan:
         self.stepwise = False
         """Follow torchvision step by step: resample as often as it does, and keep its boxes."""
         self.trail = Trail(self.size)
-        self.find_boxes: Callable[[Plan], Sighting | None] = lambda plan: None
+        self.find_boxes: Callable[[Plan, bool], Sighting | None] = lambda *_: None
         self.views: list[ViewPlan] = []
         """Once the plan has been split, all further steps go to these."""
         self.depends_on_batch = True
@@ -123,7 +123,9 @@ class Plan:
         if len(matrix) != len(self) or np.count_nonzero(self.active) != len(self):
             matrix = np.where(self.active[:, None, None], matrix, _IDENTITY)
         size = self.size if size is None else np.where(self.active[:, None], size, self.size)
-        style = Style(filter, self._per_sample(fill), self.stepwise, rim, lag)
+        # OpenCV, whose rim this is, would be warping bytes, and those are far quicker to gather.
+        as_bytes = ~self.is_float & ~self.normalised if rim == Rim.BLENDED and self.stepwise else None
+        style = Style(filter, self._per_sample(fill), self.stepwise, rim, lag, as_bytes)
         is_ordinary = filter == Filter.BILINEAR and not (rim or lag or isinstance(fill, str))
         if (resampling := ~matrices.is_lossless(matrix)).any():
             self._zoom = np.where(resampling, self._zoom_after(matrix), self._zoom)
@@ -217,10 +219,10 @@ class Plan:
         if self.active.any():
             self._scene.combine(function, self.active, pictures[self.active])
 
-    def boxes(self) -> Sighting | None:
+    def boxes(self, with_outlines: bool = False) -> Sighting | None:
         """All samples' boxes, where they are at this step; `None` if the targets have no place for boxes."""
         self._end_run()
-        return self.find_boxes(self)
+        return self.find_boxes(self, with_outlines)
 
     def keep_boxes(self, seen: Sighting, keep: np.ndarray) -> None:
         """Of the active samples' boxes, only these stay. Call it straight after `boxes`, before any move."""

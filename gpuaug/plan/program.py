@@ -130,6 +130,16 @@ class Pass:
         first = self.first[start : stop + 1] - layers.start
         return replace(self, size=self.size[start:stop], first=first, tables=None, **per_layer)
 
+    def repeated(self, times: int, sources: int) -> "Pass":
+        """The whole pass `times` over. Each repeat reads the next `sources` images."""
+        per_layer: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name)] * times) for name in LAYER_FIELDS
+        }
+        repeat = np.arange(times)[:, None]
+        per_layer["source"] = np.where(self.source == SOLID, SOLID, self.source + sources * repeat).ravel()
+        first = np.append(self.first[:-1] + len(self.source) * repeat, times * len(self.source))
+        return replace(self, size=np.tile(self.size, (times, 1)), first=first, tables=None, **per_layer)
+
     @cached_property
     def reach(self) -> np.ndarray:
         """`(L, 2)`: the most source pixels that an output pixel reads along x and along y."""

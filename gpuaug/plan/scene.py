@@ -59,6 +59,8 @@ class Style:
     stepwise: bool = False
     rim: Rim = Rim.HARD
     lag: float = 0.0
+    as_bytes: np.ndarray | None = None
+    """Who may be drawn in 8 bits, if they must be drawn first."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,10 @@ class Scene:
     def move(self, motion: Motion, style: Style) -> None:
         resampling, exposed, fill = motion.resampling, motion.exposed, style.fill
         if resampling.any():
-            self.draw(resampling & self._clashes(style))
+            clashing = resampling & self._clashes(style)
+            if style.as_bytes is not None:
+                self.draw(clashing & style.as_bytes, as_bytes=True)
+            self.draw(clashing)
         if isinstance(fill, str):
             self.draw(exposed & ~self._layers.is_plain(self._count))
 

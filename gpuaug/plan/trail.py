@@ -193,6 +193,29 @@ class Trail:
         borrowed = self.regions.lent(np.flatnonzero(samples), partner[samples])
         self._regions = borrowed.stack([self.regions, borrowed])
 
+    def paste(
+        self,
+        sample: np.ndarray,
+        matrix: np.ndarray,
+        region: np.ndarray,
+        rank: np.ndarray,
+        most: int,
+    ) -> None:
+        """Each `sample` gains the `rank`-th object of a `region`, moved by its own `matrix`."""
+        self._refuse_pixel_mask()
+        own = self.regions
+        if not isinstance(own, JudgedRegions):
+            own = JudgedRegions(
+                own.sample, own.source, own.matrix, own.region, np.zeros((len(own), most), bool)
+            )
+        pairs, row = np.unique(sample * len(own) + region, return_inverse=True)
+        borrower, lent = np.divmod(pairs, max(len(own), 1))
+        dropped = np.ones((len(pairs), most), bool)
+        dropped[row, rank] = False
+        forward = matrix[borrower]
+        moved = own.matrix[lent] @ np.linalg.inv(forward), matrices.move(forward, own.region[lent])
+        self._regions = own.stack([own, JudgedRegions(borrower, own.source[lent], *moved, dropped)])
+
     def mix_labels(self, partner: np.ndarray, own_share: np.ndarray, class_count: int | None) -> None:
         weights = np.eye(len(partner)) if self.label_weights is None else self.label_weights
         self.label_weights = own_share[:, None] * weights + (1 - own_share[:, None]) * weights[partner]

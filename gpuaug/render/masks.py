@@ -1,94 +1,126 @@
-"""Masks follow the regions of a trail with nearest sampling, so their values are never blended."""
+"""Masks follow a trail in one nearest pass, so their values are never blended."""
 
+import importlib
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpuaug.plan.boxes import Instances
-from gpuaug.plan.layers import break_ties, coverage
-from gpuaug.plan.matrices import is_upright
+from gpuaug import _cuda, _private
+from gpuaug.pixels import Pixels
+from gpuaug.plan import polygons
+from gpuaug.plan.layers import Layers
+from gpuaug.plan.program import Filter, Pass
 from gpuaug.plan.regions import Regions
 from gpuaug.plan.trail import Distortion
-from gpuaug.render.eager.coverage import centres, covered, send
+from gpuaug.render.backends import Backend, choose_renderer, renderer
+from gpuaug.render.canvas import Canvas
+from gpuaug.render.eager.coverage import centres
+from gpuaug.render.spans import zeros
+from gpuaug.render.threads import Crew
+
+_CPU = torch.device("cpu")
 
 
-class MaskMover:
-    """Draws masks onto canvases of the `(N, 2)` `size`, as `regions` place their images."""
+@dataclass(frozen=True)
+class MaskJob:
+    """Planes that lie end to end in `source`, and the pass that makes new ones of them.
 
-    def __init__(self, regions: Regions, size: np.ndarray) -> None:
-        self._regions, self._size = regions, size.tolist()
-        self._box, self._edges = coverage(regions.region)
-        self._matrix = break_ties(regions.matrix)
-        self._upright = is_upright(self._matrix)
+    Attributes:
+        source: It may be narrower than `dtype`, so that less of it travels.
+        fill: What shows where no region does.
+    """
 
-    def _blank(self, sample: int, like: Tensor, leading: Sequence[int], fill: float) -> Tensor:
-        width, height = self._size[sample]
-        return like.new_full((*leading, height, width), fill)
+    source: Tensor
+    source_size: np.ndarray
+    job: Pass
+    fill: float
+    dtype: torch.dtype
 
-    def _paste(self, row: int, mask: Tensor, target: Tensor) -> None:
-        """Copy what region `row` shows of a `(..., H, W)` mask into `target`."""
-        area = left, top, right, bottom = self._box[row].tolist()
-        if left >= right or top >= bottom or not mask.numel():
-            return
-        (height, width), m = mask.shape[-2:], self._matrix[row].ravel().tolist()
-        window = target[..., top:bottom, left:right]
-        like = mask.new_empty(0, dtype=torch.float32)
-        if self._upright[row]:
-            columns = (m[0] * (np.arange(left, right) + 0.5) + m[2]) / m[8]
-            rows = (m[4] * (np.arange(top, bottom) + 0.5) + m[5]) / m[8]
-            moved = mask.index_select(-2, send(rows.astype(np.int64).clip(0, height - 1), like))
-            index = send(columns.astype(np.int64).clip(0, width - 1), like)
-            moved = moved.gather(-1, index.expand(*moved.shape[:-1], -1))
-        else:
-            x, y = centres(left, right, like), centres(top, bottom, like)[:, None]
-            depth = m[6] * x + (m[7] * y + m[8])
-            moved = _pick(
-                mask, (m[0] * x + (m[1] * y + m[2])) / depth, (m[3] * x + (m[4] * y + m[5])) / depth
-            )
-        if self._edges[row].any():
-            moved = torch.where(covered(self._box[[row]], self._edges[[row]], area, like)[0], moved, window)
-        window.copy_(moved)
+    @classmethod
+    def of(cls, masks: Sequence[Tensor], regions: Regions, size: np.ndarray, fill: float) -> "MaskJob":
+        """Each mask is `(..., H, W)`. `regions` and the `(planes, 2)` size count planes, not samples."""
+        planes = [math.prod(mask.shape[:-2]) for mask in masks]
+        source_size = np.array([mask.shape[:-3:-1] for mask in masks]).reshape(-1, 2).repeat(planes, axis=0)
+        source = torch.cat([mask.detach().reshape(-1) for mask in masks])
+        blank = Layers.whole(regions.sample, regions.source, source_size[regions.source])
+        nearest = np.full(len(regions), Filter.NEAREST)
+        layers = replace(blank, matrix=regions.matrix, region=regions.region, filter=nearest)
+        everyone = np.arange(len(size))
+        backdrop = Layers.solid(everyone, polygons.frame_boxes(size), np.zeros((len(size), 3)))
+        job = Layers.stack([backdrop, layers]).to_pass(everyone, size, 1, as_bytes=False)
+        return cls(_narrowed(source, fill), source_size, job, fill, source.dtype)
 
-    def semantic(self, masks: Sequence[Tensor], fill: float) -> list[Tensor]:
-        """One mask a sample, with `fill` wherever no image shows."""
-        moved = [self._blank(sample, mask, mask.shape[:-2], fill) for sample, mask in enumerate(masks)]
-        for row, (sample, source) in enumerate(zip(self._regions.sample, self._regions.source, strict=True)):
-            self._paste(row, masks[source], moved[sample])
-        return moved
+    def draw(self, device: torch.device, backend: Backend) -> Tensor:
+        """The new planes, end to end."""
+        name = _renderer_for(self.source, device, backend)
+        # Kornia takes many launches, so without Triton the host draws what it holds.
+        if name == "kornia" and self.source.is_cpu and _renderer_for(self.source, _CPU, backend) == "numba":
+            name = "numba"
+        flat = self._on_host() if name == "numba" else self._as_pictures(name, device)
+        return _cuda.upload(flat, device).to(self.dtype)
 
-    def instances(self, masks: Sequence[Tensor], instances: Instances) -> list[Tensor]:
-        """From a `(K, H, W)` stack for each input sample, the stack of each output sample's instances."""
-        like, lengths = max(masks, key=len), np.array([len(stack) for stack in masks])
-        counts = np.bincount(instances.sample, minlength=len(masks))
-        moved = [self._blank(sample, like, [count], 0) for sample, count in enumerate(counts.tolist())]
-        source_start, sample_start = np.cumsum(lengths) - lengths, np.cumsum(counts) - counts
-        runs = np.unique(instances.region, return_index=True, return_counts=True)
-        for row, first, count in zip(*(column.tolist() for column in runs), strict=True):
-            if row < 0:
-                continue
-            sample, source = instances.sample[first], self._regions.source[row]
-            stack, start = masks[source], first - sample_start[sample]
-            if count < len(stack):
-                kept = instances.origin[first : first + count] - source_start[source]
-                stack = stack.index_select(0, send(kept, stack))
-            self._paste(row, stack, moved[sample][start : start + count])
-        return moved
+    def _on_host(self) -> Tensor:
+        source, count = self.source.cpu(), int(self.job.size.prod(axis=1).sum())
+        flat = source.new_full((count,), self.fill) if self.fill else zeros(count, source.dtype, _CPU)
+        importlib.import_module("gpuaug.render.cpu.masks").draw(self.job, source, self.source_size, flat)
+        return flat
 
+    def _as_pictures(self, name: str, device: torch.device) -> Tensor:
+        """Each byte of the values is drawn as a grey picture of its own, which is exact for any dtype."""
+        job, size, depth = self.job, self.source_size, self.source.itemsize
+        fill = torch.tensor([self.fill], dtype=self.source.dtype, device="cpu").view(torch.uint8).numpy()
+        job = job.repeated(depth, len(size))
+        job = replace(job, colour=job.colour + fill.repeat(len(self.job.source))[:, None] / 255)
 
-def _pick(mask: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    height, width = mask.shape[-2:]
-    index = y.nan_to_num(0).clamp(0, height - 1).long() * width + x.nan_to_num(0).clamp(0, width - 1).long()
-    flat = mask.flatten(-2)
-    return flat.gather(-1, index.flatten().expand(*flat.shape[:-1], -1)).unflatten(-1, index.shape)
+        area, count = size.prod(axis=1), depth * len(size)
+        offset = np.arange(depth)[:, None] + depth * (area.cumsum() - area)
+        strides = np.column_stack([0 * area, depth * size[:, 0], np.full(len(size), depth)])
+        source, images = _cuda.upload(self.source, device).view(torch.uint8), Pixels(count)
+        images.lay(
+            np.arange(count), source, offset.ravel(), *(np.tile(a, (depth, 1)) for a in (size, strides))
+        )
+        canvas = Canvas.blank(job.size, 1, torch.uint8, device)
+        renderer(name)(job, images, None, canvas, Crew(1))
+        return canvas.flat.view(depth, -1).T.reshape(-1).view(self.source.dtype)
 
 
-def distort(masks: Sequence[Tensor], distortion: Distortion, fill: float) -> list[Tensor]:
-    """Take masks up to and through a distortion, by distorting an image of each pixel's coordinates."""
+def _renderer_for(source: Tensor, device: torch.device, backend: Backend) -> str:
+    is_fake = _private.is_fake(source) or (device.type == "cuda" and not _cuda.is_real_gpu(device))
+    return "kornia" if backend == "kornia" or is_fake else choose_renderer("auto", device)
+
+
+def _narrowed(values: Tensor, fill: float) -> Tensor:
+    if values.is_cpu and values.dtype in (torch.int16, torch.int32, torch.int64) and len(values):
+        least, most = map(int, torch.aminmax(values))
+        if min(least, fill) >= 0 and max(most, fill) <= 255:
+            return values.byte()
+    return values
+
+
+def move_semantic(masks: Sequence[Tensor], regions: Regions, size: np.ndarray, fill: float) -> MaskJob:
+    """One mask for each sample. All have the same leading axes."""
+    depth = math.prod(masks[0].shape[:-2])
+    rows, level = np.divmod(np.arange(len(regions) * depth), depth)
+    sample, source = (column[rows] * depth + level for column in (regions.sample, regions.source))
+    planes = Regions(sample, source, regions.matrix[rows], regions.region[rows])
+    return MaskJob.of(masks, planes.take(np.argsort(sample, kind="stable")), size.repeat(depth, axis=0), fill)
+
+
+def split(flat: Tensor, size: np.ndarray, leading: Sequence[Sequence[int]]) -> list[Tensor]:
+    """Each sample's planes, with its `leading` axes."""
+    shapes = [(*axes, height, width) for axes, (width, height) in zip(leading, size.tolist(), strict=True)]
+    parts = flat.split_with_sizes([math.prod(shape) for shape in shapes])
+    return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def distort(masks: list[Tensor], distortion: Distortion, fill: float) -> list[Tensor]:
+    """Take masks through a distortion, by distorting an image of each pixel's coordinates."""
     assert distortion.function is not None
-    moved = MaskMover(distortion.before, distortion.size).semantic(masks, fill)
-    sizes = distortion.size[distortion.samples]
+    moved, sizes = list(masks), distortion.size[distortion.samples]
     for width, height in np.unique(sizes, axis=0).tolist():
         samples = distortion.samples[(sizes == (width, height)).all(axis=1)]
         like = moved[0].new_empty(0, dtype=torch.float32)
@@ -100,3 +132,10 @@ def distort(masks: Sequence[Tensor], distortion: Distortion, fill: float) -> lis
             picked = _pick(moved[sample], x / present * width, y / present * height)
             moved[sample] = picked.masked_fill(present < 0.5, fill)
     return moved
+
+
+def _pick(mask: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    height, width = mask.shape[-2:]
+    index = y.nan_to_num(0).clamp(0, height - 1).long() * width + x.nan_to_num(0).clamp(0, width - 1).long()
+    flat = mask.flatten(-2)
+    return flat.gather(-1, index.flatten().expand(*flat.shape[:-1], -1)).unflatten(-1, index.shape)

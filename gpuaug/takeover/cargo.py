@@ -13,6 +13,7 @@ from gpuaug import _private
 from gpuaug.images import plain, torchvision_kind
 from gpuaug.takeover.pending import Pending
 from gpuaug.takeover.steps import Step, leaves
+from gpuaug.targets import rotated
 
 _MOVING = ("BoundingBoxes", "KeyPoints", "Mask")
 _LEAVE_TARGETS = {
@@ -96,6 +97,10 @@ def load(cargo: Cargo, inputs: Any, steps: Sequence[Step], may_move: bool) -> bo
     kinds = [torchvision_kind(leaf) for leaf in moving.values()]
     filters = [step for step in all_steps if type(step).__name__ == "SanitizeBoundingBoxes"]
     are_ordinary = all(type(leaf).__name__ in _MOVING and leaf.is_cpu for leaf in moving.values())
+    # torchvision clamps rotated boxes in a way of its own.
+    are_ordinary &= not any(
+        getattr(getattr(leaf, "format", 0), "name", 0) in rotated.FORMATS for leaf in moving.values()
+    )
     if (moving and not (may_move and are_ordinary)) or kinds.count("BoundingBoxes") > 1:
         return False
     if filters and ("BoundingBoxes" not in kinds or len({step.labels_getter for step in filters}) > 1):

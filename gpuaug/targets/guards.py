@@ -11,8 +11,10 @@ from torch import Tensor
 
 from gpuaug.errors import GpuaugWarning, InputError
 from gpuaug.images import torchvision_kind
+from gpuaug.options import Options
 from gpuaug.plan.trail import Trail
-from gpuaug.targets.columns import GEOMETRIC, Column, is_picture
+from gpuaug.targets.columns import Column, is_picture
+from gpuaug.targets.kinds import KINDS, OBJECT_KINDS
 
 _SPATIAL_NAME = re.compile(
     r"box|segmentation|polygon|landmark|keypoint|points$|^xy|^[xy]_?(min|max)$", re.IGNORECASE
@@ -22,16 +24,38 @@ _NOT_SPATIAL_NAME = re.compile(
 )
 _ABOUT_THE_IMAGE = re.compile(r"^(image|img|ori|orig|original|source)_|^(size|shape|matrix)$", re.IGNORECASE)
 _SCALARS = (int, float, str, bytes, bool, type(None), np.generic)
-_NOUNS = {
-    "mask": "a semantic mask",
-    "masks": "instance masks",
+_SHAPE_NAME = re.compile(r"segment|polygon|contour|landmark|keypoint|points$", re.IGNORECASE)
+_NOUNS = {name: kind.noun for name, kind in KINDS.items()} | {
     "label": "a class label",
     "skeleton": "keypoints",
 }
 
 
-def refuse_lookalikes(column: Column, trail: Trail, has_boxes: bool) -> None:
+def refuse_lookalikes(columns: list[Column], trail: Trail, has_boxes: bool) -> None:
     """Raise for a value that seems to describe places in the image, though no convention moves it."""
+    # A name is better evidence than a shape: four objects' ids look like a box.
+    for column in sorted(columns, key=lambda column: not _is_spatial_name(column.key)):
+        _refuse_lookalike(column, trail, has_boxes)
+
+
+def refuse_unmoved_shapes(columns: list[Column], options: Options) -> None:
+    """`per_box` drops entries with their boxes, but does not move them."""
+    for column in columns:
+        is_shape = _is_spatial_name(column.key) and _SHAPE_NAME.search(str(column.key))
+        if is_shape and column.role == "per_box" and column.key not in dict(options.kinds):
+            raise InputError(
+                f"{column.title} would be dropped with the boxes, but would not move with them. "
+                f"{_advice(column)} If it holds no coordinates, declare it as the kind 'per_box'."
+            )
+
+
+def _advice(column: Column) -> str:
+    if (column.root, column.key) == ("objects", "bbox"):
+        return 'Say how it is written, as in Compose(box_format="xywh"), and it moves with all beside it.'
+    return f"Say what it is with Compose(kinds={{{column.key!r}: ...}}), by one of {tuple(KINDS)}."
+
+
+def _refuse_lookalike(column: Column, trail: Trail, has_boxes: bool) -> None:
     spatial_name = _is_spatial_name(column.key)
     if not spatial_name and all(issubclass(kind, _SCALARS) for kind in column.types):
         return
@@ -43,8 +67,8 @@ def refuse_lookalikes(column: Column, trail: Trail, has_boxes: bool) -> None:
         if likeness := "coordinates" if named else _likeness(value, height, width, may_be_a_box):
             raise column.error(
                 sample,
-                f"looks like {likeness}, and would not move with the image. Put it in a dict under one of "
-                f"{GEOMETRIC}, or declare it with Compose(passthrough=[{column.key!r}]) or per_box=.",
+                f"looks like {likeness}, and would not move with the image. {_advice(column)} Only if it "
+                f"should stay as it is, declare it with Compose(passthrough=[{column.key!r}]).",
             )
 
 
@@ -70,7 +94,7 @@ def _likeness(value: Any, height: int, width: int, may_be_a_box: bool) -> str | 
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
         value = dict(zip(value._fields, value, strict=True))
     if isinstance(value, Mapping):
-        if any(_is_spatial_name(key) or key in GEOMETRIC for key in value):
+        if any(_is_spatial_name(key) or key in KINDS for key in value):
             return "annotations"
         value = list(value.values())
     parts = (
@@ -91,7 +115,7 @@ def _shape(value: Any) -> tuple[int, ...] | None:
 
 def refuse_unmovable(roles: set[str], trail: Trail) -> None:
     for name, refused in trail.mixers.items():
-        if clash := sorted(roles & refused):
+        if clash := sorted(roles & {*refused, *(OBJECT_KINDS if "objects" in refused else ())}):
             advice = "; use DetectionMixUp" if name == "MixUp" and clash[0] != "mask" else ""
             raise InputError(f"{name} cannot mix samples that have {_NOUNS.get(clash[0], clash[0])}{advice}")
     for distortion in trail.distortions:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from gpuaug.errors import GpuaugWarning, InputError
+from gpuaug.options import Options
 from gpuaug.plan.boxes import move_keypoints
 from gpuaug.plan.plan import Plan
 from gpuaug.targets.columns import Column
@@ -15,7 +16,7 @@ from gpuaug.targets.table import Packed, Table
 Pairs = tuple[tuple[int, int], ...] | None
 
 
-def carry_keypoints(column: Column, objects: Objects, pairs: Pairs) -> None:
+def carry_keypoints(column: Column, objects: Objects) -> None:
     """`(objects, points, 2 or 3)`, or `(objects, 2 or 3)` for one point each."""
     joined, trail = objects.join(column), objects.plan.trail
     points = to_numpy(joined)[objects.instances.origin]
@@ -26,13 +27,15 @@ def carry_keypoints(column: Column, objects: Objects, pairs: Pairs) -> None:
         if trail.reshaped:
             skeletons = points if points.ndim == 3 else points[:, None]
             moved, mirrored = move_keypoints(trail, objects.instances, skeletons)
-            order = _mirror_order(column, moved.shape[1], pairs, bool(mirrored.any()))
+            order = _mirror_order(
+                column, moved.shape[1], objects.options.keypoint_pairs, bool(mirrored.any())
+            )
             moved[mirrored] = moved[mirrored][:, order]
             points = moved.reshape(points.shape)
     objects.deal(column, torch.from_numpy(points).float(), joined.device)
 
 
-def carry_skeleton(column: Column, plan: Plan, pairs: Pairs) -> None:
+def carry_skeleton(column: Column, plan: Plan, options: Options) -> None:
     """`(points, 2 or 3)` with no boxes beside it: each sample is one object."""
     if plan.trail.mixers:
         raise InputError(f"to be mixed, {column.title} must have the shape (objects, points, 2 or 3)")
@@ -41,7 +44,7 @@ def carry_skeleton(column: Column, plan: Plan, pairs: Pairs) -> None:
         skeletons = column.tensors()  # loose points, with no sides to swap
     table = Table(len(skeletons), {column.key: skeletons})
     stacked = Column(table, column.key, column.names, "keypoints")
-    carry_keypoints(stacked, Objects([stacked], plan), pairs)
+    carry_keypoints(stacked, Objects([stacked], plan, options))
     moved = table.cells[column.key]
     points = moved.flat.flatten(0, -2) if moved.flat.ndim == 3 else moved.flat
     column.write(Packed(points, column.lengths(), column.wrapping(plan.size), moved.home))

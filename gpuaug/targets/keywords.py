@@ -15,9 +15,11 @@ from gpuaug.plan.plan import Plan
 from gpuaug.plan.trail import BoxFilter, Move, Reformat
 from gpuaug.targets import guards
 from gpuaug.targets.columns import Column
-from gpuaug.targets.masks import carry_instance_masks, carry_semantic_mask
+from gpuaug.targets.kinds import OBJECT_KINDS, objects_of
+from gpuaug.targets.masks import carry_instance_masks
 from gpuaug.targets.objects import Objects, to_numpy
-from gpuaug.targets.table import Table, Undrawn
+from gpuaug.targets.semantic import carry_semantic_mask
+from gpuaug.targets.table import Packed, Table, Undrawn
 
 # Each format's number among ours; and the formats that are in shares of the image's size.
 _LAYOUTS = {"pascal_voc": 0, "albumentations": 0, "coco": 1, "yolo": 2}
@@ -45,16 +47,16 @@ def carry_keywords(level: list[Column], plan: Plan, options: Options, guarded: b
             continue
         guards.refuse_unmovable({"boxes" if kind == "bboxes" else kind}, plan.trail)
         if kind == "mask":
-            _carry_mask(column, plan, options.mask_fill)
+            _carry_mask(column, plan, options)
         elif kind == "masks":
-            _carry_masks(column, plan)
+            _carry_masks(column, plan, options)
         elif (params := ledger.boxes if kind == "bboxes" else ledger.points) is None:
             wanted = "bbox_params" if kind == "bboxes" else "keypoint_params"
             raise InputError(f"the samples have {key!r}, but the Albumentations chain has no {wanted}")
         elif missing := [name for name in params.label_fields if name not in {c.key for c in level}]:
             raise InputError(f"label_fields names {missing[0]!r}, but there is no such key beside {key!r}")
         else:
-            objects = _objects(column, [c for c in level if c.key in params.label_fields], plan)
+            objects = _objects(column, [c for c in level if c.key in params.label_fields], plan, options)
             if kind == "bboxes":
                 _carry_boxes(column, objects)
             else:
@@ -62,7 +64,7 @@ def carry_keywords(level: list[Column], plan: Plan, options: Options, guarded: b
             found.append(objects)
         column.role = CARRIED
     if ours is not None and ledger.boxes is not None:
-        found.append(_carry_our_boxes(ours, level, plan))
+        found.append(_carry_our_boxes(ours, level, plan, options))
     return found
 
 
@@ -75,29 +77,33 @@ def _is_left_to_us(column: Column, ledger: Ledger, present: dict, guarded: bool)
     return column.key == "masks" and "boxes" in present
 
 
-def _objects(leader: Column, labels: list[Column], plan: Plan) -> Objects:
+def _objects(leader: Column, labels: list[Column], plan: Plan, options: Options) -> Objects:
     leader.role = "boxes"
     for column in labels:
         column.role = "per_box"
-    objects = Objects([leader, *labels], plan)
+    objects = Objects([leader, *labels], plan, options)
     objects.columns = labels
     for column in labels:
         column.role = CARRIED
     return objects
 
 
-def _carry_our_boxes(column: Column, level: list[Column], plan: Plan) -> Objects:
+def _carry_our_boxes(column: Column, level: list[Column], plan: Plan, options: Options) -> Objects:
     params = _box_params(plan)
+    if options.box_format or options.output_box_format or options.tight_boxes:
+        raise InputError("box_format, output_box_format and tight_boxes do not go with a chain's bbox_params")
     if params.format != "pascal_voc" or column.kind is not None:
         raise InputError(
             f'the chain\'s bbox_params has format={params.format!r}, but "boxes" must be xyxy in pixels. '
             'Use format="pascal_voc" with arrays of numbers, or put boxes of that format under "bboxes".'
         )
-    guards.refuse_unmovable({other.role for other in level} & {"boxes", "masks", "keypoints"}, plan.trail)
+    guards.refuse_unmovable({other.role for other in level} & set(OBJECT_KINDS), plan.trail)
     for other in level:
         if other.key in params.label_fields and other.role == "plain":
             other.role = "per_box"
-    objects = Objects(level, plan)
+    objects = objects_of(level, plan, options)
+    objects.columns.sort(key=lambda other: other is not column)
+    objects.judge = column
     _carry_boxes(column, objects)
     followers = objects.columns[1:]
     objects.columns = [copy.copy(other) for other in followers]  # these keep their roles
@@ -183,11 +189,11 @@ def _carry_points(column: Column, objects: Objects, options: Options) -> None:
     objects.deal(column, torch.from_numpy(rows[keep]).float(), device)
 
 
-def _carry_masks(column: Column, plan: Plan) -> None:
+def _carry_masks(column: Column, plan: Plan, options: Options) -> None:
     if plan.trail.mask_fill not in (None, 0):
         raise InputError(f'{column.title} can be padded only with 0; set fill_mask=0, or use one "mask"')
     column.role = "masks"
-    carry_instance_masks(column, Objects([column], plan))
+    carry_instance_masks(column, Objects([column], plan, options))
 
 
 @dataclass(frozen=True)
@@ -196,18 +202,17 @@ class _ChannelsLast:
 
     def draw(self, device: torch.device | None) -> list[Tensor]:
         drawn = self.masks.draw(device)
-        assert isinstance(drawn, list)
-        return [mask.permute(1, 2, 0) for mask in drawn]
+        return [mask.permute(1, 2, 0) for mask in (drawn.values() if isinstance(drawn, Packed) else drawn)]
 
 
-def _carry_mask(column: Column, plan: Plan, fill: float | None) -> None:
+def _carry_mask(column: Column, plan: Plan, options: Options) -> None:
     """Albumentations' masks have any channels last."""
     assert plan.trail.ledger is not None
     masks, sizes = column.tensors(), plan.trail.source_size[:, ::-1].tolist()
     if not all(mask.ndim == 3 and [*mask.shape[:2]] == size for mask, size in zip(masks, sizes, strict=True)):
-        carry_semantic_mask(column, plan, fill)
+        carry_semantic_mask(column, plan, options)
         return
     table = Table(len(masks), {column.key: [mask.permute(2, 0, 1) for mask in masks]})
-    carry_semantic_mask(Column(table, column.key, column.names), plan, fill)
+    carry_semantic_mask(Column(table, column.key, column.names), plan, options)
     planes = table.cells[column.key]
     column.write(planes if plan.trail.ledger.transposes_masks else _ChannelsLast(planes))

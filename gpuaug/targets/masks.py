@@ -1,93 +1,73 @@
-"""Columns of semantic and of instance masks."""
+"""A column of instance masks: a stack of planes for each sample, or outlines that are yet to be drawn."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpuaug import _cuda
-from gpuaug.errors import ArgumentError, InputError
-from gpuaug.plan.boxes import Instances
-from gpuaug.plan.plan import Plan
+from gpuaug.errors import InputError
+from gpuaug.plan import matrices
+from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.regions import Regions
-from gpuaug.plan.trail import Distortion
-from gpuaug.render.masks import MaskMover, distort
+from gpuaug.render.backends import Backend
+from gpuaug.render.masks import MaskJob
+from gpuaug.targets import polygons
 from gpuaug.targets.columns import Column
 from gpuaug.targets.objects import Objects
-from gpuaug.targets.table import Wrapping
-
-_IGNORE = 255
-
-
-@dataclass(frozen=True)
-class _UndrawnMasks:
-    masks: list[Tensor]
-    regions: Regions
-    size: np.ndarray
-    wrapping: Wrapping | None
-
-    def _wrapped(self, moved: list[Tensor]) -> list[Tensor]:
-        return moved if self.wrapping is None else self.wrapping(moved)
+from gpuaug.targets.stacks import Stacks, reduced
+from gpuaug.targets.table import Packed
 
 
 @dataclass(frozen=True)
-class _SemanticMasks(_UndrawnMasks):
-    fill: float
-    distortions: list[Distortion]
+class InstanceMasks:
+    """Without any object there is no `job`."""
 
-    def draw(self, device: torch.device | None) -> list[Tensor]:
-        masks = [_cuda.upload(mask, device or mask.device) for mask in self.masks]
-        for distortion in self.distortions:
-            masks = distort(masks, distortion, self.fill)
-        return self._wrapped(MaskMover(self.regions, self.size).semantic(masks, self.fill))
+    job: MaskJob | None
+    stacks: Stacks
+    dtype: torch.dtype
+    home: torch.device
+    backend: Backend
 
-
-@dataclass(frozen=True)
-class _InstanceMasks(_UndrawnMasks):
-    instances: Instances
-
-    def draw(self, device: torch.device | None) -> list[Tensor]:
-        device = device or max(self.masks, key=len).device
-        masks = [_cuda.upload(mask, device) for mask in self.masks]
-        return self._wrapped(MaskMover(self.regions, self.size).instances(masks, self.instances))
-
-
-def carry_semantic_mask(column: Column, plan: Plan, fill: float | None) -> None:
-    masks, trail = column.tensors(), plan.trail
-    for sample, (mask, (width, height)) in enumerate(zip(masks, trail.source_size.tolist(), strict=True)):
-        if mask.shape[-2:] != (height, width):
-            raise column.error(
-                sample, f"must have the image's shape {(height, width)}, not {tuple(mask.shape)}"
-            )
-    if len(kinds := {(mask.dtype, mask.shape[:-2]) for mask in masks}) > 1:
-        raise InputError(f"{column.title} differs in dtype or channels between samples: {kinds}")
-    fill = _fill_for(masks[0].dtype, trail.mask_fill if fill is None else fill)
-    wrapping = column.wrapping(plan.size)
-    column.write(_SemanticMasks(masks, trail.regions, plan.size, wrapping, fill, trail.distortions))
-
-
-def _fill_for(dtype: torch.dtype, given: float | None) -> float:
-    if given is not None and math.isnan(given):
-        raise InputError(
-            "this translated chain does not pad masks with one constant, which is all that we can do. "
-            "Put it in gpuaug.transforms.Compose([chain], mask_fill=...) to choose one."
-        )
-    if dtype.is_floating_point or dtype == torch.bool:
-        return given or 0
-    fill, limits = _IGNORE if given is None else given, torch.iinfo(dtype)
-    if fill != int(fill) or not limits.min <= fill <= limits.max:
-        raise ArgumentError(f"a {dtype} mask cannot hold the fill {fill:g}; set Compose(mask_fill=)")
-    return int(fill)
+    def draw(self, device: torch.device | None) -> list[Tensor] | Packed:
+        device = device or self.home
+        if self.job is None:
+            return self.stacks.of(torch.empty(0, dtype=self.dtype, device=device))
+        return self.stacks.of(self.job.draw(device, self.backend))
 
 
 def carry_instance_masks(column: Column, objects: Objects) -> None:
-    masks, plan = column.tensors(), objects.plan
-    for sample, (mask, (width, height)) in enumerate(
-        zip(masks, plan.trail.source_size.tolist(), strict=True)
-    ):
+    if isinstance(column.example, Outlines):
+        polygons.carry_polygons(column, objects)
+        return
+    if objects.options.draw_polygons == "instance_map":
+        raise InputError(f'draw_polygons="instance_map" needs polygons, but {column.title} holds pixels')
+    masks, plan, stride = _checked(column, objects), objects.plan, objects.options.mask_stride
+    if column is objects.judge and objects.options.tight_boxes:
+        sight_masks(column, objects)
+    instances, size, like = objects.instances, reduced(plan.size, stride), max(masks, key=len)
+    shown = np.flatnonzero(instances.region >= 0)
+    rows, regions, job = instances.region[shown], plan.trail.regions, None
+    if len(instances.sample):
+        matrix = regions.matrix[rows] @ matrices.stretch(np.full((len(rows), 2), float(stride)))
+        planes = Regions(shown, instances.origin[shown], matrix, regions.region[rows] / stride)
+        stacks = [mask.to(like.dtype) for mask in masks if len(mask)]
+        job = MaskJob.of(stacks, planes, size[instances.sample], 0)
+    layout = Stacks(size, objects.counts_after(), column.wrapping(size))
+    column.write(InstanceMasks(job, layout, like.dtype, like.device, objects.options.backend))
+
+
+def sight_masks(column: Column, objects: Objects) -> Outlines:
+    """The pixels' own outlines. An object of which no pixel would be drawn goes."""
+    if isinstance(column.example, Outlines):
+        return polygons.sight_polygons(column, objects)
+    stacks = [mask.detach().cpu().bool().numpy() for mask in _checked(column, objects) if len(mask)]
+    return objects.follow(column, Outlines.joined([*map(Outlines.of_masks, stacks)]), needs_pixels=True)
+
+
+def _checked(column: Column, objects: Objects) -> list[Tensor]:
+    masks, sizes = column.tensors(), objects.plan.trail.source_size.tolist()
+    for sample, (mask, (width, height)) in enumerate(zip(masks, sizes, strict=True)):
         if len(mask) and mask.shape[1:] != (height, width):
             raise column.error(sample, f"must have the shape (K, {height}, {width}), not {tuple(mask.shape)}")
-    wrapping = column.wrapping(plan.size)
-    column.write(_InstanceMasks(masks, plan.trail.regions, plan.size, wrapping, objects.instances))
+    return masks

@@ -1,14 +1,21 @@
 """The objects of a batch, and the columns that have one entry for each: mixed and dropped together."""
 
+import warnings
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from gpuaug import _cuda
-from gpuaug.errors import InputError
-from gpuaug.plan.boxes import Instances
+from gpuaug.errors import GpuaugWarning, InputError
+from gpuaug.options import Options
+from gpuaug.plan import polygons
+from gpuaug.plan.boxes import Instances, survivors, was_dropped
+from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.plan import Plan
-from gpuaug.targets.columns import OBJECT_ROLES, Column
+from gpuaug.plan.trail import BoxFilter, JudgedRegions
+from gpuaug.targets.columns import Column
 from gpuaug.targets.table import Packed
 
 
@@ -16,22 +23,79 @@ class Objects:
     """One dict's worth of objects across the batch.
 
     Attributes:
-        columns: What describes the objects. The first counts them; boxes come first, as they drop some.
+        columns: What describes the objects. The first counts them.
+        judge: The first column, if its role is among `judges`. It drops the objects that have gone.
         counts: How many each input sample has.
         instances: Those of the output.
         stepwise: Whether the boxes are torchvision's, in a chain that keeps its results.
+        bounds: Under `tight_boxes`, the xyxy boxes that the judge has found.
     """
 
-    def __init__(self, columns: list[Column], plan: Plan) -> None:
-        self.plan, trail = plan, plan.trail
-        self.columns = [c for role in (*OBJECT_ROLES, "per_box") for c in columns if c.role == role]
-        leader = self.columns[0]
+    def __init__(
+        self, columns: list[Column], plan: Plan, options: Options, judges: tuple[str, ...] = ("boxes",)
+    ) -> None:
+        self.columns, self.plan, self.options = columns, plan, options
+        leader, trail = columns[0], plan.trail
         self.counts = leader.lengths()
         self._check_lengths()
         self.stepwise = leader.kind == "BoundingBoxes" and trail.keeps_torchvision_boxes and not trail.mixers
-        # Only boxes decide that an object has gone, and in torchvision not even they do.
-        keeps_all = not trail.mixers and (self.stepwise or leader.role != "boxes")
+        self.judge = leader if leader.role in judges else None
+        self.bounds: np.ndarray | None = None
+        # In torchvision, not even boxes decide that an object has gone.
+        keeps_all = not trail.mixers and (self.stepwise or self.judge is None)
         self.instances = (Instances.all if keeps_all else Instances.on)(trail.regions, np.array(self.counts))
+        if self.judge is None and isinstance(trail.regions, JudgedRegions) and trail.mixers:
+            self.instances = self.instances.take(~was_dropped(trail.regions, self.instances))
+
+    @property
+    def home(self) -> torch.device:
+        """The device of the first column that came as tensors."""
+        tensors = (column.example for column in self.columns if isinstance(column.example, Tensor))
+        return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+    def forward(self) -> np.ndarray:
+        """Each instance's matrix from its image to its canvas."""
+        matrices = np.concatenate([np.linalg.inv(self.plan.trail.regions.matrix), np.eye(3)[None]])
+        return matrices[self.instances.region]
+
+    def follow(
+        self,
+        column: Column,
+        given: Outlines,
+        sides_of: Callable[[Outlines], np.ndarray] | None = None,
+        needs_pixels: bool = False,
+    ) -> Outlines:
+        """What is left of each instance's outline, on its canvas. If `column` is the judge, some may go."""
+        trail, instances = self.plan.trail, self.instances
+        whole = seen = given.take(instances.origin)
+        if trail.reshaped:
+            lines = polygons.half_planes(trail.regions.in_source())
+            nowhere = np.broadcast_to((0.0, 0.0, -1.0), (1, *lines.shape[1:]))
+            seen = whole.clipped(np.concatenate([lines, nowhere])[instances.region])
+        moved = seen.moved(self.forward())
+        is_filtered = any(isinstance(entry, BoxFilter) for entry in trail.history)
+        if column is not self.judge or (self.stepwise and not is_filtered):
+            return moved
+        bounds = moved.bounds().clip(0, np.tile(self.plan.size[instances.sample], 2))
+        sides = bounds[:, 2:] - bounds[:, :2] if sides_of is None else sides_of(moved)
+        keep = survivors(trail, instances, sides, seen.area() / whole.area().clip(1e-12))
+        if needs_pixels:
+            keep &= np.bincount(moved.spans(self.plan.size[instances.sample]).owner, minlength=len(keep)) > 0
+        keep |= not (trail.moved or self.options.tight_boxes)
+        self.instances, self.bounds = instances.take(keep), bounds[keep] if self.options.tight_boxes else None
+        return moved.take(np.flatnonzero(keep))
+
+    def check_unit(self, column: Column, coordinates: np.ndarray) -> None:
+        """Warn of coordinates in pixels that all lie where shares of the image's size would."""
+        is_tiny = coordinates.size and coordinates.max() <= 1.01 and self.plan.trail.source_size.min() >= 8
+        if is_tiny and (coordinates % 1).any():
+            advice = (
+                'pass Compose(box_format="xyxyn") or "cxcywhn"' if column.role == "boxes" else "scale them"
+            )
+            message = (
+                f"{column.title} all lie between 0 and 1, but are read as pixels; if they are normalised, "
+            )
+            warnings.warn(message + advice, GpuaugWarning, stacklevel=2)
 
     @property
     def reordered(self) -> bool:
@@ -42,7 +106,7 @@ class Objects:
         if -1 in self.counts:
             raise leader.error(self.counts.index(-1), "must be an array or a list")
         for column in self.columns[1:]:
-            if column.role == "boxes":
+            if column.role == "boxes" == leader.role:
                 raise InputError(f"both {leader.title} and {column.title} hold boxes; give each its own dict")
             if (lengths := column.lengths()) != self.counts:
                 sample = int(np.flatnonzero(np.array(lengths) != self.counts)[0])

@@ -46,7 +46,8 @@ from gpuaug.transforms._geometry import (
     RandomTranspose,
     RandomVerticalFlip,
 )
-from gpuaug.transforms._mixing import CutMix, DetectionMixUp, MixUp, Mosaic
+from gpuaug.transforms._mixing import CutMix, DetectionCutMix, DetectionMixUp, MixUp, Mosaic
+from gpuaug.transforms._pasting import CopyPaste
 from gpuaug.transforms._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from gpuaug.transforms._resize import (
     Letterbox,
@@ -80,7 +81,9 @@ __all__ = [
     "ColorJitter",
     "Compose",
     "ConvertBoundingBoxFormat",
+    "CopyPaste",
     "CutMix",
+    "DetectionCutMix",
     "DetectionMixUp",
     "Draws",
     "FilterBoxes",

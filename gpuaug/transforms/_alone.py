@@ -21,6 +21,7 @@ from gpuaug.render.backends import choose_renderer, needs_kornia, renderer
 from gpuaug.render.memory import fresh
 from gpuaug.render.studio import Studio
 from gpuaug.render.threads import Crew
+from gpuaug.targets import recording
 from gpuaug.targets.table import Table
 from gpuaug.transforms import _arguments as arguments
 
@@ -54,9 +55,10 @@ def call_alone(
     key, step = (seed, derive_seed(seed)) if step is None else (derive_seed(seed, step), step)
     place = Place(key, epoch, rank=0, step=step, start=0)
     named = [(f"sample {index}", source) for index, source in enumerate(sources)]
-    inputs = Inputs.of(
-        named, None if per_sample is None else Table.of([{1: target} for target in per_sample])
-    )
+    table = None if per_sample is None else Table.of([{1: target} for target in per_sample])
+    if table is None and recipe.options.record_geometry:
+        table = Table(len(sources))
+    inputs = Inputs.of(named, table)
     order = flow.plan(inputs, recipe, place)
 
     layout, device = recipe.options.memory_format, sources[0].device
@@ -67,12 +69,13 @@ def call_alone(
     pixels = max(int(job.size.prod(axis=1).sum()) for job in order.program.passes)
     with closing(Crew(min(torch.get_num_threads(), pixels // _PIXELS_A_THREAD + 1))) as crew:
         studio = Studio(draw, device, recipe.dtype, channels_last, crew, fresh, fresh)
-        _, _, result, moved = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
+        _, _, result, moved, records = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
 
     views = result if isinstance(result, tuple) else (result,)
     outputs = [_like(view[0] if is_single else view, images) for view in views]
     output = outputs if isinstance(result, tuple) else outputs[0]
-    if moved is None:
+    recording.attach(output, records)
+    if moved is None or targets is None:
         return output
     return output, moved.merged(lambda table: {1: _shaped_like(targets, table, is_single)})[1]
 

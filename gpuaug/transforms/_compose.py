@@ -1,7 +1,7 @@
 """Transforms made of transforms."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from gpuaug.options import Options
 from gpuaug.plan.draws import Draws, branch
 from gpuaug.plan.plan import Plan
 from gpuaug.render.backends import Backend
+from gpuaug.targets.kinds import KINDS
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms import _kornia
 from gpuaug.transforms._base import Transform, plan_in_turn
@@ -83,7 +84,16 @@ class Compose(_Container):
             masks.
         keypoint_pairs: Pairs of keypoints that swap when an image is mirrored; `()` says that there are none.
         record_geometry: Add "matrix" and "source_size" to each target dict, for
-            `gpuaug.targets.restore_boxes`.
+            `gpuaug.targets.restore_boxes` and its kin.
+        record_source: Add each sample's "file", and its "index" in the loader's dataset.
+        kinds: What other keys (or positions in a tuple) hold, as in `{1: "mask"}` or `{"bbox": "boxes"}`.
+        box_format: That of the given boxes: "xyxy", "xywh" or "cxcywh", in pixels; or with "n" at the end, in
+            shares of the image's size. By default "xyxy".
+        output_box_format: That of the results, by default the same.
+        tight_boxes: Boxes are those around what is left of each object's polygon or mask, and objects with
+            nothing left go.
+        draw_polygons: Replace polygons by "masks", a plane for each object, or by one "instance_map".
+        mask_stride: Instance masks and maps come this many times smaller than the image.
     """
 
     _most_views = 1
@@ -100,6 +110,13 @@ class Compose(_Container):
         mask_fill: float | None = None,
         keypoint_pairs: Iterable[Sequence[int]] | None = None,
         record_geometry: bool = False,
+        record_source: bool = False,
+        kinds: Mapping[Hashable, str] | None = None,
+        box_format: str | None = None,
+        output_box_format: str | None = None,
+        tight_boxes: bool = False,
+        draw_polygons: Literal["masks", "instance_map"] | None = None,
+        mask_stride: int = 1,
     ) -> None:
         super().__init__(transforms)
         self._own_options = Options(
@@ -111,6 +128,13 @@ class Compose(_Container):
             None if mask_fill is None else arguments.number("mask_fill", mask_fill),
             None if keypoint_pairs is None else _pairs(keypoint_pairs),
             record_geometry,
+            record_source=record_source,
+            kinds=_kinds(kinds or {}),
+            box_format=box_format,
+            output_box_format=output_box_format,
+            tight_boxes=tight_boxes,
+            draw_polygons=draw_polygons,
+            mask_stride=arguments.whole("mask_stride", mask_stride),
         )
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
@@ -126,6 +150,13 @@ class Compose(_Container):
 
 def _keys(keys: Iterable[Hashable]) -> tuple[Hashable, ...]:
     return (keys,) if isinstance(keys, str | int) else tuple(keys)
+
+
+def _kinds(kinds: Mapping[Hashable, str]) -> tuple[tuple[Hashable, str], ...]:
+    known = (*KINDS, "per_box")
+    if not isinstance(kinds, Mapping) or not all(kind in known for kind in kinds.values()):
+        raise ArgumentError(f"kinds must map keys to any of {known}, not {kinds!r}")
+    return tuple(kinds.items())
 
 
 def _pairs(pairs: Iterable[Sequence[int]]) -> tuple[tuple[int, int], ...]:

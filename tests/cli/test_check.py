@@ -89,7 +89,7 @@ def test_names_stay_plain_text(tmp_path, capsys):
         (["check", "{}", "--split", "test"], "its splits are: train"),
         (["check", "{}", "--images", "{}/ImageSets"], "with --images"),
         (["check", "{}", "--max-pixels", "0"], "positive"),
-        (["check", "{}", "--masks"], "COCO only"),
+        (["check", "{}", "--masks"], "--masks is for yolo"),
     ],
 )
 def test_mistakes_give_a_message_and_status_2(tmp_path, capsys, arguments, message):

@@ -62,7 +62,7 @@ def test_format_images_ignores_the_classes(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("masks/1.png", None),
+        ("masks/2.png", None),
         ("images/1.json", '{"shapes": []}'),
         ("images/_annotations.csv", "filename,xmin"),
         ("train.csv", "image,label"),
@@ -72,7 +72,7 @@ def test_format_images_ignores_the_classes(tmp_path):
 )
 def test_labels_of_other_tools_are_not_silently_ignored(tmp_path, name, content):
     put(tree(tmp_path, "images/1.jpg") / name, content)
-    with pytest.raises(DatasetError, match=r"looks like labels.*format='images'"):
+    with pytest.raises(DatasetError, match=r"looks like (labels|a mask).*format='images'"):
         load(tmp_path)
     assert len(load(tmp_path, format="images")) >= 1
 

@@ -139,7 +139,7 @@ def test_class_folder_layouts_match_torchvision(data, layout, split):
     reference = ImageFolder(data / "layouts" / layout / (split or ""))
     assert [(image.path, label) for image, label in dataset] == reference.samples
     assert dataset.classes == reference.classes
-    assert "outside every class folder, left out: 1" in warning
+    assert "without a label, left out: 1" in warning
 
 
 @pytest.mark.parametrize(

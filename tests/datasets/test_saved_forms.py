@@ -62,6 +62,7 @@ FORMS = {
     "xml namespace": (r".*\.xml", lambda text: text.replace("<annotation>", '<annotation xmlns="urn:voc">')),
     "xml capitals": (r".*\.xml", lambda text: re.sub(r"</?\w+>", lambda m: m[0].title(), text)),
 }
+GUESSED = ("utf-16 unmarked", "latin-1 comment", "xml declaration late")
 
 
 def label_files(root, pattern):
@@ -78,7 +79,8 @@ def test_saved_forms(tmp_path, form):
         for path in label_files(root, pattern):
             clean = path.read_bytes()
             changed += put(path, change(clean.decode())).read_bytes() != clean
-        dataset = load_clean(root)
+        dataset, warning = load_warned(root)
+        assert not warning or (form in GUESSED and "encoding was guessed" in warning)
         assert dataset.format == kind
         assert_holds(dataset, SAMPLES)
     assert changed
@@ -86,22 +88,35 @@ def test_saved_forms(tmp_path, form):
 
 @pytest.mark.parametrize("kind", WRITERS)
 def test_undeclared_gbk_is_read_and_reported(tmp_path, kind):
-    # The GBK bytes of the character for cat are also valid UTF-8.
-    samples = [Sample("a", [("猫", (1, 2, 3, 4))]), Sample("b", [("行人", (1, 2, 3, 4))])]
-    for path in label_files(WRITERS[kind](tmp_path, samples, ["猫", "行人"]), ALL):
-        put(path, path.read_bytes().decode().encode("gbk"))
+    samples = saved_as("gbk", tmp_path, kind, "汽车", "行人")
     dataset, warning = load_warned(tmp_path)
     assert_holds(dataset, samples)
-    assert "read as GBK: 1" in warning
+    assert "read as GBK; encoding=" in warning
 
 
-@pytest.mark.parametrize("name", ["café", "Müller"])
+def saved_as(encoding, root, kind, *names):
+    samples = [Sample("ab"[at], [(name, (1, 2, 3, 4))]) for at, name in enumerate(names)]
+    for path in label_files(WRITERS[kind](root, samples, list(names)), ALL):
+        put(path, path.read_bytes().decode().encode(encoding))
+    return samples
+
+
 @pytest.mark.parametrize("kind", WRITERS)
-def test_a_name_in_an_unknown_encoding_is_refused(tmp_path, kind, name):
-    for path in label_files(WRITERS[kind](tmp_path, [Sample("a", [(name, (1, 2, 3, 4))])], [name]), ALL):
-        put(path, path.read_bytes().decode().encode("latin-1"))
-    with pytest.raises(DatasetError, match=r":\d+: .*save the file as UTF-8"):
-        load(tmp_path)
+@pytest.mark.parametrize(("encoding", "name"), [("cp1252", "café"), ("cp1251", "кошка"), ("gbk", "猫")])
+def test_the_encoding_can_be_named(tmp_path, kind, encoding, name):
+    samples = saved_as(encoding, tmp_path, kind, name)
+    dataset, warning = load_warned(tmp_path, encoding=encoding)
+    assert_holds(dataset, samples)
+    assert ("valid UTF-8 too" in warning) == (name == "猫")
+    if name != "猫":
+        with pytest.raises(DatasetError, match=r":\d+: .*pass encoding="):
+            load(tmp_path)
+
+
+def test_one_gbk_file_does_not_spoil_the_utf_8_of_another(tmp_path):
+    samples = saved_as("utf-8", tmp_path, "voc", "кошка", "行人")
+    put(path := tmp_path / "Annotations/b.xml", path.read_text("utf-8").encode("gbk"))
+    assert_holds(load_warned(tmp_path)[0], samples)
 
 
 @pytest.mark.parametrize("kind", WRITERS)

@@ -131,7 +131,6 @@ def test_without_a_recorded_size_the_header_clips(tmp_path):
         ("2.5", "", 8, "not a number"),
         ("2.5", "1,234", 8, "decimals or thousands"),
         ("2.5", "1e30", 8, "too large"),
-        ("2.5", "11", 7, "ends before it starts"),
         ("<ymin>4</ymin>", "", 7, "needs one <ymin>"),
         ("cat", " ", 5, "name is empty"),
         ("cat", "cat & dog", 5, "not valid XML"),
@@ -156,7 +155,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 def test_a_fault_in_another_split_only_warns(tmp_path):
     write_voc(write_voc(tmp_path, SAMPLES[:1]), SAMPLES[1:], split="val")
-    _, warning = load_warned(edit(tmp_path, "2.5", "x"), "val")
+    _, warning = load_warned(edit(tmp_path, "</annotation>", ""), "val")
     assert "classes may be absent: 1" in warning
 
 

@@ -158,9 +158,8 @@ def test_a_set_with_no_labels_at_all_is_refused(tmp_path):
         ("-1 0.5 0.5 0.1 0.1", "unknown class id"),
         ("0.5 0.5 0.5 0.1 0.1", "unknown class id"),
         ("cat 0.5 0.5 0.1 0.1", "'cat' is not a number"),
-        ("0 0.5 0.5 -0.1 0.1", "negative"),
         ("0 0.5 0.5 0.1", "got 4"),
-        ("0 0.5 0.5 0.1 0.1 0.98", "got 6"),
+        ("0 0.5 0.5 0.1 0.1 45", "got 6"),
         ("0,0,5,0,5,0,1,0,1", "got 1"),
     ],
 )
@@ -177,7 +176,7 @@ ALIAS_BOMB = "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\
     [
         (f"nc: 3\n{NAMES}", ":2: nc is 3, but there are 2"),
         ("nc: 1e12", ":2: nc: .*whole number"),
-        ("names: {0: cat, 2: dog}", ":2: the class ids must be 0 to 1"),
+        ("names: {0: cat, 0.0: dog}", ":2: a class id is given twice"),
         (f"{NAMES}{NAMES}", ":3: 'names' is given twice"),
         ("names: [cat, [dog]]", ":2: a class name must be a single value"),
         ("names: [cat\nnc: 1", ":3: not valid YAML"),

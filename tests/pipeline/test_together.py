@@ -52,7 +52,7 @@ def batches_for(has_classes):
 
 def made(inputs, recipe, place, order):
     studio = Studio(renderer("numba"), torch.device("cpu"))
-    _, _, images, targets = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
+    _, _, images, targets, _ = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
     return images, targets.rows()
 
 

@@ -93,6 +93,7 @@ CASES = {
     "mixup": Case(sized(T.MixUp(num_classes=20)), classes=True),
     "cutmix": Case(sized(T.CutMix(num_classes=20)), classes=True),
     "detection-mixup": Case(sized(T.DetectionMixUp(alpha=1))),
+    "detection-cutmix": Case(sized(T.DetectionCutMix()), random=False, by_boxes=True),
     "kornia-affine": Case(sized(K.RandomAffine(30, p=1))),
     "kornia-noise": Case(sized(K.RandomGaussianNoise(std=0.1, p=1), T.RandomHorizontalFlip())),
     "tiny_yolo": Case(presets.tiny_yolo(9)),

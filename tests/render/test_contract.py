@@ -31,7 +31,7 @@ def drawn_by(renderer, case, images, seed=0):
 def test_every_transform_has_a_case():
     covered = {type(part).__name__ for case in CASES.values() for part in case.transform.modules()}
     abstract = {"Draws", "GeometricTransform", "Transform", "affine_matrix"}
-    assert set(T.__all__) - abstract <= covered
+    assert set(T.__all__) - abstract <= covered | {"CopyPaste"}  # which needs outlines: see test_outlines.py
     assert set(presets.__all__) <= set(CASES)
 
 

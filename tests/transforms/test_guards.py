@@ -150,7 +150,7 @@ def test_labels_apart_from_their_boxes_are_noticed():
         ({"masks": torch.ones(10, 12)}, r"\(K, 10, 12\)"),
         ({"boxes": [KEPT], "keypoints": torch.ones(1, 51)}, "2 or 3"),
         ({"boxes": formatted((12, 10))}, "canvas_size"),
-        ({"boxes": formatted(box_format="XYWHR")}, "formats"),
+        ({"rotated_boxes": torch.ones(2, 4)}, r"\(K, 5\)"),
     ],
     ids=range(12),
 )

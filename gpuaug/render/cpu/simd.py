@@ -254,6 +254,38 @@ def look_up(builder: Any, pointer: Any, places: Any) -> Any:
     return found
 
 
+@_primitive(BLOCK)
+def offsets(builder: Any, rows: Any, stride: Any, columns: Any, step: Any) -> Any:
+    """`rows * stride + columns * step`, for `gather`: the lanes hold int32s, which floats could not."""
+    whole, total = ir.VectorType(_INT, LANES), []
+    for places, factor in ((rows, stride), (columns, step)):
+        spread = _splat(builder, builder.bitcast(builder.trunc(factor, _INT), _FLOAT), LANES)
+        total.append(builder.mul(builder.fptosi(places, whole), builder.bitcast(spread, whole)))
+    return builder.bitcast(builder.add(*total), rows.type)
+
+
+@_primitive(BLOCK)
+def gather(builder: Any, pointer: Any, places: Any) -> Any:
+    """The four bytes at each of some `offsets`, as a float. `byte_of` takes them apart."""
+    whole, found = builder.bitcast(places, ir.VectorType(_INT, LANES)), places
+    for lane in map(_INT, range(LANES)):
+        address = builder.gep(pointer, [builder.zext(builder.extract_element(whole, lane), ir.IntType(64))])
+        found = builder.insert_element(
+            found, builder.load(builder.bitcast(address, _FLOAT.as_pointer()), align=1), lane
+        )
+    return found
+
+
+@_primitive(BLOCK)
+def byte_of(builder: Any, words: Any, number: Any) -> Any:
+    whole = ir.VectorType(_INT, LANES)
+    bits = builder.bitcast(builder.mul(builder.trunc(number, _INT), _INT(8)), _FLOAT)
+    shifted = builder.lshr(
+        builder.bitcast(words, whole), builder.bitcast(_splat(builder, bits, LANES), whole)
+    )
+    return builder.sitofp(builder.and_(shifted, ir.Constant(whole, [255] * LANES)), words.type)
+
+
 @_primitive(types.void)
 def stream(builder: Any, pointer: Any, index: Any, block: Any) -> None:
     """Store a block on a 64-byte boundary, past the cache and without first reading what was there."""

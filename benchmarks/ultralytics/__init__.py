@@ -1,0 +1,1 @@
+"""Our trainers for Ultralytics against its own."""

@@ -1,0 +1,226 @@
+"""Finds the files that look like labels or masks, whichever tool made them."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing, image_stem, is_image, stem
+from gpuaug.datasets._source import canonical, split_words
+from gpuaug.datasets._text import peek, read_part, rows
+
+_SIDECARS = (".xml", ".txt", ".json", ".csv", ".mat", ".npy", ".npz", ".pts")
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".mat")
+_LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".pbm")
+_JPEG = (".jpg", ".jpeg")
+
+_MASK_WORDS = r"masks?|seg|segs|segm|segmentations?|gt|gtfine|gtcoarse|ground[ _-]?truths?|trimaps?|labels?"
+_MASK_WORD = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
+_LABEL_FOLDER = re.compile(
+    rf"(?<![a-z])({_MASK_WORDS}|{'|'.join(LABEL_FOLDERS)}|segmentation(class|object)\w*|labeltxt)(?![a-z])"
+)
+_ROLE = re.compile(rf"(?<![a-z])({_MASK_WORDS}|images?|imgs?|rgb|sat|leftimg8bit|labelids)(?![a-z])|_l$")
+_NOT_MASKED = re.compile(r"(?<![a-z])(no|non|not|un|without)[ _-]?mask")
+_LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions", re.I)
+_NOT_LABELS = re.compile(r"submission|readme|licen[cs]e|^(label_?map|labels|classes)\.txt$", re.I)
+
+_TABLES_A_FOLDER = 20
+_TABLE_BYTES = 4 << 20
+_SAMPLED_ROWS = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Clue:
+    path: str
+    kind: str
+    """`"labels"` of one image, a `"mask"`, or a `"table"` for many images."""
+    decisive: bool = True
+    """Whether it shows that the folders' names are not the labels."""
+
+
+class Survey:
+    """The clues around some of a dataset's images. The folders of other splits are not listed."""
+
+    def __init__(self, top: str, images: list[str], files: Files) -> None:
+        self._top, self._images, self._files = top, images, files
+        self._folders = dict.fromkeys(path.rpartition(os.sep)[0] for path in images)
+
+    def clues(self, explained: Callable[[str], bool] = lambda path: False) -> Iterator[Clue]:
+        for listing, holder in self._listings():
+            for clue in (*self._labels(listing, holder, explained), *self._masks(listing, holder)):
+                if not explained(clue.path):
+                    yield clue
+
+    def _listings(self) -> Iterator[tuple[Listing, str | None]]:
+        """The images' folders, those above them, and any label folders in either, with that label folder."""
+        near = {self._top: None}
+        for folder in self._folders:
+            while folder not in near and folder.startswith(os.path.join(self._top, "")):
+                near[folder] = None
+                folder = os.path.dirname(folder)
+        own = {word for folder in near for word in _splits_named(folder)}
+
+        def is_foreign(folder: str) -> bool:
+            named = _splits_named(folder)
+            return bool(own and named) and own.isdisjoint(named)
+
+        for folder in sorted(near):
+            if self._holder(folder) is None:
+                yield self._files[folder], None
+                for child in (os.path.join(folder, name) for name in self._files[folder].folders):
+                    if self._holder(child) and not is_foreign(child):
+                        yield from ((each, child) for each in self._files.walk(child, skip=is_foreign))
+
+    def _holder(self, folder: str) -> str | None:
+        """The folder named like labels or masks that this one is, or is in."""
+        while len(folder) > len(self._top):
+            parent, name = os.path.split(folder)
+            # Beside `no_mask`, `mask` is a class.
+            if _LABEL_FOLDER.search(name.lower()) and not any(
+                _NOT_MASKED.search(each.lower()) for each in self._files[parent].folders
+            ):
+                return folder
+            folder = parent
+        return None
+
+    def is_among_labels(self, path: str) -> bool:
+        return self._holder(os.path.dirname(path)) is not None
+
+    def _beside_image_folder(self, holder: str | None) -> bool:
+        return holder is not None and self._files.child(os.path.dirname(holder), *IMAGE_FOLDERS) is not None
+
+    @cached_property
+    def _folder_of(self) -> dict[str, str]:
+        """The folder of each image, by its name without the extension."""
+        pieces = (path.rpartition(os.sep) for path in self._images)
+        return {name.rpartition(".")[0]: folder for folder, _, name in pieces}
+
+    @cached_property
+    def _photos(self) -> set[str]:
+        """The subjects of the images that are not named or placed like masks."""
+        return {
+            subject(name)
+            for folder in self._folders
+            if self._holder(folder) is None
+            for name in self._files[folder].images
+            if not _MASK_WORD.search(name.lower())
+        }
+
+    def _labels(
+        self, listing: Listing, holder: str | None, explained: Callable[[str], bool]
+    ) -> Iterator[Clue]:
+        prefix, tables = os.path.join(listing.path, ""), 0
+        apart = self._beside_image_folder(holder)
+        for name in listing.ending(*_SIDECARS, *_TABLES):
+            if explained(path := prefix + name):
+                continue
+            # Some tools write `a.jpg.json`.
+            folder = self._folder_of.get(image_stem(stem(name)))
+            if folder and name.lower().endswith(_SIDECARS) and (holder or listing.image_named(stem(name))):
+                yield Clue(path, "labels", apart or not holder)
+            elif _NOT_LABELS.search(name) or not name.lower().endswith(_TABLES):
+                continue
+            elif (tables := tables + 1) <= _TABLES_A_FOLDER and (clue := self._table(path, apart)):
+                yield clue
+
+    def _table(self, path: str, among_labels: bool) -> Clue | None:
+        name = os.path.basename(path).lower()
+        if name.endswith((".xlsx", ".xls", ".ods", ".parquet", ".mat")):
+            found = among_labels or _LABEL_WORDS.search(name) or split_words(stem(name))
+            return Clue(path, "table", among_labels) if found else None
+        if name.endswith((".csv", ".tsv", ".txt")) and (named := self._named_rows(path)):
+            return Clue(path, "table", not name.endswith(".txt") and _cuts_across_folders(named))
+        if name.endswith(".txt"):
+            return Clue(path, "table") if among_labels else None
+        text = peek(path)
+        # An empty one is what a failed export leaves.
+        if among_labels or not text.strip() or _LABEL_WORDS.search(name + text):
+            return Clue(path, "table", among_labels)
+        return None
+
+    def _named_rows(self, path: str) -> list[tuple[str, list[str]]]:
+        """Of a sample of rows, those that say something of an image, each with the name of its folder."""
+        lines = [row for _, row in rows(peek(path, _TABLE_BYTES))]
+        sample = lines[:: len(lines) // _SAMPLED_ROWS + 1]
+        named, certain = [], False
+        for row in sample:
+            cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", row)]
+            cells = cells if len(cells) > 1 or is_image(cells[0]) else row.split()
+            # A bare number may be anything, unless it leads a row of a CSV file.
+            bare = [] if path.lower().endswith(".txt") else cells[:1]
+            for cell in (*filter(is_image, cells), *bare) if len(cells) > 1 else ():
+                above, _, name = cell.replace("\\", "/").rpartition("/")
+                if folder := self._folder_of.get(image_stem(name)):
+                    named.append((os.path.basename(above or folder), cells))
+                    certain |= not name.isdecimal()
+                    break
+        return named if certain or 2 * len(named) >= len(sample) else []
+
+    def _masks(self, listing: Listing, holder: str | None) -> Iterator[Clue]:
+        names, served = listing.images, listing.path in self._folders
+        if self._beside_image_folder(holder):
+            masks, served = names, True
+        elif holder:
+            masks = [name for name in listing.ending(*_LOSSLESS) if subject(name) in self._photos]
+            masks = masks if 2 * len(masks) >= len(names) else []
+        else:
+            masks = self._marked(listing) or self._twins(listing) or self._drawn(listing)
+        return (Clue(os.path.join(listing.path, name), "mask", served) for name in masks)
+
+    def _marked(self, listing: Listing) -> list[str]:
+        """`a_mask.png`, where there is an `a.jpg`."""
+        if not re.search("mask|seg|gt|truth|trimap|label", "/".join(listing.images).lower()):
+            return []
+        marked = [name for name in listing.images if _MASK_WORD.search(name.lower())]
+        own = {subject(name) for name in set(listing.images).difference(marked)} if marked else set()
+        return [
+            name
+            for name in marked
+            if subject(name) in (self._photos if name.lower().endswith(_LOSSLESS) else own)
+        ]
+
+    def _twins(self, listing: Listing) -> list[str]:
+        """`a.png` beside `a.jpg`, if that is the folder's habit."""
+        lossless = listing.ending(*_LOSSLESS)
+        photos = set(map(image_stem, listing.ending(*_JPEG))) if lossless else set()
+        twins = [name for name in lossless if image_stem(name) in photos]
+        return (
+            twins if 2 * len(twins) > len(photos) and len(set(map(image_stem, twins))) == len(twins) else []
+        )
+
+    def _drawn(self, listing: Listing) -> list[str]:
+        """One of just two folders, of any name, whose one-channel files are named like the other's JPEGs."""
+        if listing.path == self._top or not listing.images:
+            return []
+        parent, name = os.path.split(listing.path)
+        others = [each for each in self._files[parent].folders[:3] if each != name]
+        if len(others) != 1 or listing.ending(*_LOSSLESS) != listing.images:
+            return []
+        photos = self._files[os.path.join(parent, others[0])].ending(*_JPEG)
+        if set(map(image_stem, photos)) != set(map(image_stem, listing.images)):
+            return []
+        # The byte of a PNG's header that says grey or palette.
+        colour = read_part(os.path.join(listing.path, listing.images[0]), 25, 1)
+        return listing.images if colour in (b"\0", b"\3") else []
+
+
+def _splits_named(folder: str) -> set[str]:
+    return {canonical(word.rstrip("0123456789_-")) for word in split_words(os.path.basename(folder))}
+
+
+def subject(name: str) -> str:
+    """What a photo's name and its mask's have in common."""
+    return " ".join(re.findall(r"[^\W\d_]+|\d+", _ROLE.sub("", image_stem(name).lower())))
+
+
+def _cuts_across_folders(named: list[tuple[str, list[str]]]) -> bool:
+    """Whether a table covers several folders, and none of its columns merely repeats them."""
+    folders = [folder for folder, _ in named]
+    count = len(set(folders))
+    columns = zip(*(cells for _, cells in named), strict=False)
+    return count > 1 and not any(
+        len(set(column)) == count == len(set(zip(folders, column, strict=True)))
+        and (count < len(folders) or list(column) == folders)
+        for column in columns
+    )

@@ -1,0 +1,101 @@
+"""What the values or colours in a dataset's mask files mean."""
+
+import os
+import re
+from typing import Any
+
+from gpuaug.datasets._report import BadFile, Report, option, quoted, some
+from gpuaug.datasets._source import Request
+from gpuaug.datasets._text import class_name, read_part, rows, tidy
+from gpuaug.decode import png
+from gpuaug.decode.masks import Legend
+
+_IGNORE, _VOC_BORDER = 255, (224, 224, 192)
+_FILES = (
+    "labelmap.txt",
+    "label_colors.txt",
+    "class_dict.csv",
+    "_classes.csv",
+    "class_names.txt",
+    "classes.txt",
+)
+_RGB = r"(?P<r>\d+)[\s,;]+(?P<g>\d+)[\s,;]+(?P<b>\d+)"
+_ROWS = [
+    re.compile(row)
+    for row in (
+        rf"(?P<name>.+?)\s*[:,;\t]\s*{_RGB}(:.*)?",
+        rf"{_RGB}\s+(?P<name>.+)",
+        r"(?P<value>\d+)\s*[,;\t]\s*(?P<name>.+)",
+    )
+]
+_CITYSCAPES = (
+    "unlabeled,ego vehicle,rectification border,out of roi,static,dynamic,ground,road,sidewalk,parking,"
+    "rail track,building,wall,fence,guard rail,bridge,tunnel,pole,polegroup,traffic light,traffic sign,"
+    "vegetation,terrain,sky,person,rider,car,truck,bus,caravan,trailer,train,motorcycle,bicycle"
+)
+# The byte of a PNG's header that says what its pixels are.
+_KIND_AT, _GREY, _PALETTE = 25, (b"\0", b"\4"), b"\3"
+
+
+def is_legend(path: str) -> bool:
+    return os.path.basename(path).lower() in _FILES
+
+
+def find(top: str, mask: str, request: Request, report: Report) -> tuple[list[str], Legend | None]:
+    """The classes, where they are named, and how a file like `mask` becomes them. `None` keeps its values."""
+    head = read_part(mask, 0, _KIND_AT + 1)
+    kind = head[_KIND_AT:] if head.startswith(png.MAGIC) else None
+    entries = _from_file(top, os.path.dirname(mask), request, report)
+    if not entries and mask.lower().endswith("_labelids.png"):
+        entries = list(enumerate(_CITYSCAPES.split(",")))
+    if entries and (kind in _GREY and type(entries[0][0]) is tuple):  # saved without its colour map
+        entries = [(value, name) for value, (_, name) in enumerate(entries)]
+    if not entries:
+        is_voc = "segmentationclass" in mask[len(top) :].lower() and kind not in (None, _PALETTE, *_GREY)
+        return request.classes or [], Legend({_voc_colour(n): n for n in range(256)}) if is_voc else None
+    own = list(dict.fromkeys(name for _, name in entries))
+    classes = request.classes or own
+    if request.classes and set(own).isdisjoint(map(tidy, classes)):
+        raise BadFile(top, None, f"none of its classes is in {option('classes')}: {some(own)}")
+    label_of = {tidy(name): label for label, name in enumerate(classes)}
+    legend = {stored: label_of.get(name, _IGNORE) for stored, name in entries}
+    if all(stored == label for stored, label in legend.items()):
+        return classes, None
+    return classes, Legend({_VOC_BORDER if type(entries[0][0]) is tuple else _IGNORE: _IGNORE, **legend})
+
+
+def _from_file(top: str, folder: str, request: Request, report: Report) -> list[tuple[Any, str]]:
+    """Each stored value or colour, with its name."""
+    paths = (
+        request.files[near].file(name)
+        for near in (folder, os.path.dirname(folder), top)
+        if near.startswith(top)
+        for name in _FILES
+    )
+    if (path := next(filter(None, paths), None)) is None:
+        return []
+    entries: list[tuple[Any, str]] = []
+    for line, row in rows(request.files.text(path, report)):
+        found = next(filter(None, (pattern.fullmatch(row.replace('"', "")) for pattern in _ROWS)), None)
+        try:
+            if found and "value" in found.re.groupindex:
+                entries.append((int(found["value"]), class_name(found["name"])))
+            elif found:
+                entries.append((tuple(map(int, found.group("r", "g", "b"))), class_name(found["name"])))
+            elif "class" in os.path.basename(path).lower() and path.lower().endswith(".txt"):
+                entries.append((len(entries), class_name(row)))
+            elif row.strip(",;\t") and (entries or not path.lower().endswith(".csv")):  # else a header
+                raise ValueError(f"expected a class and its colour, not {quoted(row)}")
+        except ValueError as error:
+            raise BadFile(path, line, str(error)) from None
+    stored = [each for each, _ in entries]
+    if len(set(stored)) < len(stored) or len(set(map(type, stored))) > 1:
+        raise BadFile(path, None, "must give each class a colour, or each a value, of its own")
+    return entries
+
+
+def _voc_colour(value: int) -> tuple[int, ...]:
+    """The value's bits, dealt in turn to red, green and blue from their highest bit down."""
+    return tuple(
+        sum((value >> (3 * place + channel) & 1) << (7 - place) for place in range(3)) for channel in range(3)
+    )

@@ -1,0 +1,122 @@
+"""Semantic segmentation: a mask file for each image, in a folder of its own or marked by its name."""
+
+import os
+import re
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+from gpuaug.datasets import _legends
+from gpuaug.datasets._clues import Survey, subject
+from gpuaug.datasets._files import image_stem, is_image, parts, stem
+from gpuaug.datasets._index import Index
+from gpuaug.datasets._pictures import by_split
+from gpuaug.datasets._report import BadFile, Report, quoted, some
+from gpuaug.datasets._source import Request, Source, split_words
+from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
+from gpuaug.decode.masks import MaskFile
+
+# What VOC and Cityscapes keep beside their masks of classes.
+_OTHER_KINDS = re.compile(
+    r"segmentation(object|classvisualization|classnpy)|_(color|instanceids|instancetrainids|labeltrainids|polygons)\.\w+$",
+    re.I,
+)
+
+
+def find(path: str, request: Request) -> Source | None:
+    if not os.path.isdir(path):
+        return None
+    files = request.files
+    every = files.images_under(path)
+    if request.images:
+        photos = files.images_under(request.images)
+        masks = sorted(set(every).difference(photos)) if request.format == "masks" else []
+    else:
+        survey = Survey(path, every, files)
+        masks = sorted({clue.path for clue in survey.clues() if clue.kind == "mask"})
+        photos = sorted(each for each in set(every).difference(masks) if not survey.is_among_labels(each))
+    masks, photos = (
+        [each for each in found if not _OTHER_KINDS.search(each[len(path) :])] for found in (masks, photos)
+    )
+    if not masks or not photos:
+        return None
+    by_subject: dict[str, list[str]] = defaultdict(list)
+    for mask in masks:
+        by_subject[subject(os.path.basename(mask))].append(mask)
+    if not any(subject(os.path.basename(photo)) in by_subject for photo in photos):
+        return None
+    lists = _lists(path, request)
+    splits = dict.fromkeys(lists, photos) or by_split(photos, request.images or path)
+
+    def read(split: str, report: Report) -> Index:
+        own = _listed(lists[split], photos, request, report) if lists else splits[split]
+        pairs = {photo: _mask_of(photo, by_subject, path, report) for photo in own}
+        if not any(pairs.values()):  # a test split
+            return Index(own)
+        for photo in (photo for photo, mask in pairs.items() if not mask and photo not in report.rejected):
+            report.add("unlabelled_image", photo, "has no mask")
+        subjects = {subject(os.path.basename(photo)) for photo in photos}
+        for name in by_subject.keys() - subjects:
+            report.add("missing_image", by_subject[name][0], "is the mask of no image")
+        found = {photo: mask for photo, mask in pairs.items() if mask}
+        classes, legend = _legends.find(path, next(iter(found.values())), request, report)
+        keywords: dict[str, Any] = {**request.limits, "legend": legend}
+        reading = partial(MaskFile, **keywords)
+        return Index(list(found), classes, mask_paths=list(found.values()), read_mask=reading, upright=False)
+
+    def explains(file: str) -> bool:
+        return (
+            is_image(file)
+            or file in lists.values()
+            or _legends.is_legend(file)
+            or bool(_OTHER_KINDS.search(file[len(path) :]))
+        )
+
+    return Source("masks", path, list(splits), read, explains)
+
+
+def _lists(path: str, request: Request) -> dict[str, str]:
+    folder = request.files.descend(path, ["ImageSets", "Segmentation"])
+    return (
+        {stem(name): os.path.join(folder, name) for name in request.files[folder].ending(".txt")}
+        if folder
+        else {}
+    )
+
+
+def _listed(path: str, photos: list[str], request: Request, report: Report) -> list[str]:
+    by_name, found = {image_stem(os.path.basename(photo)): photo for photo in photos}, []
+    for line, entry in listed_names(request.files.text(path, report, MAX_LIST_BYTES)):
+        names = (image_stem((parts(each) or [""])[-1]) for each in (entry, *entry.split()[:1]))
+        if photo := next(filter(None, map(by_name.get, names)), None):
+            found.append(photo)
+        else:
+            report.add("missing_image", path, f"no image {quoted(entry)}", line)
+    return found
+
+
+def _mask_of(photo: str, by_subject: dict[str, list[str]], top: str, report: Report) -> str | None:
+    """Of several, the one whose folders are named most like the photo's. Another split's is never taken."""
+
+    def folders(file: str) -> list[str]:
+        return [name for step in parts(os.path.dirname(file)[len(top) :]) if (name := subject(step))]
+
+    def splits(file: str) -> set[str]:
+        return {
+            word.lower() for step in parts(os.path.dirname(file)[len(top) :]) for word in split_words(step)
+        }
+
+    masks = by_subject.get(subject(os.path.basename(photo)), [])
+    masks = [
+        mask
+        for mask in masks
+        if not (splits(mask) and splits(photo) and splits(mask).isdisjoint(splits(photo)))
+    ]
+    if len(masks) > 1:
+        masks = [mask for mask in masks if folders(mask) == folders(photo)] or masks
+        masks = [mask for mask in masks if splits(mask) == splits(photo)] or masks
+    if len(masks) > 1:
+        report.reject(
+            photo, BadFile(photo, None, f"its mask could be any of {some(masks, 3)}; keep one kind")
+        )
+    return masks[0] if len(masks) == 1 else None

@@ -1,0 +1,193 @@
+"""Which columns of a label table name the image, the classes and the box. What is in doubt is asked for."""
+
+import re
+from dataclasses import dataclass, field
+
+from gpuaug.datasets._csv import Sheet
+from gpuaug.datasets._files import is_image
+from gpuaug.datasets._pictures import Pictures
+from gpuaug.datasets._report import BadFile, option, quoted, some
+from gpuaug.datasets._source import Request, is_split
+
+_IMAGE = re.compile(r"(image|img|file|photo|picture)?(name|id|path|file|filename)?|idcode|frame|fname")
+_LABEL = re.compile(
+    r"(label|class|classe|category|categorie|target|tag|breed|species|diagnosis|attribute)s?(name|ids?)?"
+)
+_BOXES = {
+    "xyxy": (
+        "(bbox)?(xmin|x1|left|xtl|minx)",
+        "(bbox)?(ymin|y1|top|ytl|miny)",
+        "(bbox)?(xmax|x2|right|xbr|maxx)",
+        "(bbox)?(ymax|y2|bottom|ybr|maxy)",
+    ),
+    "cxcywh": (
+        "cx|xc|xcent(er|re)|cent(er|re)x",
+        "cy|yc|ycent(er|re)|cent(er|re)y",
+        "(b?box)?w(idth)?",
+        "(b?box)?h(eight)?",
+    ),
+    "xywh": ("(b?box)?(x|xmin|left)", "(b?box)?(y|ymin|top)", "(b?box)?w(idth)?", "(b?box)?h(eight)?"),
+}
+_UNREADABLE = re.compile(
+    "angle|rotation|theta|encodedpixels|rle|predictionstring|segmentation|polygons?|x[34]|y[34]|regionshapeattributes|mask(path)?"
+)
+_HARMLESS = re.compile(r"\d+|unnamed\d*|index|id|k?fold|(image|img)?(width|height)")
+FLAGS = {
+    "0": False,
+    "1": True,
+    "0.0": False,
+    "1.0": True,
+    "0,0": False,
+    "1,0": True,
+    "false": False,
+    "true": True,
+    "": False,
+}
+_SAMPLED_ROWS = 200
+
+
+@dataclass
+class Columns:
+    """Positions in the sheet. `box` has four, or one that holds all four numbers."""
+
+    image: int
+    labels: list[int] = field(default_factory=list)
+    box: list[int] = field(default_factory=list)
+    box_format: str | None = None
+    is_format_given: bool = False
+    size: list[int] = field(default_factory=list)
+    split: int | None = None
+    unread: list[int] = field(default_factory=list)
+
+
+def key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+def image_columns(sheet: Sheet, pictures: Pictures) -> list[int]:
+    """Those that could name the images. Numbers, which could be anything, need a header that says so."""
+    sample = [cells for _, cells in sheet.rows[:: len(sheet.rows) // _SAMPLED_ROWS + 1]]
+    certain, possible = [], []
+    for at, name in enumerate(sheet.header):
+        cells = [row[at] for row in sample]
+        found = [cell for cell in cells if is_image(cell) or (cell and pictures.named(cell))]
+        is_named = _IMAGE.fullmatch(key(name)) is not None or (at == 0 and not sheet.has_header)
+        if any(map(is_image, found)) and 2 * len(found) >= len(cells):
+            certain.append(at)
+        elif found and (is_named or (2 * len(found) >= len(cells) and not all(map(str.isdecimal, found)))):
+            possible.append(at)
+    return (
+        certain[:1]
+        if len({tuple(pictures.named(sample[0][at])) for at in certain}) == 1
+        else certain or possible
+    )
+
+
+def split_column(sheet: Sheet) -> int | None:
+    named = (at for at, name in enumerate(sheet.header) if key(name) in ("split", "set", "subset", "dataset"))
+    return next((at for at in named if all(map(is_split, set(sheet.column(at))))), None)
+
+
+def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
+    names = [key(name) for name in sheet.header]
+    images = (
+        _named(sheet, [request.image_column], "image_column")
+        if request.image_column
+        else image_columns(sheet, pictures)
+    )
+    if len(images) != 1:
+        raise _unclear(sheet, "which column names the images", "image_column")
+    columns = Columns(images[0], box_format=request.box_format, is_format_given=bool(request.box_format))
+    if request.box_columns:
+        columns.box = _named(sheet, request.box_columns, "box_columns")
+    else:
+        columns.box, format = _find_box(sheet, names, images[0])
+        columns.box_format = request.box_format or format
+    rest = [at for at in range(len(names)) if at not in (*images, *columns.box) and any(sheet.column(at))]
+    if columns.box:
+        sides = (
+            [at for at in rest if re.fullmatch(f"(image|img)?{side}", names[at])]
+            for side in ("height", "width")
+        )
+        columns.size = [*map(min, found)] if all(found := list(sides)) else []
+    columns.split = split_column(sheet)
+    rest = [
+        at
+        for at in rest
+        if at != columns.split and not (sheet.has_header and _is_harmless(sheet, at, names[at]))
+    ]
+    if request.label_columns:
+        columns.labels = _named(sheet, request.label_columns, "label_columns")
+    for at in rest:
+        is_zero = set(sheet.column(at)) <= {"", "0", "0.0", "0,0"}
+        if _UNREADABLE.fullmatch(names[at]) and not is_zero and (columns.box or not request.label_columns):
+            raise BadFile(
+                sheet.path,
+                None,
+                f"its column {quoted(sheet.header[at])} holds a kind of label that is not read",
+            )
+    if not request.label_columns:
+        columns.labels = _find_labels(sheet, names, rest, bool(columns.box))
+        columns.unread = [at for at in rest if at not in columns.labels]
+    return columns
+
+
+def _is_harmless(sheet: Sheet, at: int, name: str) -> bool:
+    """Numbers may also be the names of classes, above their flags."""
+    return _HARMLESS.fullmatch(name) is not None and not (name.isdecimal() and at and _are_flags(sheet, at))
+
+
+def _find_box(sheet: Sheet, names: list[str], image: int) -> tuple[list[int], str | None]:
+    if not sheet.has_header:  # RetinaNet's: a path, two corners and a class
+        return ([1, 2, 3, 4], None) if len(names) == 6 and image == 0 else ([], None)
+    for format, patterns in _BOXES.items():
+        # The shorter name is the box's, where there are `w` and `width`.
+        found = [
+            sorted((len(name), at) for at, name in enumerate(names) if re.fullmatch(pattern, name))
+            for pattern in patterns
+        ]
+        if all(found):
+            return [own[-1 if names[own[-1][1]].startswith("b") else 0][1] for own in found], format
+    return [at for at, name in enumerate(names) if name in ("bbox", "box", "boundingbox")][:1], None
+
+
+def _find_labels(sheet: Sheet, names: list[str], rest: list[int], has_boxes: bool) -> list[int]:
+    named = [at for at in rest if _LABEL.fullmatch(names[at])]
+    if len(named) == 2 and len({(row[named[0]], row[named[1]]) for _, row in sheet.rows}) == max(
+        len(set(sheet.column(at))) for at in named
+    ):
+        named = [
+            max(named, key=lambda at: not all(map(str.isdecimal, filter(None, sheet.column(at)))))
+        ]  # an id and its name
+    if len(named) == 1 or (
+        has_boxes
+        and not named
+        and sheet.has_header
+        and (not rest or [names[at] for at in rest] == ["source"])
+    ):
+        return named
+    if len(rest) <= 1 or (not has_boxes and all(_are_flags(sheet, at) for at in rest)):
+        return rest
+    raise _unclear(sheet, "which columns hold the classes", "label_columns")
+
+
+def _are_flags(sheet: Sheet, at: int) -> bool:
+    return all(cell.lower() in FLAGS for cell in set(sheet.column(at)))
+
+
+def _named(sheet: Sheet, wanted: list[str], name: str) -> list[int]:
+    keys = [key(each) for each in sheet.header]
+    for each in wanted:
+        if each not in sheet.header and key(each) not in keys:
+            raise BadFile(
+                sheet.path,
+                None,
+                f"has no column {quoted(each)}, which {option(name)} names, only {some(sheet.header)}",
+            )
+    return [sheet.header.index(each) if each in sheet.header else keys.index(key(each)) for each in wanted]
+
+
+def _unclear(sheet: Sheet, what: str, name: str) -> BadFile:
+    return BadFile(
+        sheet.path, None, f"it is not clear {what}; name any of {some(sheet.header)} with {option(name)}"
+    )

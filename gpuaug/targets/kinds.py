@@ -1,0 +1,47 @@
+"""The kinds of target that move with an image. A new one is a file, and an entry here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gpuaug.options import Options
+from gpuaug.plan.plan import Plan
+from gpuaug.targets import boxes, keypoints, masks, polygons, rotated, semantic
+from gpuaug.targets.columns import Column
+from gpuaug.targets.objects import Objects
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Its name is also the key under which it moves without being declared.
+
+    Attributes:
+        carry: Called with the column, and its `Objects`; or if not `per_object`, the plan and the options.
+        sight: Gives where the objects are by now, as xyxy boxes or `Outlines`, if this kind can tell.
+    """
+
+    noun: str
+    carry: Callable[..., None]
+    per_object: bool = True
+    sight: Callable[[Column, Objects], Any] | None = None
+
+
+KINDS = {
+    "rotated_boxes": Kind("rotated boxes", rotated.carry_rotated_boxes, sight=rotated.sight_rotated_boxes),
+    "boxes": Kind("boxes", boxes.carry_boxes, sight=boxes.sight_boxes),
+    "polygons": Kind("polygons", polygons.carry_polygons, sight=polygons.sight_polygons),
+    "masks": Kind("instance masks", masks.carry_instance_masks, sight=masks.sight_masks),
+    "keypoints": Kind("keypoints", keypoints.carry_keypoints),
+    "mask": Kind("a semantic mask", semantic.carry_semantic_mask, per_object=False),
+}
+"""Of those beside each other, the first decides which objects stay."""
+
+OBJECT_KINDS = tuple(name for name, kind in KINDS.items() if kind.per_object)
+
+
+def objects_of(columns: list[Column], plan: Plan, options: Options) -> Objects:
+    """The objects that one dict's columns describe."""
+    first = ("polygons", "masks") if options.tight_boxes else ()
+    roles = dict.fromkeys((*first, *OBJECT_KINDS, "per_box"))
+    ordered = [column for role in roles for column in columns if column.role == role]
+    return Objects(ordered, plan, options, judges=(*first, "rotated_boxes", "boxes", "polygons"))

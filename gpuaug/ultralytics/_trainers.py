@@ -1,0 +1,62 @@
+"""Ultralytics' trainers, each with our loader for its training batches. Validation stays as it is."""
+
+from typing import Any
+
+from ultralytics.models.yolo import detect, obb, pose, segment
+from ultralytics.utils import LOGGER, colorstr
+from ultralytics.utils.patches import override_configs
+from ultralytics.utils.torch_utils import torch_distributed_zero_first
+
+from gpuaug.errors import ArgumentError
+from gpuaug.ultralytics import _settings, _tasks
+from gpuaug.ultralytics._loader import TrainingLoader, TrainingSet
+
+
+class DetectionTrainer(detect.DetectionTrainer):
+    """Ultralytics' trainer for boxes, with gpuaug decoding and augmenting the training images."""
+
+    _task: type[_tasks.Detection] = _tasks.Detection
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        asked = (kwargs.get("overrides") or {}).get("task", self._task.name)
+        if asked != self._task.name:
+            raise ArgumentError(
+                f"{type(self).__name__} is for the task {self._task.name!r}, but the model's is {asked!r}"
+            )
+        super().__init__(*args, **kwargs)
+        _settings.refuse_unsupported(self.args, self.data)
+
+    def get_dataloader(
+        self, dataset_path: str, batch_size: int = 16, rank: int = 0, mode: str = "train"
+    ) -> Any:
+        """Our loader for training, and Ultralytics' own for validation."""
+        if mode != "train":
+            return super().get_dataloader(dataset_path, batch_size, rank, mode)
+        # Our own cache stands in for the one in RAM, which would be filled and never read.
+        cache = False if _settings.caches_in_memory(self.args) else self.args.cache
+        with torch_distributed_zero_first(rank), override_configs(self.args, {"cache": cache}):
+            source = self.build_dataset(dataset_path, mode, batch_size)
+        dataset = TrainingSet(source, self._task(self.args, self.data, source.labels))
+        for remark in _settings.remarks(self.args, dataset.task):
+            LOGGER.warning(f"{colorstr('gpuaug:')} {remark}")
+        return TrainingLoader(
+            dataset, self.args, batch_size, self.device, rank != -1, lambda: getattr(self, "epoch", 0)
+        )
+
+
+class PoseTrainer(DetectionTrainer, pose.PoseTrainer):
+    """Ultralytics' trainer for keypoints, with gpuaug decoding and augmenting the training images."""
+
+    _task = _tasks.Pose
+
+
+class SegmentationTrainer(DetectionTrainer, segment.SegmentationTrainer):
+    """Ultralytics' trainer for instance masks, with gpuaug decoding and augmenting the training images."""
+
+    _task = _tasks.Segmentation
+
+
+class OBBTrainer(DetectionTrainer, obb.OBBTrainer):
+    """Ultralytics' trainer for rotated boxes, with gpuaug decoding and augmenting the training images."""
+
+    _task = _tasks.Rotated

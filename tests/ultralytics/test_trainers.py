@@ -1,0 +1,177 @@
+"""Our trainers against Ultralytics' own, with the real package."""
+
+import itertools
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+import torch
+from scipy import stats
+
+import gpuaug
+from benchmarks.ultralytics import setting
+
+every_task = pytest.mark.parametrize("task", setting.TRAINERS)
+QUIET = {"imgsz": 64, "device": "cpu", "augmentations": [], "amp": False, "plots": False, "val": False}
+STRONG = {"degrees": 30, "shear": 5, "perspective": 0.001, "flipud": 0.5, "mixup": 0.3, "cutmix": 0.3}
+
+
+@pytest.fixture(autouse=True)
+def global_settings_stay():
+    """Ultralytics makes torch deterministic, and changes its number of threads."""
+    threads = torch.get_num_threads()
+    yield
+    torch.use_deterministic_algorithms(False)
+    torch.set_num_threads(threads)
+
+
+def model_of(task):
+    return f"yolo26n{setting.MODEL_SUFFIXES[task]}.yaml"
+
+
+def batches(whose, task, descriptions, count, workers=0, rank=-1, **settings):
+    given = {**QUIET, "data": str(descriptions[task]), "model": model_of(task), "task": task, **settings}
+    trainer = setting.trainer_class(whose, task)(overrides=given)
+    trainer.model, trainer.stride, trainer.args.workers = torch.nn.Identity(), 32, workers
+    trainer.model.stride = torch.tensor([32])
+    with closing(trainer.get_dataloader(trainer.data["train"], 16, rank=rank)) as loader:
+        epochs = (batch for trainer.epoch in itertools.count() for batch in loader)
+        return list(itertools.islice(epochs, count))
+
+
+def form(batch):
+    def shape(key, value):
+        is_per_object = len(value) == len(batch["cls"]) != 16
+        return (
+            (value.dtype, value.shape[is_per_object:])
+            if torch.is_tensor(value)
+            else (type(value), len(value))
+        )
+
+    return {key: shape(key, value) for key, value in batch.items()}
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        *((task, settings) for task in setting.TRAINERS for settings in ({}, STRONG)),
+        ("segment", {"overlap_mask": False, "mask_ratio": 2, "copy_paste": 0.8}),
+        ("segment", {"copy_paste": 0.8, "copy_paste_mode": "mixup", "mosaic": 0.0}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "-".join(value) or "defaults",
+)
+def test_batches_are_like_its_own(descriptions, task, settings):
+    sides = [batches(whose, task, descriptions, 14, **settings) for whose in ("gpuaug", "ultralytics")]
+    assert form(sides[0][0]) == form(sides[1][0])
+    ours, theirs = (torch.cat([batch["bboxes"] for batch in side]) for side in sides)
+    assert len(ours) == pytest.approx(len(theirs), rel=0.15)
+    for column in range(2, ours.shape[1]):
+        assert stats.ks_2samp(ours[:, column], theirs[:, column]).statistic < 0.13
+    for key in {"img", "masks", "keypoints"} & sides[0][0].keys():
+        filled = [(torch.cat([batch[key] for batch in side]) > 0).float().mean().item() for side in sides]
+        # Its masks include every pixel that an edge touches, which is much of objects as small as these.
+        assert filled[0] == pytest.approx(filled[1], rel=0.3 if key == "masks" else 0.1)
+
+
+def test_masks_and_classes_lie_on_their_objects(descriptions):
+    (batch,) = batches("gpuaug", "segment", descriptions, 1, degrees=40, mask_ratio=1, hsv_v=0)
+    assert (batch["img"][:, 0][batch["masks"] > 0] > 100).float().mean() > 0.97
+    for image, (ids, classes) in enumerate(zip(batch["masks"], batch["sem_masks"], strict=True)):
+        own = batch["batch_idx"] == image
+        for number, (box, label) in enumerate(
+            zip(batch["bboxes"][own] * 64, batch["cls"][own], strict=True), 1
+        ):
+            places = (ids == number).nonzero().flip(1) + 0.5
+            assert ((places - box[:2]).abs() <= box[2:] / 2 + 0.01).all() and (
+                classes[ids == number] == label
+            ).all()
+
+
+def test_rotated_boxes_lie_on_their_objects(descriptions):
+    (batch,) = batches("gpuaug", "obb", descriptions, 1, degrees=40, hsv_v=0, mosaic=0, scale=0, translate=0)
+    x, y, length, _, angle = batch["bboxes"].T
+    ends = [
+        (64 * (c + 0.35 * length * f(angle))).long().clamp(0, 63) for c, f in ((y, torch.sin), (x, torch.cos))
+    ]
+    assert (batch["img"][batch["batch_idx"].long(), 0, *ends] > 128).float().mean() > 0.9
+
+
+def test_the_seed_decides_and_the_cache_and_workers_do_not(descriptions):
+    def images(**settings):
+        return torch.cat([batch["img"] for batch in batches("gpuaug", "detect", descriptions, 3, **settings)])
+
+    expected = images(seed=1)
+    assert not torch.equal(images(seed=2), expected)
+    assert torch.equal(images(seed=1, cache="ram", workers=2), expected)
+    assert (images(seed=1, cache="disk").float() - expected).abs().mean() < 0.5
+
+
+@every_task
+def test_two_epochs_through_close_mosaic(descriptions, task, tmp_path):
+    from ultralytics import YOLO
+
+    counts, model = [], YOLO(model_of(task))
+
+    class Counting(setting.trainer_class("gpuaug", task)):
+        def preprocess_batch(self, batch):
+            counts.append((self.epoch, int(batch["batch_idx"].long().bincount().max())))
+            return super().preprocess_batch(batch)
+
+    model.train(
+        data=descriptions[task], trainer=Counting, epochs=2, close_mosaic=1, project=tmp_path, **QUIET
+    )
+    assert [epoch for epoch, _ in counts] == [0, 0, 1, 1]
+    assert max(most for _, most in counts[:2]) > 3 >= max(most for _, most in counts[2:])
+    assert model.trainer.loss.isfinite() and model.trainer.last.exists()
+
+
+def test_a_resumed_run_gets_the_batches_of_an_unbroken_one(descriptions, tmp_path):
+    from ultralytics import YOLO
+
+    seen = []
+
+    class Interrupted(gpuaug.ultralytics.DetectionTrainer):
+        def preprocess_batch(self, batch):
+            seen.append(batch["img"].clone())
+            if len(seen) == 3:
+                raise KeyboardInterrupt
+            return super().preprocess_batch(batch)
+
+    with pytest.raises(KeyboardInterrupt):
+        YOLO(model_of("detect")).train(
+            data=descriptions["detect"], trainer=Interrupted, epochs=2, project=tmp_path, **QUIET
+        )
+    YOLO(next(tmp_path.rglob("last.pt"))).train(trainer=Interrupted, resume=True)
+    assert len(seen) == 5 and torch.equal(seen[2], seen[3]) and not torch.equal(seen[0], seen[3])
+
+
+def test_ranks_share_an_epoch_and_the_launcher_finds_the_trainer(descriptions, monkeypatch):
+    from ultralytics.utils import dist
+
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    files = []
+    for rank in range(2):
+        monkeypatch.setattr(torch.distributed, "get_rank", lambda rank=rank: rank)
+        files += batches("gpuaug", "detect", descriptions, 1, rank=rank)[0]["im_file"]
+    assert len(set(files)) == len(files) == 32
+    monkeypatch.undo()
+    trainer = gpuaug.ultralytics.PoseTrainer(
+        overrides={**QUIET, "data": str(descriptions["pose"]), "model": model_of("pose")}
+    )
+    with open(dist.generate_ddp_file(trainer)) as file:
+        script = file.read()
+    assert "trainer.train()" in script
+    done = subprocess.run(
+        [sys.executable, "-c", script.replace("trainer.train()", "print(type(trainer))")],
+        capture_output=True,
+        text=True,
+    )
+    assert "gpuaug.ultralytics._trainers.PoseTrainer" in done.stdout, done.stderr
+
+
+def test_what_cannot_be_honoured_is_named(descriptions):
+    with pytest.raises(gpuaug.ArgumentError, match="rect=True"):
+        batches("gpuaug", "detect", descriptions, 1, rect=True)
+    with pytest.raises(gpuaug.ArgumentError, match="for the task 'obb'"):
+        gpuaug.ultralytics.OBBTrainer(overrides={"task": "detect"})
