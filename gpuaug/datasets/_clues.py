@@ -18,9 +18,11 @@ _JPEG = (".jpg", ".jpeg")
 _MASK_WORDS = r"masks?|seg|segs|segm|segmentations?|gt|gtfine|gtcoarse|ground[ _-]?truths?|trimaps?|labels?"
 _MASK_WORD = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
 _LABEL_FOLDER = re.compile(
-    rf"(?<![a-z])({_MASK_WORDS}|{'|'.join(LABEL_FOLDERS)}|segmentation(class|object)\w*|labeltxt)(?![a-z])"
+    rf"(?<![a-z])({_MASK_WORDS}|{'|'.join(LABEL_FOLDERS)}|segmentation(class|object)\w*|labeltxt"
+    r"|(train|val|test)?annots?)(?![a-z])"
 )
-_ROLE = re.compile(rf"(?<![a-z])({_MASK_WORDS}|images?|imgs?|rgb|sat|leftimg8bit|labelids)(?![a-z])|_l$")
+_CITYSCAPES_ROLES = r"leftimg8bit|(label|instance)(train)?ids|(?<=gtfine_)color|(?<=gtcoarse_)color"
+_ROLE = re.compile(rf"(?<![a-z])({_MASK_WORDS}|images?|imgs?|rgb|sat|{_CITYSCAPES_ROLES})(?![a-z])|_l$")
 _NOT_MASKED = re.compile(r"(?<![a-z])(no|non|not|un|without)[ _-]?mask")
 _LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions", re.I)
 _NOT_LABELS = re.compile(r"submission|readme|licen[cs]e|^(label_?map|labels|classes)\.txt$", re.I)

@@ -69,13 +69,11 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
         report.add("orphan_annotation", file.path, message)
     if annotations and not keep.any():
         raise file.fault("annotations", 0, "no annotation's image_id is the id of an image")
-    faulty = []
+    faulty = dict(file.unreadable)
     for message, found in faults.items():
         keep &= ~found
-        for row in np.flatnonzero(found & (owners >= 0)).tolist():
-            faulty.append(
-                (owners.item(row), file.fault("annotations", row, message.format(annotations[row])))
-            )
+        for row in np.flatnonzero(found).tolist():
+            faulty.setdefault(row, message.format(annotations[row]))
 
     sizes = _sizes(file, images)
     names = [image.file_name for image in images]
@@ -84,8 +82,10 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     present = np.array([path is not None for path in paths], bool)
     for row in np.flatnonzero(~present).tolist():
         report.add("missing_image", file.path, f"no image {names[row]!r} in {folder}")
-    for owner, error in faulty:
-        report.reject(paths[owner] or os.path.join(folder, names[owner]), error)
+    for row, message in faulty.items():
+        if (owner := owners.item(row)) >= 0:
+            image = paths[owner] or os.path.join(folder, names[owner])
+            report.reject(image, file.fault("annotations", row, message))
     keep[keep] = present[owners[keep]]
     rows = np.flatnonzero(keep)
     owners, boxes = owners[rows], boxes[rows]

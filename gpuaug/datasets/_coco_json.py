@@ -45,6 +45,10 @@ class Annotation(msgspec.Struct, gc=False):
     angle: float | None = 0
 
 
+class Owner(msgspec.Struct):
+    image_id: int | str
+
+
 class Categories(msgspec.Struct):
     categories: list[Category] = []
 
@@ -59,14 +63,34 @@ class CocoFile(JsonText):
     def __init__(self, path: str, files: Files, report: Report) -> None:
         super().__init__(path, files, report)
         self._lines: dict[str, list[int]] = {}
+        self.unreadable: dict[int, str] = {}
+        """The faults of the annotations that `contents` replaced by ones with only their `image_id`."""
 
     def contents(self, *, masks: bool, keypoints: bool) -> Any:
         """The `images`, `annotations` and `categories`."""
         extras: list[Any] = [("segmentation", msgspec.Raw, msgspec.Raw(b"[]"))] if masks else []
         extras += [("keypoints", list[float] | None, None)] if keypoints else []
         annotation: Any = msgspec.defstruct("Annotation", extras, bases=(Annotation,), gc=False)
-        fields: list[Any] = [("images", list[Image]), ("annotations", list[annotation] | None, None)]
-        return self.parse(msgspec.defstruct("Contents", [*fields, ("categories", list[Category], [])]))
+        try:
+            return self.parse(_schema(annotation))
+        except BadFile as error:
+            # A wrong value concerns one image; a missing field shows another kind of file.
+            if "$.annotations[" not in str(error) or "missing required field" in str(error):
+                raise
+        contents = self.parse(_schema(msgspec.Raw))
+        for row, raw in enumerate(contents.annotations):
+            contents.annotations[row] = self._annotation(raw, row, annotation)
+        return contents
+
+    def _annotation(self, raw: msgspec.Raw, row: int, schema: Any) -> Any:
+        try:
+            return msgspec.json.decode(raw, type=schema, strict=False)
+        except msgspec.ValidationError as error:
+            self.unreadable[row] = str(error).replace("got `null`", "got `null` or NaN").replace("`$.", "`")
+        try:
+            return schema(msgspec.json.decode(raw, type=Owner, strict=False).image_id, "")
+        except msgspec.ValidationError:
+            raise self.fault("annotations", row, self.unreadable[row]) from None
 
     def _refuse_value(self, message: str) -> NoReturn:
         entry = _ENTRY.search(message)
@@ -95,6 +119,11 @@ class CocoFile(JsonText):
 
     def fault(self, section: str, position: int, message: str) -> BadFile:
         return BadFile(self.path, self.line(section, position), f"{section}[{position}]: {message}")
+
+
+def _schema(annotation: Any) -> Any:
+    fields: list[Any] = [("images", list[Image]), ("annotations", list[annotation] | None, None)]
+    return msgspec.defstruct("Contents", [*fields, ("categories", list[Category], [])])
 
 
 def categories_of(path: str, files: Files) -> list[Category]:

@@ -78,9 +78,11 @@ def _lists_in(folder: str, files: Files) -> dict[str, str]:
 
 
 def _lists_images(path: str) -> bool:
-    return path.lower().endswith((".txt", ".list")) and any(
-        is_image(row.partition(" #")[0].strip('" ')) for _, row in rows(peek(path, 4096))
-    )
+    if not path.lower().endswith((".txt", ".list")):
+        return False
+    entries = [row.partition(" #")[0].strip('" ') for _, row in rows(peek(path, 4096))]
+    # Two files in a row are an image and its mask.
+    return any(is_image(entry) and not any(map(is_image, entry.split()[:-1])) for entry in entries)
 
 
 def _settings(path: str, files: Files) -> Settings:

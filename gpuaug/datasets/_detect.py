@@ -30,7 +30,8 @@ def find_source(path: str, request: Request) -> Source:
         inside = _candidates_inside(path, request, _SEARCH_DEPTH)
         if len(inside) == 1:
             ((inner, its_own),) = inside.items()
-            if request.images or _leads_only_to(path, inner, request):
+            is_all = {each for each, _ in found} <= {each for each, _ in its_own} or its_own[0][0].ranked
+            if is_all and (request.images or _leads_only_to(path, inner, request)):
                 return _choose(inner, its_own, request)
         if found and not any(each.ranked for own in inside.values() for each, _ in own):
             return _choose(path, found, request)

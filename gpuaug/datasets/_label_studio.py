@@ -51,7 +51,7 @@ def find(path: str, request: Request) -> Source | None:
             each: _tasks(each, request, report if each == splits[split] else Report()) for each in exports
         }
         return _index(
-            splits[split], split, tasks, Pictures(request.images or top, request.files), request, report
+            splits[split], split, tasks, Pictures.under(request.images or top, request.files), request, report
         )
 
     return Source("label_studio", path, list(splits), read, exports.__contains__)
@@ -180,7 +180,7 @@ def _objects(path: str, task: _Task, request: Request, report: Report) -> Iterat
                 f"brush labels are not read; export them as PNG masks, for {option('format', 'masks')}"
             )
         if "keypointlabels" in region:
-            report.add("shape_without_area", path, f"{what} is a keypoint")
+            report.add("not_an_object", path, f"{what} is a keypoint")
             continue
         if region.get("image_rotation"):
             raise ValueError("it was labelled on a turned image, which cannot be followed")

@@ -12,13 +12,23 @@ from gpuaug.datasets._index import Index
 from gpuaug.datasets._json import JsonText
 from gpuaug.datasets._pictures import Pictures, by_split, split_of
 from gpuaug.datasets._report import BadFile, Report, option, quoted
-from gpuaug.datasets._shapes import Labelled, Shape, ellipse, index_of_shapes, recorded_size, rectangle
+from gpuaug.datasets._shapes import (
+    Labelled,
+    Shape,
+    ellipse,
+    index_of_classes,
+    index_of_shapes,
+    ordered,
+    recorded_size,
+    rectangle,
+)
 from gpuaug.datasets._source import Request, Source, only_the_pictures
 from gpuaug.datasets._text import class_name, peek
 
 _MAX_BYTES = 256 << 20  # a file may hold its image too
 _KEYS = re.compile(r'"(shapes|imagePath|imageData)"\s*:')
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_NOT_CLASSES = ("__ignore__", "_background_")
 _POLYGONS = (None, "polygon", "rotation", "oriented_rectangle")
 
 
@@ -28,9 +38,14 @@ class _Shape(msgspec.Struct):
     shape_type: str | None = None
     group_id: int | str | None = None
 
+    @property
+    def is_object(self) -> bool:
+        return self.shape_type not in _WITHOUT_AREA and self.label not in _NOT_CLASSES
+
 
 class _File(msgspec.Struct, rename="camel"):
     shapes: list[_Shape]
+    flags: dict[str, bool] | None = None
     image_path: str | None = None
     image_height: float | None = None
     image_width: float | None = None
@@ -58,37 +73,44 @@ def find(path: str, request: Request) -> Source | None:
 
 
 def _read(top: str, own: list[str], every: list[str], request: Request, report: Report) -> Index:
-    pictures, images, wanted = Pictures(request.images or top, request.files), [], set(own)
+    pictures, images, wanted = Pictures.under(request.images or top, request.files), [], set(own)
     names: set[str] = set()
+    flags: list[dict[str, bool]] = []
     for path in report.track(own if request.classes else every):
-        image = path
+        name, near = image_stem(stem(os.path.basename(path))), (os.path.dirname(path), split_of(path, top))
+        image = None
         try:
+            image = pictures.find(name, *near) if path in wanted else None
             file = JsonText(path, request.files, report, _MAX_BYTES).parse(_File)
-            names.update(class_name(str(s.label)) for s in file.shapes if s.shape_type not in _WITHOUT_AREA)
+            names.update(class_name(str(s.label)) for s in file.shapes if s.is_object)
+            flags.append({class_name(k): v for k, v in (file.flags or {}).items() if k not in _NOT_CLASSES})
             if path not in wanted:
                 continue
             # `imagePath` is often stale, so the file's own name comes first.
-            spellings = (image_stem(stem(os.path.basename(path))), file.image_path or "")
-            found = (pictures.find(name, os.path.dirname(path), split_of(path, top)) for name in spellings)
-            if not (image := next(filter(None, found), "")):
-                report.add("missing_image", path, f"no image {quoted(spellings[0])} in {pictures.top}")
+            if not (image := image or pictures.find(file.image_path or "", *near)):
+                report.add("missing_image", path, f"no image {quoted(name)} in {pictures.top}")
                 continue
             size = recorded_size(file.image_height, file.image_width)
-            images.append(Labelled(image, size, list(_objects(path, file.shapes, request, report))))
+            ticked = [name for name, is_ticked in flags[-1].items() if is_ticked]
+            images.append(Labelled(image, size, list(_objects(path, file.shapes, request, report)), ticked))
         except ValueError as error:
             fault = error if isinstance(error, BadFile) else BadFile(path, None, str(error))
             if path in wanted:
-                report.reject(image, fault)
+                report.reject(image or path, fault)
             else:
                 report.add("unknown_classes", path, fault.problem.message)
-    if images and not names and not request.classes:
+    is_classified = not names and any(any(own.values()) for own in flags)
+    if images and not (names or is_classified or request.classes):
         raise BadFile(top, None, f"looks like labels of labelme's, but has no shape; {only_the_pictures()}")
     labelled = {image_stem(stem(os.path.basename(path))) for path in every}
     folders, taken = {os.path.dirname(image.path) for image in images}, {image.path for image in images}
-    for image in pictures.paths:
-        folder, name = os.path.split(image)
-        if folder in folders and image not in taken and image_stem(name) not in labelled:
-            report.add("unlabelled_image", image, "has no JSON file")
+    for picture in pictures.paths:
+        folder, name = os.path.split(picture)
+        if folder in folders and picture not in taken and image_stem(name) not in labelled:
+            report.add("unlabelled_image", picture, "has no JSON file")
+    if is_classified:
+        several = any(sum(own.values()) != 1 for own in flags)
+        return index_of_classes(images, *ordered(name for own in flags for name in own), several)
     return index_of_shapes(images, names, request)
 
 
@@ -96,8 +118,8 @@ def _objects(path: str, shapes: list[_Shape], request: Request, report: Report) 
     """Shapes of one class with one `group_id` are the parts of one object."""
     groups: dict[object, list[tuple[int, _Shape]]] = {}
     for number, shape in enumerate(shapes, 1):
-        if shape.shape_type in _WITHOUT_AREA:
-            report.add("shape_without_area", path, f"shape {number} is a {shape.shape_type}")
+        if not shape.is_object:
+            report.add("not_an_object", path, f"shape {number} is a {shape.shape_type} of {shape.label}")
         else:
             key = number if shape.group_id is None else (shape.label, shape.group_id)
             groups.setdefault(key, []).append((number, shape))

@@ -13,6 +13,7 @@ from gpuaug.decode.masks import Legend
 _IGNORE, _VOC_BORDER = 255, (224, 224, 192)
 _FILES = (
     "labelmap.txt",
+    "labelmap.csv",
     "label_colors.txt",
     "class_dict.csv",
     "_classes.csv",
@@ -33,6 +34,7 @@ _CITYSCAPES = (
     "rail track,building,wall,fence,guard rail,bridge,tunnel,pole,polegroup,traffic light,traffic sign,"
     "vegetation,terrain,sky,person,rider,car,truck,bus,caravan,trailer,train,motorcycle,bicycle"
 )
+_CITYSCAPES_TRAINED = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 # The byte of a PNG's header that says what its pixels are.
 _KIND_AT, _GREY, _PALETTE = 25, (b"\0", b"\4"), b"\3"
 
@@ -48,6 +50,8 @@ def find(top: str, mask: str, request: Request, report: Report) -> tuple[list[st
     entries = _from_file(top, os.path.dirname(mask), request, report)
     if not entries and mask.lower().endswith("_labelids.png"):
         entries = list(enumerate(_CITYSCAPES.split(",")))
+    if not entries and mask.lower().endswith("_labeltrainids.png"):
+        entries = list(enumerate(_CITYSCAPES.split(",")[value] for value in _CITYSCAPES_TRAINED))
     if entries and (kind in _GREY and type(entries[0][0]) is tuple):  # saved without its colour map
         entries = [(value, name) for value, (_, name) in enumerate(entries)]
     if not entries:

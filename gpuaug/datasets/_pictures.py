@@ -9,13 +9,17 @@ from gpuaug.datasets._source import WHOLE, canonical, split_words
 
 
 class Pictures:
-    def __init__(self, top: str, files: Files) -> None:
-        self.top, self.paths = top, files.images_under(top)
+    def __init__(self, top: str, paths: list[str]) -> None:
+        self.top, self.paths = top, paths
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for path in self.paths:
             self._by_stem[name := fold(image_stem(os.path.basename(path)))].append(path)
             if name.isdecimal() and name.startswith("0"):  # a spreadsheet saves 007 as 7
                 self._by_stem[f"/{name.lstrip('0') or 0}"].append(path)
+
+    @classmethod
+    def under(cls, top: str, files: Files) -> "Pictures":
+        return cls(top, files.images_under(top))
 
     def named(self, written: str) -> list[str]:
         name = fold((parts(written) or [""])[-1])

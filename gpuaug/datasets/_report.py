@@ -29,7 +29,7 @@ WARNINGS = {
     "empty_mask": "objects with no segmentation, given an empty mask",
     "unlabelled_image": "images without a label, left out",
     "unread_columns": "tables with columns that are not read",
-    "shape_without_area": "points and lines, left out",
+    "not_an_object": "points, lines and regions marked to be ignored, left out",
     "several_annotations": "images with several annotations, read from the last or the ground truth",
     "unsupported_image": "files of an unsupported image type, left out",
     "guessed_encoding": "files whose encoding was guessed",

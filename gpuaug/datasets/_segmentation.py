@@ -8,19 +8,20 @@ from typing import Any
 
 from gpuaug.datasets import _legends
 from gpuaug.datasets._clues import Survey, subject
-from gpuaug.datasets._files import image_stem, is_image, parts, stem
+from gpuaug.datasets._files import IMAGE_FOLDERS, is_image, parts, stem
 from gpuaug.datasets._index import Index
-from gpuaug.datasets._pictures import by_split
+from gpuaug.datasets._pictures import Pictures, by_split
 from gpuaug.datasets._report import BadFile, Report, quoted, some
-from gpuaug.datasets._source import Request, Source, split_words
+from gpuaug.datasets._source import Request, Source, is_split, split_words
 from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
 from gpuaug.decode.masks import MaskFile
 
 # What VOC and Cityscapes keep beside their masks of classes.
 _OTHER_KINDS = re.compile(
-    r"segmentation(object|classvisualization|classnpy)|_(color|instanceids|instancetrainids|labeltrainids|polygons)\.\w+$",
+    r"segmentation(object|classvisualization|classnpy)|_gt(fine|coarse)_(color|instance\w*ids|polygons)\.",
     re.I,
 )
+_TRAIN_IDS = "_labeltrainids.png"
 
 
 def find(path: str, request: Request) -> Source | None:
@@ -38,6 +39,9 @@ def find(path: str, request: Request) -> Source | None:
     masks, photos = (
         [each for each in found if not _OTHER_KINDS.search(each[len(path) :])] for found in (masks, photos)
     )
+    # Cityscapes' scripts add its 19 training classes beside the 34 that it comes with.
+    trained = {each for each in masks if each.lower().endswith(_TRAIN_IDS)}
+    masks = [each for each in masks if (each in trained) == (2 * len(trained) >= len(masks))]
     if not masks or not photos:
         return None
     by_subject: dict[str, list[str]] = defaultdict(list)
@@ -49,8 +53,10 @@ def find(path: str, request: Request) -> Source | None:
     splits = dict.fromkeys(lists, photos) or by_split(photos, request.images or path)
 
     def read(split: str, report: Report) -> Index:
-        own = _listed(lists[split], photos, request, report) if lists else splits[split]
-        pairs = {photo: _mask_of(photo, by_subject, path, report) for photo in own}
+        own = (
+            _listed(lists[split], photos, request.images or path, request, report) if lists else splits[split]
+        )
+        pairs = _one_photo_a_mask({photo: _mask_of(photo, by_subject, path, report) for photo in own}, report)
         if not any(pairs.values()):  # a test split
             return Index(own)
         for photo in (photo for photo, mask in pairs.items() if not mask and photo not in report.rejected):
@@ -76,23 +82,49 @@ def find(path: str, request: Request) -> Source | None:
 
 
 def _lists(path: str, request: Request) -> dict[str, str]:
-    folder = request.files.descend(path, ["ImageSets", "Segmentation"])
-    return (
-        {stem(name): os.path.join(folder, name) for name in request.files[folder].ending(".txt")}
-        if folder
-        else {}
-    )
+    """The files that list each split's images."""
+    vocs = request.files.descend(path, ["ImageSets", "Segmentation"])
+    names = request.files[vocs or path].ending(".txt")
+    return {stem(name): os.path.join(vocs or path, name) for name in names if vocs or is_split(stem(name))}
 
 
-def _listed(path: str, photos: list[str], request: Request, report: Report) -> list[str]:
-    by_name, found = {image_stem(os.path.basename(photo)): photo for photo in photos}, []
+def _listed(path: str, photos: list[str], top: str, request: Request, report: Report) -> list[str]:
+    """A row may go on with the mask's path."""
+    pictures, found = Pictures(top, photos), []
     for line, entry in listed_names(request.files.text(path, report, MAX_LIST_BYTES)):
-        names = (image_stem((parts(each) or [""])[-1]) for each in (entry, *entry.split()[:1]))
-        if photo := next(filter(None, map(by_name.get, names)), None):
+        first = entry.split(maxsplit=1)[0]
+        try:
+            matches = (pictures.find(each, top, stem(os.path.basename(path))) for each in (first, entry))
+            photo = next(filter(None, matches if is_image(first) else [*matches][::-1]), None)
+        except ValueError as error:
+            raise BadFile(path, line, str(error)) from None
+        if photo:
             found.append(photo)
         else:
             report.add("missing_image", path, f"no image {quoted(entry)}", line)
     return found
+
+
+def _one_photo_a_mask(pairs: dict[str, str | None], report: Report) -> dict[str, str | None]:
+    """A photo's namesake in another folder, such as a picture of the labels, does not get its mask."""
+    claims: dict[str, list[str]] = defaultdict(list)
+    for photo, mask in pairs.items():
+        if mask:
+            claims[mask].append(photo)
+    for mask, photos in claims.items():
+        if len(photos) > 1:
+            nearness = {photo: _nearness(photo, mask) for photo in photos}
+            farther = [photo for photo in photos if nearness[photo] < max(nearness.values())]
+            pairs |= dict.fromkeys(farther)
+            if len(photos) > len(farther) + 1:
+                report.add("shared_labels", mask, f"is the mask of {some(p for p in photos if pairs[p])}")
+    return pairs
+
+
+def _nearness(photo: str, mask: str) -> tuple[int, bool]:
+    shared = os.path.commonpath([os.path.dirname(photo), os.path.dirname(mask)])
+    below = parts(os.path.dirname(photo)[len(shared) :])
+    return len(shared), not below or below[0].lower() in IMAGE_FOLDERS
 
 
 def _mask_of(photo: str, by_subject: dict[str, list[str]], top: str, report: Report) -> str | None:

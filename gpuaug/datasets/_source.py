@@ -15,7 +15,7 @@ WHOLE = ""
 
 _SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing|trainval|dev|eval)[_-]?\d*", re.I)
 _MOST_FILES = 20
-_WORD_BREAK = re.compile(r"[_. -]")
+_WORD_BREAK = re.compile(r"[_. -]|(?=annot$)")  # CamVid has `trainannot`
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
 

@@ -34,12 +34,12 @@ class _Table:
 
 def find(path: str, request: Request) -> Source | None:
     files = request.files
-    found = label_files(path, files, (".csv", ".tsv"))
+    found = label_files(path, files, (".csv", ".tsv", *[".txt"] * (request.format == "table")))
     found = [each for each in found if each == path or not _NOT_LABELS.search(os.path.basename(each))]
     if not found:
         return None
     top = path if os.path.isdir(path) else os.path.dirname(path)
-    pictures = Pictures(request.images or top, files)
+    pictures = Pictures.under(request.images or top, files)
 
     def sheet_of(file: str, report: Report) -> Sheet:
         def is_data(cells: list[str]) -> bool:

@@ -13,6 +13,7 @@ _IMAGE = re.compile(r"(image|img|file|photo|picture)?(name|id|path|file|filename
 _LABEL = re.compile(
     r"(label|class|classe|category|categorie|target|tag|breed|species|diagnosis|attribute)s?(name|ids?)?"
 )
+_COORDINATE = re.compile(r"(b?box)?([xy](\d|min|max|start|end)?|(min|max|start|end)[xy])")
 _BOXES = {
     "xyxy": (
         "(bbox)?(xmin|x1|left|xtl|minx)",
@@ -26,7 +27,12 @@ _BOXES = {
         "(b?box)?w(idth)?",
         "(b?box)?h(eight)?",
     ),
-    "xywh": ("(b?box)?(x|xmin|left)", "(b?box)?(y|ymin|top)", "(b?box)?w(idth)?", "(b?box)?h(eight)?"),
+    "xywh": (
+        "(b?box)?(x[01]?|xmin|left)",
+        "(b?box)?(y[01]?|ymin|top)",
+        "(b?box)?w(idth)?",
+        "(b?box)?h(eight)?",
+    ),
 }
 _UNREADABLE = re.compile(
     "angle|rotation|theta|encodedpixels|rle|predictionstring|segmentation|polygons?|x[34]|y[34]|regionshapeattributes|mask(path)?"
@@ -127,6 +133,8 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
                 f"its column {quoted(sheet.header[at])} holds a kind of label that is not read",
             )
     if not request.label_columns:
+        if not columns.box and sum(bool(_COORDINATE.fullmatch(names[at])) for at in rest) > 1:
+            raise _unclear(sheet, "which columns hold the box", "box_columns")
         columns.labels = _find_labels(sheet, names, rest, bool(columns.box))
         columns.unread = [at for at in rest if at not in columns.labels]
     return columns
@@ -140,6 +148,8 @@ def _is_harmless(sheet: Sheet, at: int, name: str) -> bool:
 def _find_box(sheet: Sheet, names: list[str], image: int) -> tuple[list[int], str | None]:
     if not sheet.has_header:  # RetinaNet's: a path, two corners and a class
         return ([1, 2, 3, 4], None) if len(names) == 6 and image == 0 else ([], None)
+    if {"x0", "y0", "x1", "y1"} <= set(names) and "x2" not in names:
+        return [names.index(name) for name in ("x0", "y0", "x1", "y1")], "xyxy"
     for format, patterns in _BOXES.items():
         # The shorter name is the box's, where there are `w` and `width`.
         found = [

@@ -37,7 +37,7 @@ def find(path: str, request: Request) -> Source | None:
 
     def read(split: str, report: Report) -> Index:
         return read_labels(
-            described_labelling(described, dict(splits), request.files, report), split, request, report
+            described_labelling(described, dict(splits), request, report), split, request, report
         )
 
     default = next(iter(splits)) if description.has_one_split else None
@@ -59,8 +59,9 @@ def description_in(folder: str, files: Files) -> str | None:
     return found[0] if found else None
 
 
-def described_labelling(path: str, splits: Splits, files: Files, report: Report) -> Labelling:
-    description, folder = read_description(path, files, report), os.path.dirname(path)
+def described_labelling(path: str, splits: Splits, request: Request, report: Report) -> Labelling:
+    files, folder = request.files, os.path.dirname(path)
+    description = read_description(path, files, report, request.keypoints)
     if description.names_file is None:
         names = description.names or names_near([folder], files, report, description.count)
     else:

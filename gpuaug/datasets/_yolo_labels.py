@@ -157,7 +157,7 @@ def read_labels(labelling: Labelling, split: str, request: Request, report: Repo
         )
         names = [str(label) for label in range(count)]
     class_ids: list[int | None] = [*(labelling.ids or range(len(names)))]
-    swaps = [pair for pair in enumerate(labelling.mirror_order) if pair[0] < pair[1] and request.keypoints]
+    swaps = [pair for pair in enumerate(labelling.mirror_order) if pair[0] < pair[1]]
     return Index([image for image, _ in pairs], list(names), class_ids, objects, keypoint_pairs=swaps)
 
 
@@ -186,7 +186,7 @@ def _require_some_labels(labelling: Labelling, split: str, image: str, files: Fi
     """A test split may have no labels, but a whole set without any has been misunderstood."""
     folder = os.path.dirname(image)
     if rotated := files.child(os.path.dirname(folder), "labelTxt"):
-        raise BadFile(rotated, None, "holds rotated boxes, which are not supported")
+        raise BadFile(rotated, None, "holds rotated boxes in DOTA's format, which is not read; export YOLO's")
     if not _other_labelled(labelling, split, Report()):
         expected = image_stem(os.path.basename(image)) + ".txt"
         message = f"no image has a label file; expected {quoted(expected)} here or in a `labels` folder"

@@ -52,7 +52,7 @@ def find(path: str, request: Request) -> Source | None:
         while is_split(name := os.path.basename(above[-1])) or name.lower() in _INNER_FOLDERS:
             above.append(os.path.dirname(above[-1]))
         if len(above) > 1 and (described := description_in(above[-1], files)):
-            labelling = described_labelling(described, splits, files, report)
+            labelling = described_labelling(described, splits, request, report)
         else:
             near = [labels, images, *above, os.path.dirname(labels) if labels != path else path]
             near += [each for _, each in (folders | beside).values()]

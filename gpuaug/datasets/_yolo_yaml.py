@@ -50,7 +50,7 @@ class Description:
             self.fail(node, f"{what}: {error}")
 
 
-def read_description(path: str, files: Files, report: Report) -> Description:
+def read_description(path: str, files: Files, report: Report, keypoints: bool = False) -> Description:
     description = Description(path)
     top = _compose(path, files.text(path, report, MAX_YAML_BYTES))
     if top is None or top.id != "mapping":
@@ -83,21 +83,11 @@ def read_description(path: str, files: Files, report: Report) -> Description:
         if width not in (2, 3):
             description.fail(shape, "kpt_shape must give each keypoint 2 or 3 values")
         description.keypoint_shape = points, width
-        if flips := entries.get("flip_idx"):
-            order = tuple(
-                description.whole(node, "flip_idx") for node in flips.value if flips.id == "sequence"
-            )
-            if sorted(order) == list(range(points)) and all(
-                order[other] == own for own, other in enumerate(order)
-            ):
-                description.mirror_order = order
-            else:
-                report.add(
-                    "unread_labels",
-                    path,
-                    f"flip_idx does not swap {points} keypoints in pairs",
-                    flips.start_mark.line + 1,
-                )
+        if keypoints and (flips := entries.get("flip_idx")):
+            order = [description.whole(node, "flip_idx") for node in flips.value if flips.id == "sequence"]
+            if sorted(order) != [*range(points)] or [order[other] for other in order] != sorted(order):
+                description.fail(flips, f"flip_idx does not swap {points} keypoints in pairs")
+            description.mirror_order = tuple(order)
     if names := entries.get("names"):
         if names.id == "scalar":
             description.names_file = names.value

@@ -91,7 +91,7 @@ def decode_mask(mask: EncodedImage) -> np.ndarray:
             picture = file.transpose(TO_UPRIGHT[turn])
         if legend is not None and legend.has_colours:
             return legend.classes_of(name, _colour_codes(picture))
-        values = _values(name, picture)
+        values = _values(name, picture, isinstance(mask, MaskFile))
     if stretch > 1:
         values //= stretch
     return values if legend is None else legend.classes_of(name, values)
@@ -102,13 +102,16 @@ def _colour_codes(picture: Image.Image) -> np.ndarray:
     return np.asarray(picture.convert("RGB").convert("RGBX")).view(">u4")[..., 0] >> 8
 
 
-def _values(name: str, picture: Image.Image) -> np.ndarray:
+def _values(name: str, picture: Image.Image, is_of_dataset: bool) -> np.ndarray:
     values = np.array(picture)
     if picture.mode in ("LA", "PA"):
         return values[..., 0].copy()
     if values.ndim == 3:
         if picture.mode not in ("RGB", "RGBA") or (values[..., 1:3] != values[..., :1]).any():
-            advice = "save it as grey or with a palette, or give it as an array of classes"
+            other = (
+                "list its colours in a labelmap.txt" if is_of_dataset else "give it as an array of classes"
+            )
+            advice = f"save it as grey or with a palette, or {other}"
             raise ImageError(name, f"the mask is in colour ({picture.mode}), so it has no values; {advice}")
         return values[..., 0].copy()
     if picture.mode == "1":

@@ -1,0 +1,206 @@
+"""Images with a mask file each."""
+
+import io
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gpuaug
+from gpuaug import transforms as T
+from gpuaug.datasets import load
+from gpuaug.errors import DatasetError, ImageError
+from tests.datasets.writers import load_clean, load_warned, put
+
+VALUES = np.zeros((20, 40), np.uint8)
+VALUES[4:12, 3:10], VALUES[:, 20:] = 1, 2
+COLOURS = np.array([(0, 0, 0), (250, 50, 83), (51, 221, 255)], np.uint8)
+
+
+def png(values=VALUES, palette=None):
+    picture, file = Image.fromarray(values), io.BytesIO()
+    if palette is not None:
+        picture.putpalette(palette.ravel().tolist())
+    picture.save(file, "PNG")
+    return file.getvalue()
+
+
+def masks_of(dataset):
+    """Through the loader, as a user gets them."""
+    loader = gpuaug.DataLoader(dataset, transform=T.Compose([]), device="cpu")
+    return [target["mask"][0].numpy() for _, target in loader]
+
+
+def assert_masks(dataset, *expected):
+    assert dataset.format == "masks"
+    for found, wanted in zip(masks_of(dataset), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png"),
+        ("{}.jpg", "{}_mask.png"),
+        ("x/{}.jpg", "x/{}.png"),
+        ("images/{}.jpg", "masks/{}.png"),
+        ("Images/{}.JPG", "Masks/{}.PNG"),
+        ("images/{}.jpg", "annotations/trimaps/{}.png"),
+        ("images/{}.jpg", "labels/{}_L.png"),
+        ("img/{}_sat.jpg", "gt/{}_gt.png"),
+        ("photos/{}.jpg", "drawn/{}.png"),
+        ("image_{}.jpg", "mask_{}.png"),
+        ("archive/set/images/{}.jpg", "archive/set/masks/{}.png"),
+    ],
+)
+def test_layouts(tmp_path, image, mask):
+    for name, values in (("a", VALUES), ("b", VALUES[:, ::-1])):
+        put(tmp_path / image.format(name))
+        put(tmp_path / mask.format(name), png(values))
+    assert_masks(load_clean(tmp_path), VALUES, VALUES[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("{}/images/1.jpg", "{}/masks/1.png"),
+        ("images/{}/1.jpg", "annotations/{}/1.png"),
+        ("{}/1.jpg", "{}_labels/1.png"),
+        ("{}/1.jpg", "{}annot/1.png"),
+    ],
+)
+def test_namesakes_in_two_splits_keep_their_own_masks(tmp_path, image, mask):
+    for split, values in (("train", VALUES), ("val", 2 - VALUES)):
+        put(tmp_path / image.format(split))
+        put(tmp_path / mask.format(split), png(values))
+    assert_masks(load_clean(tmp_path, "train"), VALUES)
+    assert_masks(load_clean(tmp_path, "val"), 2 - VALUES)
+
+
+def test_lists_of_pairs_name_the_splits(tmp_path):
+    for split, name, values in (("train", "a", VALUES), ("val", "b", 2 - VALUES)):
+        put(tmp_path / f"images/{name}.jpg")
+        put(tmp_path / f"masks/{name}.png", png(values))
+        put(tmp_path / f"{split}.txt", f"/home/li/images/{name}.jpg /home/li/masks/{name}.png\r\n")
+    assert_masks(load_clean(tmp_path, "val"), 2 - VALUES)
+
+
+@pytest.mark.parametrize("mask", [png(COLOURS[VALUES]), png(2 - VALUES, COLOURS[::-1]), png(VALUES)])
+@pytest.mark.parametrize(
+    ("name", "legend"),
+    [
+        (
+            "labelmap.txt",
+            "# label:color_rgb:parts:actions\nground:0,0,0::\ncat:250,50,83::\nold dog:51,221,255::",
+        ),
+        (
+            "class_dict.csv",
+            "\ufeffname;r;g;b\r\nground;0;0;0\r\ncat;250;50;83\r\n;;;\r\nold dog;51;221;255\r\n",
+        ),
+        ("label_colors.txt", "0 0 0\tground\n250 50 83\tcat\n51 221 255\told dog\n"),
+    ],
+)
+def test_a_colour_map_names_the_classes(tmp_path, name, legend, mask):
+    put(tmp_path / "JPEGImages/a.jpg")
+    put(tmp_path / "SegmentationClass/a.png", mask)
+    put(tmp_path / "SegmentationObject/a.png", png(9 * VALUES))
+    put(tmp_path / "ImageSets/Segmentation/default.txt", "a\n")
+    put(tmp_path / name, legend)
+    dataset = pickle.loads(pickle.dumps(load_clean(tmp_path)))
+    assert dataset.classes == ["ground", "cat", "old dog"]
+    assert_masks(dataset, VALUES)
+    assert_masks(load_clean(tmp_path, classes=["old dog", "ground"]), np.array([1, 255, 0])[VALUES])
+
+
+@pytest.mark.parametrize(
+    ("legend", "reason"), [("a:0,0,0\n", r"colour \(51, 221, 255\)"), (None, "labelmap")]
+)
+def test_a_colour_of_no_class_names_its_file(tmp_path, legend, reason):
+    put(tmp_path / "images/a.jpg")
+    put(tmp_path / "masks/a.png", png(COLOURS[VALUES]))
+    if legend:
+        put(tmp_path / "labelmap.txt", legend)
+    with pytest.raises(ImageError, match=f"a.png.*{reason}"):
+        masks_of(load(tmp_path))
+
+
+def test_roboflows_values(tmp_path):
+    put(tmp_path / "train/a.rf.1.jpg")
+    put(tmp_path / "train/a.rf.1_mask.png", png())
+    put(tmp_path / "train/_classes.csv", "Pixel Value, Class\n0, background\n1, cat\n2, dog\n")
+    put(tmp_path / "visualizations/a.rf.1.jpg")
+    dataset, warning = load_warned(tmp_path)
+    assert dataset.classes == ["background", "cat", "dog"]
+    assert dataset[0][0].path.endswith("train/a.rf.1.jpg")
+    assert_masks(dataset, VALUES)
+    assert "images without a label, left out: 1" in warning
+
+
+def cityscapes(root, *kinds):
+    put(root / "leftImg8bit/train/ulm/ulm_000000_000019_leftImg8bit.png", png(COLOURS[VALUES]))
+    road_car_person = {"labelIds": [7, 26, 24], "labelTrainIds": [0, 13, 11]}
+    for kind in kinds:
+        values = np.array(road_car_person.get(kind, [7, 99, 98]), np.uint8)[VALUES]
+        put(root / f"gtFine/train/ulm/ulm_000000_000019_gtFine_{kind}.png", png(values))
+    put(root / "gtFine/train/ulm/ulm_000000_000019_gtFine_polygons.json", '{"objects": [{"label": "car"}]}')
+    return root
+
+
+@pytest.mark.parametrize(
+    ("kinds", "count"), [(["labelIds"], 34), (["labelIds", "labelTrainIds"], 19), (["labelTrainIds"], 19)]
+)
+def test_cityscapes(tmp_path, kinds, count):
+    dataset = load_clean(cityscapes(tmp_path, "color", "instanceIds", *kinds), "train")
+    assert len(dataset.classes) == count
+    (mask,) = masks_of(dataset)
+    np.testing.assert_array_equal(
+        np.array(dataset.classes)[mask], np.array(["road", "car", "person"])[VALUES]
+    )
+
+
+def test_cityscapes_without_its_classes_is_refused(tmp_path):
+    with pytest.raises(DatasetError, match=r"instanceIds\.png: looks like a mask"):
+        load(cityscapes(tmp_path, "instanceIds"))
+
+
+def test_unpaired_files_are_counted(tmp_path):
+    for name in "abc":
+        put(tmp_path / f"images/{name}.jpg")
+    for name in "abd":
+        put(tmp_path / f"masks/{name}.png", png())
+    dataset, warning = load_warned(tmp_path)
+    assert len(dataset) == 2
+    assert "c.jpg: has no mask" in warning
+    assert "d.png: is the mask of no image" in warning
+
+
+def test_two_masks_for_one_image(tmp_path):
+    for name in ("images/a.jpg", "images/b.jpg"):
+        put(tmp_path / name)
+    for name in ("a.png", "b.png", "b_mask.png"):
+        put(tmp_path / "masks" / name, png())
+    with pytest.raises(DatasetError, match=r"b\.jpg: its mask could be any of"):
+        load(tmp_path)
+    assert list(load_warned(tmp_path, on_error="skip")[0].skipped) == [str(tmp_path / "images/b.jpg")]
+
+
+def test_masks_kept_apart(tmp_path):
+    put(tmp_path / "one/a.jpg")
+    put(tmp_path / "two/a.png", png())
+    assert_masks(load_clean(tmp_path / "two", images=tmp_path / "one", format="masks"), VALUES)
+
+
+def test_a_class_may_be_called_mask(tmp_path):
+    for name in ("mask/1.png", "mask/2.png", "no_mask/1.png", "no_mask/2.png"):
+        put(tmp_path / name, png(COLOURS[VALUES]))
+    assert load_clean(tmp_path).classes == ["mask", "no_mask"]
+
+
+def test_the_mask_moves_with_its_image(tmp_path):
+    put(tmp_path / "images/a.png", png(COLOURS[VALUES]))
+    put(tmp_path / "masks/a.png", png())
+    flip = T.Compose([T.RandomHorizontalFlip(p=1)])
+    images, targets = next(iter(gpuaug.DataLoader(load(tmp_path), transform=flip, device="cpu")))
+    np.testing.assert_array_equal(targets["mask"][0], VALUES[:, ::-1])
+    np.testing.assert_allclose(images[0].permute(1, 2, 0) * 255, COLOURS[VALUES[:, ::-1]], atol=0.5)

@@ -1,0 +1,212 @@
+"""Label tables, as programs and spreadsheets save them."""
+
+import csv
+import io
+
+import pytest
+
+import gpuaug
+from gpuaug import transforms as T
+from gpuaug.datasets import load
+from gpuaug.errors import ArgumentError, DatasetError
+from tests.datasets.writers import SAMPLES, assert_holds, load_clean, load_warned, put, put_images
+
+BOXES = [(sample, name, box) for sample in SAMPLES for name, box in sample.objects]
+TABLES = {
+    "class": [["id", "label"], ["a", "dog"], ["b", "old cat"]],
+    "flags": [["filename", " dog", " old cat"], ["a.jpg", " 1", " 1"], ["b.jpg", " 0", " 1"]],
+    "boxes": [
+        ["filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax"],
+        *([f"{sample.name}.jpg", sample.width, sample.height, name, *box] for sample, name, box in BOXES),
+    ],
+}
+
+
+def text(rows, **dialect):
+    file = io.StringIO()
+    csv.writer(file, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return file.getvalue()
+
+
+def write(root, table, name="train.csv", folder="train"):
+    put_images(root / folder, SAMPLES)
+    put(root / name, table if isinstance(table, str | bytes) else text(table))
+    return root
+
+
+def classes_of(dataset):
+    return [
+        dataset.classes[target]
+        if isinstance(target, int)
+        else {name for name, flag in zip(dataset.classes, target.tolist(), strict=True) if flag}
+        for _, target in dataset
+    ]
+
+
+def with_commas(rows):
+    return [
+        [str(cell).replace(".", ",") if isinstance(cell, float) else cell for cell in row] for row in rows
+    ]
+
+
+FORMS = {
+    "clean": text,
+    "windows": lambda rows: text(rows, lineterminator="\r\n").encode("utf-8-sig"),
+    "unicode text": lambda rows: text(rows, delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "semicolons": lambda rows: text(with_commas(rows), delimiter=";"),
+    "declared separator": lambda rows: "sep=;\n" + text(rows, delimiter=";"),
+    "quoted decimal commas": lambda rows: text(with_commas(rows)),
+    "all quoted": lambda rows: text(rows, quoting=csv.QUOTE_ALL),
+    "upper-case header": lambda rows: text([[c.upper() if c[0] != " " else c for c in rows[0]], *rows[1:]]),
+    "title": lambda rows: text([["Pets, by hand"], [], *rows]),
+    "padded title": lambda rows: text([["Pets", *[""] * (len(rows[0]) - 1)], *rows]),
+    "empty rows": lambda rows: text([*rows[:2], [""] * len(rows[0]), *rows[2:], [], [""] * len(rows[0])]),
+    "empty columns": lambda rows: text([["", *row, "", ""] for row in rows]),
+    "index column": lambda rows: text([[at - 1 if at else "", *row] for at, row in enumerate(rows)]),
+    "repeated header": lambda rows: text([*rows[:2], rows[0], *rows[2:]]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", TABLES)
+def test_saved_forms(tmp_path, kind, form):
+    dataset = load_clean(write(tmp_path, FORMS[form](TABLES[kind])))
+    assert (dataset.format, dataset.split) == ("table", "train")
+    if kind == "boxes":
+        assert_holds(dataset)
+    else:
+        assert classes_of(dataset) == (
+            ["dog", "old cat"] if kind == "class" else [{"dog", "old cat"}, {"old cat"}]
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [
+        ("train/_annotations.csv", "train"),
+        ("train.csv", "train_images"),
+        ("labels.tsv", "images/all"),
+        ("annotations/boxes.CSV", "images"),
+    ],
+)
+def test_places(tmp_path, name, folder):
+    assert_holds(load_clean(write(tmp_path, TABLES["boxes"], name, folder)))
+    assert_holds(load_clean(tmp_path / name, images=tmp_path / folder))
+
+
+def xywh(box):
+    return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
+
+
+def yolos(sample, box):
+    x, y, width, height = xywh(box)
+    sides = [sample.width, sample.height] * 2
+    return [v / side for v, side in zip([x + width / 2, y + height / 2, width, height], sides, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "options"),
+    [
+        ("x1 y1 x2 y2", lambda sample, box: box, {}),
+        ("x0 y0 x1 y1", lambda sample, box: box, {}),
+        ("xmin xmax ymin ymax", lambda sample, box: [*box[::2], *box[1::2]], {}),
+        ("x y w h", lambda sample, box: xywh(box), {}),
+        ("x1 y1 w h", lambda sample, box: xywh(box), {}),
+        ("x_center y_center width height", yolos, {}),
+        ("bbox", lambda sample, box: [str(xywh(box))], {"box_format": "xywh"}),
+        ("p q r s", yolos, {"box_columns": list("pqrs"), "box_format": "cxcywhn"}),
+    ],
+)
+def test_box_columns(tmp_path, header, cells, options):
+    rows = [[sample.name, name, *cells(sample, box)] for sample, name, box in BOXES]
+    assert_holds(load_clean(write(tmp_path, [["image_id", "label", *header.split()], *rows]), **options))
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("image_name,tags\na,haze water\nb,water\n", [{"haze", "water"}, {"water"}]),
+        ("image,finding\na.jpg,Mass|Big Heart\nb.jpg,Mass\n", [{"Mass", "Big Heart"}, {"Mass"}]),
+        ("file,label\na.jpg,cat\na.jpg,dog\nb.jpg,dog\n", [{"cat", "dog"}, {"dog"}]),
+        ("id,label\na,10\nb,2.0\n", ["10", "2"]),
+        ("id,label\na,007\nb,NA\n", ["007", "NA"]),
+        ("a.jpg,cat\nb.jpg,dog\n", ["cat", "dog"]),
+        ("path,class_id,class\nC:\\pets\\train\\a.jpg,1,dog\nC:\\pets\\train\\B.JPG,0,cat\n", ["dog", "cat"]),
+    ],
+)
+def test_classes(tmp_path, table, expected):
+    assert classes_of(load_warned(write(tmp_path, table))[0]) == expected
+
+
+def test_splits_share_their_classes(tmp_path):
+    write(tmp_path, "id,label\na,cat\nb,dog\n")
+    write(tmp_path, "id,label\na,dog\nb,dog\n", "val.csv", "val")
+    write(tmp_path, "id\na\nb\n", "test.csv", "test")
+    put(tmp_path / "sample_submission.csv", "id,label\na,cat\nb,cat\n")
+    assert [(image.path, label) for image, label in load_clean(tmp_path, "val")] == [
+        (str(tmp_path / "val" / name), 1) for name in ("a.jpg", "b.jpg")
+    ]
+    assert [target for _, target in load_clean(tmp_path, "test")] == [{}, {}]
+
+
+def test_a_column_of_splits(tmp_path):
+    write(tmp_path, "file,label,split\na.jpg,cat,train\nb.jpg,dog,valid\n", "all.csv", "images")
+    assert [label for _, label in load_clean(tmp_path, "val")] == [1]
+
+
+def test_ids_that_lost_their_zeros(tmp_path):
+    put(tmp_path / "images/007.jpg")
+    put(tmp_path / "images/070.jpg")
+    put(tmp_path / "labels.csv", "id,label\n70,cat\n7,dog\n")
+    assert [image.path[-7:] for image, _ in load_clean(tmp_path)] == ["070.jpg", "007.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("table", "reason"),
+    [
+        ("id,colour,size\na,red,big\nb,blue,big\n", "which columns hold the classes.*label_columns="),
+        ("id,label,bbox\na,cat,1 2 3 4\n", "several ways; pass box_format="),
+        ("id,label,x_start,y_start,dx,dy\na,cat,1,2,3,4\n", "which columns hold the box.*box_columns="),
+        ("id,label,x,y,w,h,angle\na,cat,1,2,3,4,30\n", "'angle' holds a kind of label that is not read"),
+        ("ImageId,ClassId,EncodedPixels\na.jpg,1,1 5 9 2\n", "'EncodedPixels' holds a kind"),
+        ("id,label\na,0.25\nb,1\n", r"train\.csv:2: '0.25' is a measure"),
+        ("id,label,x,y,w,h\na,cat,1,2,3,4\nb,cat,1,2,x,4\n", r"train\.csv:3: 'x' is not a number"),
+        ('id,label\na,"cat\nb,dog\n', r"train\.csv:2: .*quote left open"),
+        ("id,label\na,cat\nb,dog,2\n", r"train\.csv:3: the row has 3 cells"),
+    ],
+)
+def test_doubts_and_faults_are_named(tmp_path, table, reason):
+    with pytest.raises(DatasetError, match=reason):
+        load(write(tmp_path, table))
+
+
+def test_columns_can_be_named(tmp_path):
+    write(tmp_path, "left,right,Colour,size\na.jpg,b.jpg,red,big\nb.jpg,a.jpg,blue,big\n")
+    with pytest.raises(DatasetError, match=r"which column names the images.*image_column="):
+        load(tmp_path)
+    dataset = load_clean(tmp_path, image_column="right", label_columns="colour")
+    assert (dataset[0][0].path[-5:], classes_of(dataset)) == ("b.jpg", ["red", "blue"])
+    with pytest.raises(DatasetError, match="has no column 'hue'"):
+        load(tmp_path, image_column="left", label_columns="hue")
+    with pytest.raises(ArgumentError, match="is for table only"):
+        load(tmp_path / "train", label_columns="colour")
+
+
+def test_what_is_left_over_is_counted(tmp_path):
+    dataset, warning = load_warned(write(tmp_path, "id,label,age\na,cat,3\nc,dog,4\n"))
+    assert classes_of(dataset) == ["cat"]
+    for part in ("columns that are not read: 1", "train.csv:3: no image 'c'", "b.jpg: has no row"):
+        assert part in warning
+
+
+def test_a_table_in_a_text_file_can_be_asked_for(tmp_path):
+    write(tmp_path, "a.jpg,cat\nb.jpg,dog\n", "pets.txt")
+    with pytest.raises(DatasetError, match="format='table' reads it"):
+        load(tmp_path)
+    assert classes_of(load_clean(tmp_path, format="table")) == ["cat", "dog"]
+
+
+def test_flags_come_in_batches(tmp_path):
+    dataset = load(write(tmp_path, TABLES["flags"]), classes=["old cat", "bird", "dog"])
+    _, flags = next(iter(gpuaug.DataLoader(dataset, 2, transform=T.Resize((8, 8)), device="cpu")))
+    assert flags.tolist() == [[1.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
