@@ -28,7 +28,7 @@ print(time.perf_counter() - start)
 _VOC_FILE = """<annotation>
 \t<folder>VOC</folder>
 \t<filename>{name}.jpg</filename>
-\t<size>\n\t\t<width>640</width>\n\t\t<height>480</height>\n\t\t<depth>3</depth>\n\t</size>
+\t<size>\n\t\t<width>{width}</width>\n\t\t<height>480</height>\n\t\t<depth>3</depth>\n\t</size>
 \t<segmented>0</segmented>
 {objects}</annotation>
 """
@@ -64,7 +64,7 @@ def write_voc(root: Path, count: int, rng: np.random.Generator) -> None:
         rng.integers([0, 0, 240, 240], [200, 200, 480, 480], (len(names), BOXES, 4))
     ):
         objects = (_VOC_OBJECT.format((image + at) % CLASSES, *box) for at, box in enumerate(boxes.tolist()))
-        text = _VOC_FILE.format(name=names[image], objects="".join(objects))
+        text = _VOC_FILE.format(name=names[image], width=480 + image % 997, objects="".join(objects))
         (root / f"Annotations/{names[image]}.xml").write_text(text)
     (lists := root / "ImageSets/Main").mkdir(parents=True)
     (lists / "train.txt").write_text("\n".join(names[:count]))

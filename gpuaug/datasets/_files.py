@@ -60,7 +60,15 @@ class Listing:
     folders: list[str]
 
     def ending(self, *suffixes: str) -> list[str]:
+        """The files with any of these lower-case extensions, each with its dot."""
+        wanted = {suffix[1:] for suffix in suffixes}
+        if self._extensions.isdisjoint(wanted):
+            return []
         return [name for name in self.files if name.lower().endswith(suffixes)]
+
+    @cached_property
+    def _extensions(self) -> set[str]:
+        return set(map(str.lower, {name.rpartition(".")[2] for name in self.files}))
 
     @cached_property
     def images(self) -> list[str]:

@@ -1,7 +1,6 @@
 """The one place where label files become text and text becomes numbers."""
 
 import codecs
-import io
 import math
 import os
 import re
@@ -15,6 +14,8 @@ from gpuaug.datasets._report import BadFile, Report, option, quoted
 MAX_LABEL_BYTES = 16 << 20
 MAX_LIST_BYTES = 1 << 30
 
+# Without O_NONBLOCK, opening a named pipe would wait for a writer.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 # Only wide encodings put NUL bytes in text. Offered for other bytes, they would win over GBK.
 _WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
@@ -34,19 +35,24 @@ def read_part(path: str, start: int, length: int) -> bytes:
 
 
 def _read(path: str, start: int, length: int, is_whole: bool) -> bytes:
+    # A file object would double the time for a small file.
     try:
-        status = os.stat(path)  # first, because opening a named pipe would wait for a writer
-        if not stat.S_ISREG(status.st_mode):
-            raise BadFile(path, None, "not a regular file")
-        if is_whole and status.st_size > length:
-            raise BadFile(
-                path, None, f"{status.st_size:,} bytes is over the limit of {length:,} for this kind of file"
-            )
-        with io.FileIO(path) as file:
-            if is_whole:
-                return file.readall()
-            file.seek(max(status.st_size + start, 0) if start < 0 else start)
-            return file.read(length)
+        file = os.open(path, _OPEN_FLAGS)
+        try:
+            status = os.fstat(file)
+            if not stat.S_ISREG(status.st_mode):
+                raise BadFile(path, None, "not a regular file")
+            if is_whole and status.st_size > length:
+                limit = f"the limit of {length:,} for this kind of file"
+                raise BadFile(path, None, f"{status.st_size:,} bytes is over {limit}")
+            if start:
+                os.lseek(file, max(status.st_size + start, 0) if start < 0 else start, os.SEEK_SET)
+            data, length = b"", min(length, status.st_size)
+            while len(data) < length and (more := os.read(file, length - len(data))):
+                data += more
+            return data
+        finally:
+            os.close(file)
     except OSError as error:
         raise BadFile(path, None, f"cannot be read: {error.strerror}") from error
 

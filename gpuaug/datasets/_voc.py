@@ -14,7 +14,8 @@ from gpuaug.datasets._report import BadFile, Report, option, quoted
 from gpuaug.datasets._source import Request, Source, ending
 from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
 from gpuaug.datasets._voc_layout import Part, find_splits, xml_under
-from gpuaug.datasets._voc_xml import Annotation, Document, class_names, read_annotation
+from gpuaug.datasets._voc_plain import class_names, read_annotation
+from gpuaug.datasets._voc_xml import Annotation, Document
 from gpuaug.errors import DatasetNotFoundError
 
 _Sample = tuple[str, str, Annotation]
@@ -62,6 +63,9 @@ def _entries(part: Part, xml: dict[str, str], files: Files, report: Report) -> l
     folded = {fold(key): path for key, path in xml.items()}
     entries: list[tuple[str, str | None]] = []
     for _, row in listed_names(files.text(part.listed_in, report, MAX_LIST_BYTES)):
+        if path := not is_image(row) and xml.get(row):
+            entries.append((row, path))
+            continue
         # Besides bare names, lists hold paths, or an image followed by its annotation file or a flag.
         spellings = [image_stem(each) for each in (row, row.split()[0] if row.strip() else row)]
         keys = [key for each in spellings for key in (each, each.rpartition("/")[2])]

@@ -1,4 +1,4 @@
-"""One Pascal VOC annotation file."""
+"""Parses one Pascal VOC annotation file, and says on which line a fault is."""
 
 import re
 from dataclasses import dataclass, field
@@ -9,17 +9,14 @@ from xml.parsers import expat
 
 import numpy as np
 
-from gpuaug.datasets._files import Files
 from gpuaug.datasets._index import MAX_SIDE
 from gpuaug.datasets._report import BadFile, Report, quoted
-from gpuaug.datasets._text import MAX_LABEL_BYTES, class_name, line_at, number, read_bytes
+from gpuaug.datasets._text import class_name, line_at, number
 from gpuaug.plan.rotated import corners_of
 
 _DECLARATION = re.compile(r"\s*<\?xml\s[^>]*>")
 _ODD_TAG = re.compile(r"<[a-z_0-9]*+[^a-z_0-9>/]")  # one with capitals, a prefix or attributes
-_NAMED_OBJECT = re.compile(rb"<object>\s*+<name>([\w .-]++)</name>")
-_PLAIN_NUMBERS = re.compile(r"(?:-?\d{1,6}+(?:\.\d++)?+(?: |\Z)){4}", re.A)
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
 
@@ -86,10 +83,7 @@ class Document:
         return value
 
 
-def read_annotation(path: str, files: Files, report: Report) -> Annotation:
-    text = files.text(path, report)
-    if not text.strip():
-        return Annotation(blank=True)
+def parse_annotation(path: str, text: str, report: Report) -> Annotation:
     document = Document(path, text)
     root = document.root
     if root.tag != "annotation":
@@ -124,11 +118,9 @@ def _size(document: Document) -> tuple[int, int]:
 
 def _corners(document: Document, element: Element, report: Report) -> list[float]:
     if element.find("robndbox") is not None:
-        document.fail(element, "rotated boxes (<robndbox>) are not supported")
+        document.fail(element, "roLabelImg's rotated boxes (<robndbox>) are not supported")
     box = document.one(element, "bndbox")
-    left, top, right, bottom = _plain_corners(box) or [
-        document.pixels(document.one(box, tag)) for tag in _CORNERS
-    ]
+    left, top, right, bottom = (document.pixels(document.one(box, tag)) for tag in CORNERS)
     if right < left or bottom < top:
         report.add("odd_label", document.path, "the box ends before it starts", document.line(box))
         (left, right), (top, bottom) = sorted((left, right)), sorted((top, bottom))
@@ -142,26 +134,6 @@ def _corners(document: Document, element: Element, report: Report) -> list[float
                 )[0]
                 return [*corners.min(axis=0), *corners.max(axis=0)]
     return [left, top, right, bottom]
-
-
-def _plain_corners(box: Element) -> list[float] | None:
-    """Those of a box as programs write it, which needs no closer look."""
-    texts = [box.findtext(tag) or "" for tag in _CORNERS]
-    return [*map(float, texts)] if len(box) == 4 and _PLAIN_NUMBERS.fullmatch(" ".join(texts)) else None
-
-
-def class_names(path: str, files: Files, report: Report) -> list[str]:
-    """Only the objects' names. Where each comes first in its object, the file need not be parsed."""
-    data = read_bytes(path, MAX_LABEL_BYTES)
-    names = _NAMED_OBJECT.findall(data)
-    if (
-        names
-        and len(names) == data.lower().count(b"object") // 2
-        and b"<!" not in data
-        and data.rstrip().endswith(b"</annotation>")
-    ):
-        return [name.decode().strip() for name in names]
-    return read_annotation(path, files, report).names
 
 
 def _difficult(document: Document, element: Element) -> bool:

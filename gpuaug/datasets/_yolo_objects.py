@@ -1,5 +1,6 @@
 """A split's label files as arrays, with their polygons, keypoints or rotated boxes on request."""
 
+import io
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
@@ -66,7 +67,7 @@ def _plain_boxes(pairs: Pairs, ids: Collection[int], report: Report) -> tuple[np
                 texts.append(data.rstrip())
                 owners.append(owner)
     counts = np.array([text.count(b"\n") + 1 for text in texts], np.int64)
-    values = np.fromstring(b"\n".join(texts), sep=" ").reshape(-1, 5)
+    values = np.loadtxt(io.BytesIO(b"\n".join(texts)), ndmin=2) if texts else np.zeros((0, 5))
     image = np.array(owners, np.int64).repeat(counts)
     line = np.arange(len(values)) - (counts.cumsum() - counts).repeat(counts) + 1
     is_read = np.zeros(len(pairs), bool)

@@ -1,6 +1,11 @@
+import re
+
 import pytest
 
 from gpuaug.datasets import load
+from gpuaug.datasets._report import Report
+from gpuaug.datasets._voc_plain import plain_annotation
+from gpuaug.datasets._voc_xml import parse_annotation
 from gpuaug.errors import DatasetError, ImageError
 from tests.datasets.writers import (
     SAMPLES,
@@ -162,3 +167,34 @@ def test_a_fault_in_another_split_only_warns(tmp_path):
 def test_normalised_boxes_are_noticed(tmp_path):
     _, warning = load_warned(write_voc(tmp_path, [Sample("a", [("cat", (0.1, 0.2, 0.5, 0.9))])]))
     assert "look normalised" in warning
+
+
+def test_the_quick_reading_equals_the_parsers():
+    """On a file in which each piece in turn is cut, doubled or replaced."""
+    text = '<?xml version="1.0"?>\n' + voc_xml(SAMPLES[0]).replace(
+        "<difficult>0", "<pose>Left</pose><difficult>1", 1
+    )
+    pieces = re.split(r"(<[^>]*>)", text)
+    others = [
+        "",
+        " ",
+        "7",
+        "99",
+        "-1.5",
+        "é",
+        "&amp;",
+        "\x01",
+        "<!--",
+        "<x>",
+        "<width>3</width>",
+        "<object/>",
+    ]
+    quick = 0
+    for at, piece in enumerate(pieces):
+        for other in (2 * piece, piece.upper(), *others):
+            changed = "".join([*pieces[:at], other, *pieces[at + 1 :]])
+            if annotation := plain_annotation(changed):
+                assert annotation == parse_annotation("a.xml", changed, report := Report())
+                assert not report.problems
+                quick += 1
+    assert quick > len(pieces)
