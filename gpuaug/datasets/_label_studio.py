@@ -71,7 +71,7 @@ def _tasks(path: str, request: Request, report: Report) -> list[_Task]:
     for number, entry in enumerate(entries, 1):
         try:
             versions = list(_versions(entry))
-        except (AttributeError, KeyError, TypeError, StopIteration) as error:
+        except (AttributeError, KeyError, TypeError) as error:
             raise BadFile(
                 path, None, f"task {number} names no image, or is not as Label Studio writes"
             ) from error
@@ -95,7 +95,8 @@ def _versions(entry: dict[str, Any]) -> Iterator[_Task]:
     """Each annotation that counts, with the ground truth last."""
     data = entry["data"] if isinstance(entry.get("data"), dict) else entry
     texts = [value for value in data.values() if isinstance(value, str)]
-    image = data.get("image") or next(text for text in texts if is_image(_path_of(text)))
+    image = next((text for text in (data.get("image"), *texts) if text and is_image(_path_of(text))), None)
+    image = image or data["image"]
     if data is entry:
         values = [value for key, value in entry.items() if key not in _HOUSEKEEPING and value != image]
         regions = [

@@ -121,7 +121,8 @@ def label_files(path: str, files: Files, suffixes: tuple[str, ...]) -> list[str]
     """`path` itself, or such files in that folder, in its labels folder and in its split folders."""
     if not os.path.isdir(path):
         return [path] if path.lower().endswith(suffixes) else []
-    named = [name for name in files[path].folders if split_words(name) or name.lower() in LABEL_FOLDERS]
+    usual = (*LABEL_FOLDERS, "data")
+    named = [name for name in files[path].folders if split_words(name) or name.lower() in usual]
     folders = [path, *(os.path.join(path, name) for name in named)]
     return [
         os.path.join(each, name) for each in folders for name in files[each].ending(*suffixes)[:_MOST_FILES]
@@ -134,8 +135,9 @@ def name_splits(paths: list[str], top: str) -> dict[str, str]:
     names = [
         next((w for step in each.split(os.sep)[::-1] for w in split_words(step)), WHOLE) for each in relative
     ]
-    is_distinct = len(set(names)) == len(names) and (len(names) == 1 or WHOLE not in names)
-    return dict(zip(names if is_distinct else relative, paths, strict=True))
+    if len(names) > 1 and (WHOLE in names or len(set(names)) < len(names)):
+        names = [*map(os.path.basename, relative)]
+    return dict(zip(names if len(set(names)) == len(names) else relative, paths, strict=True))
 
 
 def sibling_splits(folder: str, files: Files) -> dict[str, str]:

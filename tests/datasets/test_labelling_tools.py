@@ -192,3 +192,9 @@ def test_label_studio_reads_one_annotation(tmp_path):
 def test_label_studio_faults(tmp_path, odd, reason):
     with pytest.raises(DatasetError, match=rf"project-1.*a\.jpg.*{reason}"):
         load(label_studio(tmp_path, "json", [(ONE[0], [odd])]))
+
+
+def test_a_label_studio_project_of_texts(tmp_path):
+    put(tmp_path / "export.json", '[{"annotations": [{"result": []}], "data": {"text": "hello"}}]')
+    with pytest.raises(DatasetError, match=r"export\.json: task 1 names no image"):
+        load(tmp_path)
