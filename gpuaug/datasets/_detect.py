@@ -11,7 +11,7 @@ from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, stem
 from gpuaug.datasets._formats import FORMATS, WITHOUT_LABEL_FILES, Format
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._report import BadFile, Report, option, plain, some
-from gpuaug.datasets._source import Request, Source, is_split, only_the_pictures
+from gpuaug.datasets._source import Request, Source, is_split, label_files, only_the_pictures
 from gpuaug.datasets._text import peek
 from gpuaug.errors import ArgumentError, DatasetError
 
@@ -48,6 +48,9 @@ def find_source(path: str, request: Request) -> Source:
             )
         _refuse_options(source, (), request)
         return source
+    for file in label_files(path, request.files, (".csv", ".tsv", ".json")):
+        if len(peek(file).strip().splitlines()) <= file.lower().endswith("sv"):  # which may have a header
+            raise BadFile(file, None, "is empty")
     expected = (
         f"no {request.format} dataset"
         if request.format

@@ -43,5 +43,6 @@ FORMATS = (
     Format("masks", _segmentation.find),
 )
 
+WITH_TYPED_NAMES = ("voc", "labelme", "label_studio", "table")
 WITHOUT_LABEL_FILES = ("class_folders", "images")
 NAMES = (*dict.fromkeys(each.name for each in FORMATS), *WITHOUT_LABEL_FILES)

@@ -1,5 +1,7 @@
 """What a reader returns, and the cleaning that every format's labels go through."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -7,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.datasets._report import Report, option, some
+from gpuaug.datasets._report import Report, option, quoted, some
 from gpuaug.datasets._text import tidy
 from gpuaug.decode import read
 from gpuaug.errors import DatasetError
@@ -101,6 +103,15 @@ def reorder_classes(index: Index, classes: list[str], where: str) -> None:
     else:
         labels[:] = new[labels]
     index.classes = list(classes)
+
+
+def note_similar_classes(classes: list[str], path: str, report: Report) -> None:
+    """Where names are typed for each object, `Dog` beside `dog` is usually a slip. `A` beside `a` is not."""
+    first: dict[str, str] = {}
+    for name in classes:
+        core = re.sub(r"[\s._-]", "", unicodedata.normalize("NFKC", name)).casefold()
+        if len(core) > 1 and not core.isdecimal() and first.setdefault(core, name) != name:
+            report.add("similar_classes", path, f"{quoted(first[core])} and {quoted(name)}")
 
 
 def clean_boxes(objects: Objects, sizes: np.ndarray | None, report: Report) -> np.ndarray:

@@ -19,10 +19,11 @@ from gpuaug.datasets._pictures import Pictures
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._shapes import Labelled, Shape
 from gpuaug.datasets._source import Request, Source, label_files, name_splits
-from gpuaug.datasets._text import MAX_LIST_BYTES, class_name, peek, tidy
+from gpuaug.datasets._text import MAX_LIST_BYTES, class_name, number, peek, tidy
 
 _EXPORT = re.compile(
-    r'\s*\[\s*\{(?=.*"(annotations|completions)"\s*:\s*\[)(?=.*"(result|data)"\s*:)|.*annotation_id', re.S
+    r'\s*\[\s*\{(?=.*"(annotations|completions)"\s*:\s*\[)(?=.*"(result|data)"\s*:)|.*annotation[_ ]?id',
+    re.S | re.I,
 )
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _HOUSEKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
@@ -38,9 +39,13 @@ class _Task:
     choices: list[str]
 
 
+def is_export(path: str) -> bool:
+    return _EXPORT.match(start := peek(path)) is not None and '"images"' not in start[:256]
+
+
 def find(path: str, request: Request) -> Source | None:
     found = label_files(path, request.files, (".json", ".csv", ".tsv"))
-    exports = [each for each in found if _EXPORT.match(peek(each)) and '"images"' not in peek(each, 256)]
+    exports = [*filter(is_export, found)]
     if not exports:
         return None
     top = path if os.path.isdir(path) else os.path.dirname(path)
@@ -63,20 +68,21 @@ def _tasks(path: str, request: Request, report: Report) -> list[_Task]:
     else:
         text = request.files.text(path, report, MAX_LIST_BYTES)
         sheet = parse_sheet(text, path, lambda cells: any(is_image(cell) for cell in cells))
+        keys = [name.lower().replace(" ", "_") for name in sheet.header]
         entries = [
-            dict(zip(map(str.lower, sheet.header), map(_cell, cells), strict=False))
-            for _, cells in sheet.rows
+            dict(zip(keys, (_cell(cell, path, line) for cell in cells), strict=False))
+            for line, cells in sheet.rows
         ]
     tasks: dict[str, _Task] = {}
-    for number, entry in enumerate(entries, 1):
+    for position, entry in enumerate(entries, 1):
         try:
             versions = list(_versions(entry))
         except (AttributeError, KeyError, TypeError) as error:
             raise BadFile(
-                path, None, f"task {number} names no image, or is not as Label Studio writes"
+                path, None, f"task {position} names no image, or is not as Label Studio writes"
             ) from error
         if not versions:
-            report.add("unlabelled_image", path, f"task {number} has no annotation")
+            report.add("unlabelled_image", path, f"task {position} has no annotation")
         for task in versions:
             if task.image in tasks:
                 report.add("several_annotations", path, f"{quoted(task.image)} is annotated more than once")
@@ -84,11 +90,13 @@ def _tasks(path: str, request: Request, report: Report) -> list[_Task]:
     return list(tasks.values())
 
 
-def _cell(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text) if text.startswith(("[", "{")) else text
-    except msgspec.DecodeError:
+def _cell(text: str, path: str, line: int) -> Any:
+    if not text.startswith(("[{", '{"')):
         return text
+    try:
+        return msgspec.json.decode(text.replace("\xa0", " "))
+    except msgspec.DecodeError as error:
+        raise BadFile(path, line, f"the cell {quoted(text)} is not valid JSON: {error}") from None
 
 
 def _versions(entry: dict[str, Any]) -> Iterator[_Task]:
@@ -111,8 +119,8 @@ def _versions(entry: dict[str, Any]) -> Iterator[_Task]:
     ]
     for annotation in sorted(annotations, key=lambda each: bool(each.get("ground_truth"))):
         merged: dict[Any, dict[str, Any]] = {}  # A shape and its label may be two results with one id.
-        for number, result in enumerate(annotation["result"]):
-            merged.setdefault(result.get("id", number), {}).update(result, **result.get("value", {}))
+        for position, result in enumerate(annotation["result"]):
+            merged.setdefault(result.get("id", position), {}).update(result, **result.get("value", {}))
         regions = [each for each in merged.values() if not each.keys().isdisjoint(_SHAPES)]
         whole = (each for each in merged.values() if each not in regions)
         yield _Task(image, regions, [name for each in whole for name in _choices(each)])
@@ -164,6 +172,9 @@ def _index(
             reason = f"a region lacks {error}" if isinstance(error, KeyError) else error
             report.reject(image, BadFile(path, None, f"{quoted(written)}: {reason}"))
     if has_shapes:
+        if chosen := next((task for task in exports[path] if task.choices), None):
+            message = f"choices for whole images, such as {quoted(chosen.choices[0])}, beside its regions"
+            report.add("unread_labels", path, message)
         regions = (region for task in every for region in task.regions if "keypointlabels" not in region)
         names = {
             tidy(str(n)) for r in regions for key, value in r.items() if key.endswith("labels") for n in value
@@ -174,8 +185,8 @@ def _index(
 
 
 def _objects(path: str, task: _Task, request: Request, report: Report) -> Iterator[Shape]:
-    for number, region in enumerate(task.regions, 1):
-        what = f"region {number} of {quoted(task.image)}"
+    for position, region in enumerate(task.regions, 1):
+        what = f"region {position} of {quoted(_path_of(task.image).rpartition('/')[2])}"
         if "rle" in region:
             raise ValueError(
                 f"brush labels are not read; export them as PNG masks, for {option('format', 'masks')}"
@@ -191,11 +202,16 @@ def _objects(path: str, task: _Task, request: Request, report: Report) -> Iterat
 def _ring(region: dict[str, Any]) -> np.ndarray:
     if "points" in region:
         return np.array(region["points"], float)
+    x, y = _numbers(region, "x", "y")
     if "radiusX" in region:
-        ring = _shapes.ellipse(region["radiusX"], region["radiusY"])
+        ring = _shapes.ellipse(*_numbers(region, "radiusX", "radiusY"))
     else:
-        ring = _shapes.rectangle(0, 0, region["width"], region["height"])
-    if degrees := region.get("rotation"):  # about x and y, and in pixels
-        size = np.array([region["original_width"], region["original_height"]], float)
+        ring = _shapes.rectangle(0, 0, *_numbers(region, "width", "height"))
+    if degrees := number(str(region.get("rotation") or 0)):  # about x and y, and in pixels
+        size = np.array(_numbers(region, "original_width", "original_height"))
         ring = _shapes.turned(ring * size, degrees) / size
-    return ring + np.array([region["x"], region["y"]], float)
+    return ring + np.array([x, y])
+
+
+def _numbers(region: dict[str, Any], *keys: str) -> list[float]:
+    return [number(str(region[key])) for key in keys]

@@ -11,8 +11,8 @@ from typing import Any
 from gpuaug.datasets._dataset import Dataset
 from gpuaug.datasets._detect import account_for_files, find_source
 from gpuaug.datasets._files import Files
-from gpuaug.datasets._formats import NAMES
-from gpuaug.datasets._index import reorder_classes, without_images
+from gpuaug.datasets._formats import NAMES, WITH_TYPED_NAMES
+from gpuaug.datasets._index import note_similar_classes, reorder_classes, without_images
 from gpuaug.datasets._report import BadFile, Report, option, plain, progress
 from gpuaug.datasets._source import Request, Source
 from gpuaug.errors import ArgumentError, DatasetError, DatasetNotFoundError, GpuaugWarning
@@ -191,6 +191,8 @@ def read_split(source: Source, split: str, request: Request, report: Report) -> 
         raise DatasetError(f"{where} has no images")
     if request.classes is not None and not index.mask_paths:  # whose legend has seen to it
         reorder_classes(index, request.classes, where)
+    elif source.format in WITH_TYPED_NAMES:
+        note_similar_classes(index.classes, source.path, report)
     return Dataset(index, source, split, request, report)
 
 

@@ -13,12 +13,13 @@ from gpuaug.datasets import _shapes, _table_columns
 from gpuaug.datasets._csv import Row, Sheet, parse_sheet
 from gpuaug.datasets._files import is_image
 from gpuaug.datasets._index import Index
+from gpuaug.datasets._label_studio import is_export
 from gpuaug.datasets._pictures import Pictures
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._shapes import Labelled, Shape
 from gpuaug.datasets._source import Request, Source, label_files, name_splits
-from gpuaug.datasets._table_columns import FLAGS, Columns, key
-from gpuaug.datasets._text import MAX_LIST_BYTES, class_name, number, peek, tidy
+from gpuaug.datasets._table_columns import Columns, flag, key
+from gpuaug.datasets._text import MAX_LIST_BYTES, class_name, number, tidy
 
 _NOT_LABELS = re.compile("submission|class_dict", re.I)
 _PLURAL = re.compile(r"(labels|tags|classes|categories|targets|ids|attributes)$")
@@ -52,7 +53,7 @@ def find(path: str, request: Request) -> Source | None:
 
         return parse_sheet(files.text(file, report, MAX_LIST_BYTES), file, is_data)
 
-    sheets = {each: sheet_of(each, Report()) for each in found if "annotation_id" not in peek(each, 1024)}
+    sheets = {each: sheet_of(each, Report()) for each in found if not is_export(each)}
     if os.path.isdir(path):
         sheets = {
             each: s for each, s in sheets.items() if s.rows and _table_columns.image_columns(s, pictures)
@@ -74,6 +75,7 @@ def find(path: str, request: Request) -> Source | None:
         for other in sheets.values() if len(table.columns.labels) > 1 else ():
             if _keys(other) != _keys(table.sheet) and len(other.header) > 1:
                 family.append(_Table(other, _table_columns.choose(other, pictures, request)))
+        family.sort(key=lambda each: ("train" not in each.sheet.path[len(top) :].lower(), each.sheet.path))
         rows = [row for row in table.sheet.rows if part is None or row[1][table.columns.split or 0] == part]
         return _read(
             table,
@@ -201,9 +203,9 @@ def _tidy(cell: str) -> str:
 def _names(table: _Table, cells: list[str], separator: str | None) -> list[str]:
     header, labels = table.sheet.header, table.columns.labels
     if len(labels) > 1:
-        if odd := [cells[at] for at in labels if cells[at].lower() not in FLAGS]:
+        if odd := [cells[at] for at in labels if flag(cells[at]) is None]:
             raise ValueError(f"{quoted(odd[0])} is not 0 or 1, as a flag for a class must be")
-        return [class_name(header[at]) for at in labels if FLAGS[cells[at].lower()]]
+        return [class_name(header[at]) for at in labels if flag(cells[at])]
     written = cells[labels[0]] if labels else ""
     names = [_tidy(name) for name in (written.split(separator) if separator else [written])]
     if fractions := [name for name in names if _FRACTION.fullmatch(name)]:

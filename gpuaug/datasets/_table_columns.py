@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from gpuaug.datasets._csv import Sheet
 from gpuaug.datasets._files import is_image
@@ -38,17 +39,7 @@ _UNREADABLE = re.compile(
     "angle|rotation|theta|encodedpixels|rle|predictionstring|segmentation|polygons?|x[34]|y[34]|regionshapeattributes|mask(path)?"
 )
 _HARMLESS = re.compile(r"\d+|unnamed\d*|index|id|k?fold|(image|img)?(width|height)")
-FLAGS = {
-    "0": False,
-    "1": True,
-    "0.0": False,
-    "1.0": True,
-    "0,0": False,
-    "1,0": True,
-    "false": False,
-    "true": True,
-    "": False,
-}
+_FLAG = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?|(true|false|)", re.I)
 _SAMPLED_ROWS = 200
 
 
@@ -68,6 +59,12 @@ class Columns:
 
 def key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
+
+
+@lru_cache(maxsize=64)
+def flag(cell: str) -> bool | None:
+    found = _FLAG.fullmatch(cell)
+    return found and (found[1] or found[4].lower()) in ("1", "true")
 
 
 def image_columns(sheet: Sheet, pictures: Pictures) -> list[int]:
@@ -136,7 +133,8 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
         if not columns.box and sum(bool(_COORDINATE.fullmatch(names[at])) for at in rest) > 1:
             raise _unclear(sheet, "which columns hold the box", "box_columns")
         columns.labels = _find_labels(sheet, names, rest, bool(columns.box))
-        columns.unread = [at for at in rest if at not in columns.labels]
+        empty = [at for at, name in enumerate(names) if _LABEL.fullmatch(name) and not any(sheet.column(at))]
+        columns.unread = [at for at in rest if at not in columns.labels] + empty
     return columns
 
 
@@ -182,7 +180,9 @@ def _find_labels(sheet: Sheet, names: list[str], rest: list[int], has_boxes: boo
 
 
 def _are_flags(sheet: Sheet, at: int) -> bool:
-    return all(cell.lower() in FLAGS for cell in set(sheet.column(at)))
+    """A few odd cells are faults of their rows."""
+    cells = [*filter(None, sheet.column(at))]
+    return 2 * sum(flag(cell) is None for cell in cells) < max(len(cells), 1)
 
 
 def _named(sheet: Sheet, wanted: list[str], name: str) -> list[int]:

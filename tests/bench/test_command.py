@@ -9,6 +9,7 @@ from PIL import Image
 from gpuaug.bench.command import main
 from gpuaug.bench.report import conclusion
 from gpuaug.bench.timing import spread
+from tests.datasets.writers import write_voc
 
 SMALL = ["--batch-size", "2", "--size", "128", "--seconds", "0", "--repeats", "1", "--workers", "1"]
 SMALL += ["--python-calls", "30"]
@@ -101,3 +102,21 @@ def test_the_last_line_compares_with_the_faster_baseline(alone, words):
     speeds = {"without_workers": alone, "baseline": 100, "fused": 300}
     contenders = {key: {"label": key, "images_per_second": spread([speed])} for key, speed in speeds.items()}
     assert re.search(words, conclusion(contenders))
+
+
+def test_images_kept_apart(tmp_path, capsys):
+    (write_voc(tmp_path / "set") / "JPEGImages").rename(tmp_path / "photos")
+    with pytest.raises(SystemExit):
+        main(["--data", str(tmp_path / "set")])
+    assert "say where they are with --images" in capsys.readouterr().err
+    assert run(
+        tmp_path,
+        "--data",
+        str(tmp_path / "set"),
+        "--images",
+        str(tmp_path / "photos"),
+        "--step-ms",
+        "0",
+        "--python-calls",
+        "0",
+    )

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from gpuaug.cli import main
+from tests.datasets.test_segmentation import VALUES, png
 from tests.datasets.writers import SAMPLES, WRITERS, Sample, jpeg, put, write_coco, write_voc, write_yolo
 
 
@@ -126,3 +127,18 @@ def test_real_sets(data, capsys):
     assert ["air7.jpg" in problem["message"] for problem in report["problems"]] == [True]
     _, report = check(capsys, data / "formats")
     assert [os.path.basename(problem["path"]) for problem in report["problems"]] == ["testorig12.jpg"]
+
+
+def test_a_name_that_looks_like_options_stays_as_it_is(tmp_path, capsys):
+    put(tmp_path / "set split='x' images=y.jpg", "")
+    assert main(["check", str(tmp_path)]) == 1
+    assert "set split='x' images=y.jpg" in " ".join(capsys.readouterr().out.split())
+
+
+def test_masks_are_decoded_and_measured(tmp_path, capsys):
+    for name, mask in {"a": png(), "b": png(VALUES[1:]), "c": png()[:60]}.items():
+        put(tmp_path / f"images/{name}.jpg")
+        put(tmp_path / f"masks/{name}.png", mask)
+    code, report = check(capsys, tmp_path)
+    assert (code, [os.path.basename(each["path"]) for each in report["problems"]]) == (1, ["b.png", "c.png"])
+    assert report["problems"][0]["message"] == "is 40x19, but its image is 40x20"

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from gpuaug.cli import main
-from tests.datasets.writers import Sample, put, write_coco, write_voc
+from tests.datasets.writers import Sample, put, write_coco, write_voc, write_yolo
 
 COLOUR = (200, 90, 30)
 
@@ -91,3 +91,26 @@ def test_of_several_splits_the_training_one_is_drawn(tmp_path, capsys):
     write_voc(root, [Sample("c", [])], split="val")
     assert preview(root, tmp_path / "sheet.png") == 0
     assert "2 of 2 images" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("row", "description", "flag", "inside", "outside"),
+    [
+        ("0 .1 .1 .9 .1 .1 .9", "", "--masks", (0.3, 0.3), (0.7, 0.7)),
+        ("0 .5 .5 .8 .8 .3 .6 2", "kpt_shape: [1, 3]", "--keypoints", (0.3, 0.6), (0.7, 0.6)),
+        ("0 .5 .2 .8 .5 .5 .8 .2 .5", "", "--rotated-boxes", (0.65, 0.65), (0.79, 0.79)),
+    ],
+)
+def test_shapes_are_drawn_where_they_are(tmp_path, row, description, flag, inside, outside):
+    root = write_yolo(tmp_path / "set", [Sample("a", [], 96, 96)])
+    put(root / "labels/train/a.txt", row)
+    put(root / "set.yaml", (root / "set.yaml").read_text() + description)
+    assert preview(root, tmp_path / "sheet.png", "--preset", "letterbox_eval", flag) == 0
+    for half in halves(tmp_path / "sheet.png"):
+        is_photo = np.abs(half - COLOUR).max(axis=2) < 6
+        left, top, right, bottom = bounds(is_photo)
+        seen = [
+            is_photo[round(top + y * (bottom - top)), round(left + x * (right - left))]
+            for x, y in (inside, outside)
+        ]
+        assert seen == [False, True]

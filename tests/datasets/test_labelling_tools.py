@@ -198,3 +198,10 @@ def test_a_label_studio_project_of_texts(tmp_path):
     put(tmp_path / "export.json", '[{"annotations": [{"result": []}], "data": {"text": "hello"}}]')
     with pytest.raises(DatasetError, match=r"export\.json: task 1 names no image"):
         load(tmp_path)
+
+
+def test_a_damaged_cell_is_not_a_background(tmp_path):
+    tasks = [(ONE[0], [region(ONE[0], "cat", (1, 2, 3, 4))])]
+    label_studio(tmp_path, "csv", tasks, lambda text: text.replace("}]", "").encode())
+    with pytest.raises(DatasetError, match=r"\.csv:2: the cell .* is not valid JSON"):
+        load(tmp_path)

@@ -169,6 +169,7 @@ def test_ids_that_lost_their_zeros(tmp_path):
         ("id,label,x_start,y_start,dx,dy\na,cat,1,2,3,4\n", "which columns hold the box.*box_columns="),
         ("id,label,x,y,w,h,angle\na,cat,1,2,3,4,30\n", "'angle' holds a kind of label that is not read"),
         ("ImageId,ClassId,EncodedPixels\na.jpg,1,1 5 9 2\n", "'EncodedPixels' holds a kind"),
+        ("id,cat,dog\na,1,0\na,1,0\nb,n/a,1\n", r"train\.csv:4: 'n/a' is not 0 or 1"),
         ("id,label\na,0.25\nb,1\n", r"train\.csv:2: '0.25' is a measure"),
         ("id,label,x,y,w,h\na,cat,1,2,3,4\nb,cat,1,2,x,4\n", r"train\.csv:3: 'x' is not a number"),
         ('id,label\na,"cat\nb,dog\n', r"train\.csv:2: .*quote left open"),
@@ -195,7 +196,7 @@ def test_columns_can_be_named(tmp_path):
 def test_what_is_left_over_is_counted(tmp_path):
     dataset, warning = load_warned(write(tmp_path, "id,label,age\na,cat,3\nc,dog,4\n"))
     assert classes_of(dataset) == ["cat"]
-    for part in ("columns that are not read: 1", "train.csv:3: no image 'c'", "b.jpg: has no row"):
+    for part in ("empty or not read: 1", "train.csv:3: no image 'c'", "b.jpg: has no row"):
         assert part in warning
 
 
@@ -210,3 +211,24 @@ def test_flags_come_in_batches(tmp_path):
     dataset = load(write(tmp_path, TABLES["flags"]), classes=["old cat", "bird", "dog"])
     _, flags = next(iter(gpuaug.DataLoader(dataset, 2, transform=T.Resize((8, 8)), device="cpu")))
     assert flags.tolist() == [[1.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+
+
+@pytest.mark.parametrize(
+    ("table", "part"),
+    [("id,label\na,Dog\nb,dog.\n", "'Dog' and 'dog.'"), ("id,label\na,\nb,\n", "empty or not read: 1")],
+)
+def test_likely_slips_are_named(tmp_path, table, part):
+    assert part in load_warned(write(tmp_path, table))[1]
+
+
+def test_a_table_without_rows(tmp_path):
+    put(tmp_path / "labels/train.csv", "id,label\n")
+    with pytest.raises(DatasetError, match=r"train\.csv: is empty"):
+        load(tmp_path)
+
+
+def test_flags_mean_the_same_in_every_split(tmp_path):
+    write(tmp_path, "filename,cat,dog\na.jpg,1,0\nb.jpg,0,1\n", "train/_classes.csv")
+    write(tmp_path, "filename,eel,dog\na.jpg,1,0\nb.jpg,0,1\n", "test/_classes.csv", "test")
+    assert load_clean(tmp_path, "train").classes == ["cat", "dog", "eel"]
+    assert [flags.tolist() for _, flags in load_clean(tmp_path, "test")] == [[0, 0, 1], [0, 1, 0]]
