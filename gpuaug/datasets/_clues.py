@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gpuaug.datasets import _looks
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing, image_stem, is_image, stem
-from gpuaug.datasets._source import canonical, split_words
+from gpuaug.datasets._source import canonical, spaced, split_words
 from gpuaug.datasets._text import peek, read_part, rows
 
 _SIDECARS = (".xml", ".txt", ".json", ".csv", ".mat", ".npy", ".npz", ".pts")
@@ -19,14 +20,22 @@ _MASK_WORDS = r"masks?|seg|segs|segm|segmentations?|gt|gtfine|gtcoarse|ground[ _
 _MASK_WORD = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
 _LABEL_FOLDER = re.compile(
     rf"(?<![a-z])({_MASK_WORDS}|{'|'.join(LABEL_FOLDERS)}|segmentation(class|object)\w*|labeltxt"
-    r"|(train|val|test)?annots?)(?![a-z])"
+    r"|[a-z]*annots?)(?![a-z])"
 )
 _CITYSCAPES_ROLES = r"leftimg8bit|(label|instance)(train)?ids|(?<=gtfine_)color|(?<=gtcoarse_)color"
 _ROLE = re.compile(rf"(?<![a-z])({_MASK_WORDS}|images?|imgs?|rgb|sat|{_CITYSCAPES_ROLES})(?![a-z])|_l$")
+_NO_CLASS = re.compile("masks|gtfine|gtcoarse|truth|annot|segmentation|trimap|_labels", re.I)
 _NOT_MASKED = re.compile(r"(?<![a-z])(no|non|not|un|without)[ _-]?mask")
 _LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions", re.I)
 _NOT_LABELS = re.compile(r"submission|readme|licen[cs]e|^(label_?map|labels|classes)\.txt$", re.I)
 
+_LABEL_COLUMN = re.compile(
+    r"(^|[,;\t|])\W*(labels?|class\w*|category\w*|target|tags|x_?min|bbox)\W*($|[,;\t|])", re.I | re.M
+)
+_CONTAINER = re.compile(r"(?<![a-z])(images?|imgs?|part|batch)(?![a-z])")
+_SUFFIX = re.compile(r"[ _-]\d*[^\W\d_][^\W_]*$")
+
+_MOST_SIBLINGS = 4
 _TABLES_A_FOLDER = 20
 _TABLE_BYTES = 4 << 20
 _SAMPLED_ROWS = 400
@@ -48,11 +57,16 @@ class Survey:
         self._top, self._images, self._files = top, images, files
         self._folders = dict.fromkeys(path.rpartition(os.sep)[0] for path in images)
 
-    def clues(self, explained: Callable[[str], bool] = lambda path: False) -> Iterator[Clue]:
-        for listing, holder in self._listings():
-            for clue in (*self._labels(listing, holder, explained), *self._masks(listing, holder)):
-                if not explained(clue.path):
-                    yield clue
+    def clues(self, explained: Callable[[str], bool] = lambda path: False) -> list[Clue]:
+        found = [
+            clue
+            for listing, holder in self._listings()
+            for clue in (*self._labels(listing, holder, explained), *self._masks(listing, holder))
+            if not explained(clue.path)
+        ]
+        if 2 * sum(clue.kind == "labels" for clue in found) >= len(self._images):
+            return found
+        return [replace(clue, decisive=False) if clue.kind == "labels" else clue for clue in found]
 
     def _listings(self) -> Iterator[tuple[Listing, str | None]]:
         """The images' folders, those above them, and any label folders in either, with that label folder."""
@@ -79,7 +93,7 @@ class Survey:
         while len(folder) > len(self._top):
             parent, name = os.path.split(folder)
             # Beside `no_mask`, `mask` is a class.
-            if _LABEL_FOLDER.search(name.lower()) and not any(
+            if _LABEL_FOLDER.search(spaced(name).lower()) and not any(
                 _NOT_MASKED.search(each.lower()) for each in self._files[parent].folders
             ):
                 return folder
@@ -99,10 +113,10 @@ class Survey:
         return {name.rpartition(".")[0]: folder for folder, _, name in pieces}
 
     @cached_property
-    def _photos(self) -> set[str]:
-        """The subjects of the images that are not named or placed like masks."""
+    def _photos(self) -> dict[str, str]:
+        """By their subjects, the images that are not named or placed like masks."""
         return {
-            subject(name)
+            subject(name): os.path.join(folder, name)
             for folder in self._folders
             if self._holder(folder) is None
             for name in self._files[folder].images
@@ -131,8 +145,8 @@ class Survey:
         if name.endswith((".xlsx", ".xls", ".ods", ".parquet", ".mat")):
             found = among_labels or _LABEL_WORDS.search(name) or split_words(stem(name))
             return Clue(path, "table", among_labels) if found else None
-        if name.endswith((".csv", ".tsv", ".txt")) and (named := self._named_rows(path)):
-            return Clue(path, "table", not name.endswith(".txt") and _cuts_across_folders(named))
+        if name.endswith((".csv", ".tsv", ".txt", ".jsonl")) and (named := self._named_rows(path)):
+            return Clue(path, "table", name.endswith("sv") and _overrules_folders(named, peek(path, 512)))
         if name.endswith(".txt"):
             return Clue(path, "table") if among_labels else None
         text = peek(path)
@@ -148,14 +162,17 @@ class Survey:
         named, certain = [], False
         for row in sample:
             cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", row)]
-            cells = cells if len(cells) > 1 or is_image(cells[0]) else row.split()
+            if not any(map(is_image, cells)) or path.lower().endswith(".jsonl"):
+                words = re.findall(r'[^\s,{}"]+', row)
+                cells = words if len(cells) == 1 or any(map(is_image, words)) else cells
             # A bare number may be anything, unless it leads a row of a CSV file.
-            bare = [] if path.lower().endswith(".txt") else cells[:1]
+            ids = [cell for cell in cells[1:] if not cell.isdecimal()]
+            bare = [] if path.lower().endswith(".txt") else [cells[0], *ids]
             for cell in (*filter(is_image, cells), *bare) if len(cells) > 1 else ():
                 above, _, name = cell.replace("\\", "/").rpartition("/")
                 if folder := self._folder_of.get(image_stem(name)):
                     named.append((os.path.basename(above or folder), cells))
-                    certain |= not name.isdecimal()
+                    certain |= not name.isdecimal() and (is_image(name) or cell is cells[0])
                     break
         return named if certain or 2 * len(named) >= len(sample) else []
 
@@ -164,11 +181,24 @@ class Survey:
         if self._beside_image_folder(holder):
             masks, served = names, True
         elif holder:
-            masks = [name for name in listing.ending(*_LOSSLESS) if subject(name) in self._photos]
-            masks = masks if 2 * len(masks) >= len(names) else []
+            masks = self._held(listing, holder)
         else:
-            masks = self._marked(listing) or self._twins(listing) or self._drawn(listing)
+            masks = (
+                self._marked(listing) or self._twins(listing) or self._drawn(listing) or _suffixed(listing)
+            )
         return (Clue(os.path.join(listing.path, name), "mask", served) for name in masks)
+
+    def _held(self, listing: Listing, holder: str) -> list[str]:
+        """The namesakes of photos in a folder that is named like masks, as a class of photos may be too."""
+        names = [name for name in listing.images if subject(name) in self._photos]
+        if 2 * len(names) < len(listing.images):
+            return []
+        is_plain, is_lossless = _NO_CLASS.search(os.path.basename(holder)), listing.ending(*_LOSSLESS)
+        if is_plain and is_lossless:
+            return names
+        photos = [self._photos[subject(name)] for name in names]
+        is_apart = is_plain or is_lossless or not _looks.may_be_masks(photos)
+        return names if is_apart and _looks.may_be_masks(_paths(listing, names)) else []
 
     def _marked(self, listing: Listing) -> list[str]:
         """`a_mask.png`, where there is an `a.jpg`."""
@@ -192,19 +222,45 @@ class Survey:
         )
 
     def _drawn(self, listing: Listing) -> list[str]:
-        """One of just two folders, of any name, whose one-channel files are named like the other's JPEGs."""
-        if listing.path == self._top or not listing.images:
+        """One of a few folders, of any name, whose files look like the masks of another's namesakes."""
+        if listing.path == self._top or not listing.images or listing.ending(*_LOSSLESS) != listing.images:
             return []
         parent, name = os.path.split(listing.path)
-        others = [each for each in self._files[parent].folders[:3] if each != name]
-        if len(others) != 1 or listing.ending(*_LOSSLESS) != listing.images:
-            return []
-        photos = self._files[os.path.join(parent, others[0])].ending(*_JPEG)
-        if set(map(image_stem, photos)) != set(map(image_stem, listing.images)):
-            return []
-        # The byte of a PNG's header that says grey or palette.
-        colour = read_part(os.path.join(listing.path, listing.images[0]), 25, 1)
-        return listing.images if colour in (b"\0", b"\3") else []
+        others = [
+            self._files[os.path.join(parent, each)] for each in self._files[parent].folders if each != name
+        ]
+        for other in others if len(others) < _MOST_SIBLINGS else ():
+            if len(other.images) != len(listing.images):
+                continue
+            if set(map(subject, other.images)) != set(map(subject, listing.images)):
+                continue
+            masks = _paths(listing, listing.images)
+            # The byte of a PNG's header that says grey or palette.
+            is_plain = (
+                len(others) == 1 and other.ending(*_JPEG) and read_part(masks[0], 25, 1) in (b"\0", b"\3")
+            )
+            if is_plain or (_looks.has_few_colours(masks) and _looks.has_shades(_paths(other, other.images))):
+                return listing.images
+        return []
+
+
+def _suffixed(listing: Listing) -> list[str]:
+    """`a_anything.png` beside `a.jpg`, if that is the folder's habit and they look like masks."""
+    lossless = listing.ending(*_LOSSLESS)
+    by_stem = {image_stem(name): name for name in listing.images} if lossless else {}
+    pairs = {name: by_stem.get(without_suffix(name)) for name in lossless}
+    photos = {name: photo for name, photo in pairs.items() if photo and photo != name}
+    if 4 * len(photos) < len(listing.images) or not _looks.has_few_colours(_paths(listing, photos)):
+        return []
+    return [*photos] if _looks.has_shades(_paths(listing, photos.values())) else []
+
+
+def _paths(listing: Listing, names: Iterable[str]) -> list[str]:
+    return [os.path.join(listing.path, name) for name in names]
+
+
+def without_suffix(name: str) -> str:
+    return _SUFFIX.sub("", image_stem(name))
 
 
 def _splits_named(folder: str) -> set[str]:
@@ -214,6 +270,14 @@ def _splits_named(folder: str) -> set[str]:
 def subject(name: str) -> str:
     """What a photo's name and its mask's have in common."""
     return " ".join(re.findall(r"[^\W\d_]+|\d+", _ROLE.sub("", image_stem(name).lower())))
+
+
+def _overrules_folders(named: list[tuple[str, list[str]]], start: str) -> bool:
+    """Whether a table shows that its images' folders are not their classes. A list of credits does not."""
+    folders = {spaced(folder).lower() for folder, _ in named}
+    if all(split_words(folder) or _CONTAINER.search(folder) for folder in folders):
+        return True
+    return _LABEL_COLUMN.search(start) is not None and _cuts_across_folders(named)
 
 
 def _cuts_across_folders(named: list[tuple[str, list[str]]]) -> bool:

@@ -13,6 +13,7 @@ from gpuaug.datasets._report import BadFile
 # Of two separators that fit equally well, the earlier wins: a comma may be a decimal one.
 _SEPARATORS = "\t;,|"
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.I)
+_IMAGE_COLUMN = re.compile(r"([ _]?(image|img|file|path|name|id))+", re.I)
 _SAMPLED_ROWS = 50
 
 Row = tuple[int, list[str]]
@@ -51,7 +52,11 @@ def parse_sheet(text: str, path: str, is_data: Callable[[list[str]], bool]) -> S
     )
     # pandas leaves its index without a name, so a header may have one cell fewer.
     least = max(max(filled, default=0) - 1, min(max(filled, default=0), 2))
-    start = next((at for at in range(first_data) if filled[at] >= least), None)
+    wide = [at for at in range(first_data) if filled[at] >= least]
+    # A title may be as wide as the header, but does not name the images' column.
+    start = next(
+        (at for at in wide if any(map(_IMAGE_COLUMN.fullmatch, rows[at][1]))), wide[0] if wide else None
+    )
     header = [] if start is None else rows[start][1]
     # Joined files repeat their header.
     body = [row for row in rows[first_data if start is None else start :] if row[1] != header]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from gpuaug.datasets._files import Files, is_image, stem
@@ -65,11 +66,22 @@ def find_lists(path: str, request: Request) -> Source | None:
         for name, listed in (_lists_in(folder, files) | lists).items()
     }
 
+    if request.format is None and os.path.isdir(path) and not _have_labels(path, splits, files):
+        return None
+
     def read(split: str, report: Report) -> Index:
         names = names_near([folder], files, report)
         return read_labels(Labelling(path, names, dict(splits)), split, request, report)
 
     return Source("darknet", path, list(lists), read, ending(".txt"))
+
+
+def _have_labels(folder: str, splits: Mapping[str, Callable[[Report], Pairs]], files: Files) -> bool:
+    """Lists also divide sets of masks and of tables."""
+    below = [listing for listing in files.walk(folder) if listing.path != folder]
+    if any(listing.ending(".txt") for listing in below) or not any(listing.images for listing in below):
+        return True
+    return any(label for pairs in splits.values() for _, label in pairs(Report()))
 
 
 def _lists_in(folder: str, files: Files) -> dict[str, str]:

@@ -68,7 +68,7 @@ def account_for_files(source: Source, index: Index, request: Request, report: Re
     rivals = cache(lambda: _rivals(source, request))
     for clue in clues:
         readers = [option("format", rival.format) for rival in rivals() if rival.explains(clue.path)]
-        fault = _describe(clue) + (f"; {' or '.join(readers)} reads it" if readers else "")
+        fault = _describe(clue) + (f"; {' or '.join(readers)} may read it" if readers else "")
         if source.format not in WITHOUT_LABEL_FILES or (len(index.classes) > 1 and not clue.decisive):
             confirm = option("format", source.format)
             report.add("unread_labels", clue.path, f"{fault}; {confirm} confirms that it is not wanted")
@@ -111,20 +111,41 @@ def _choose(path: str, found: _Found, request: Request) -> Source:
     able = [(each, source) for each, source in found if not _unserved(each.options, request)]
     if not able:
         _refuse_options(found[0][1], found[0][0].options, request)
-    (first, chosen), *others = able
-    if request.format is None and os.path.isdir(path) and (others or not first.ranked):
-        clues = list(Survey(path, request.files.images_under(path), request.files).clues())
-        (first, chosen), *others = _best_explanations(able, clues)
-        if not first.ranked:
-            own = [clue for clue in clues if chosen.explains(clue.path)]
-            if own and not any(clue.decisive for clue in own) and not _unserved((), request):
-                chosen = _folders.find_classes(path, request) or chosen
-            if others and chosen.format not in WITHOUT_LABEL_FILES:
-                names = " or ".join(
-                    option("format", each.name) for each in (first, *(each for each, _ in others))
-                )
+    if request.format is None and os.path.isdir(path) and (len(able) > 1 or not able[0][0].ranked):
+        clues = Survey(path, request.files.images_under(path), request.files).clues()
+        able = _best_explanations(able, clues)
+        if not able[0][0].ranked:
+            # A table of run lengths, say, is no rival to the mask files that it repeats.
+            able = [each for each in able if len(able) > 1 and _gives_labels(each[1])] or able
+            if not _unserved((), request) and (folders := _class_folders(path, able, clues, request)):
+                return folders
+            if len(able) > 1:
+                names = " or ".join(option("format", each.name) for each, _ in able)
                 raise DatasetError(f"{plain(path)} can be read in several ways; choose one with {names}")
-    return chosen
+    return able[0][1]
+
+
+def _gives_labels(source: Source) -> bool:
+    for split in source.splits:
+        with suppress(BadFile):
+            index = source.read(split, Report())
+            if index.paths and (index.classes or index.mask_paths):
+                return True
+    return False
+
+
+def _class_folders(path: str, rivals: _Found, clues: list[Clue], request: Request) -> Source | None:
+    """The reading as class folders, unless it would serve masks as photos, or label files overrule it."""
+    own = [clue for clue in clues if any(source.explains(clue.path) for _, source in rivals)]
+    if any(clue.decisive and clue.kind != "mask" for clue in own):
+        return None
+    if not own and any(each.name != "table" for each, _ in rivals):
+        return None
+    source = _folders.find_classes(path, request)
+    served = (
+        (image for split in source.splits for image in source.read(split, Report()).paths) if source else ()
+    )
+    return source if {clue.path for clue in own}.isdisjoint(served) else None
 
 
 def _best_explanations(found: _Found, clues: list[Clue]) -> _Found:

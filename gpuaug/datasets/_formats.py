@@ -38,7 +38,7 @@ FORMATS = (
     Format("darknet", _darknet.find_lists, _SHAPES, ranked=True),
     Format("yolo", _yolo_loose.find, _POSES, ranked=True),
     Format("labelme", _labelme.find, _SHAPES),
-    Format("label_studio", _label_studio.find, _SHAPES),
+    Format("label_studio", _label_studio.find, (*_SHAPES, "label_columns")),
     Format("table", _table.find, ("image_column", "label_columns", "box_columns", "box_format")),
     Format("masks", _segmentation.find),
 )

@@ -18,13 +18,15 @@ from gpuaug.datasets._json import JsonText
 from gpuaug.datasets._pictures import Pictures
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._shapes import Labelled, Shape
-from gpuaug.datasets._source import Request, Source, label_files, name_splits
+from gpuaug.datasets._source import Request, Source, label_files, label_files_beside, name_splits
 from gpuaug.datasets._text import MAX_LIST_BYTES, class_name, number, peek, tidy
 
 _EXPORT = re.compile(
-    r'\s*\[\s*\{(?=.*"(annotations|completions)"\s*:\s*\[)(?=.*"(result|data)"\s*:)|.*annotation[_ ]?id',
+    r'\s*\[\s*\{(?=.*"(annotations|completions)"\s*:\s*\[)(?=.*"(result|data)"\s*:)'
+    r"|(?=.*annotation[_ ]?id).*(annotator|lead[_ ]?time)",
     re.S | re.I,
 )
+_SUFFIXES = (".json", ".csv", ".tsv")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _HOUSEKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _SHAPES = ("x", "points", "rle")
@@ -44,7 +46,7 @@ def is_export(path: str) -> bool:
 
 
 def find(path: str, request: Request) -> Source | None:
-    found = label_files(path, request.files, (".json", ".csv", ".tsv"))
+    found = label_files(path, request.files, _SUFFIXES)
     exports = [*filter(is_export, found)]
     if not exports:
         return None
@@ -52,8 +54,10 @@ def find(path: str, request: Request) -> Source | None:
     splits = name_splits(exports, top)
 
     def read(split: str, report: Report) -> Index:
+        beside = filter(is_export, label_files_beside(path, request.files, _SUFFIXES))
         tasks = {
-            each: _tasks(each, request, report if each == splits[split] else Report()) for each in exports
+            each: _tasks(each, request, report if each == splits[split] else Report())
+            for each in (*exports, *beside)
         }
         return _index(
             splits[split], split, tasks, Pictures.under(request.images or top, request.files), request, report
@@ -74,9 +78,10 @@ def _tasks(path: str, request: Request, report: Report) -> list[_Task]:
             for line, cells in sheet.rows
         ]
     tasks: dict[str, _Task] = {}
+    chosen = _fields_of_choices(entries, path, request)
     for position, entry in enumerate(entries, 1):
         try:
-            versions = list(_versions(entry))
+            versions = list(_versions(entry, chosen))
         except (AttributeError, KeyError, TypeError) as error:
             raise BadFile(
                 path, None, f"task {position} names no image, or is not as Label Studio writes"
@@ -99,7 +104,27 @@ def _cell(text: str, path: str, line: int) -> Any:
         raise BadFile(path, line, f"the cell {quoted(text)} is not valid JSON: {error}") from None
 
 
-def _versions(entry: dict[str, Any]) -> Iterator[_Task]:
+def _fields_of_choices(entries: list[dict[str, Any]], path: str, request: Request) -> list[str]:
+    """JSON-MIN and CSV put the choices among the tasks' own data."""
+    flat = [entry for entry in entries if not isinstance(entry.get("data"), dict)]
+    values = [(key, value) for entry in flat for key, value in entry.items() if key not in _HOUSEKEEPING]
+    if request.label_columns or any(isinstance(value, list) for _, value in values):
+        return request.label_columns or []
+    fields = sorted(
+        {
+            key
+            for key, value in values
+            if key != "image" and any(not is_image(_path_of(name)) for name in _choices(value))
+        }
+    )
+    named = [key for key in fields if key in ("choice", "label", "class")] or fields
+    if len(named) > 1:
+        advice = f"name any of {some(fields)} with {option('label_columns')}"
+        raise BadFile(path, None, f"it is not clear which field holds the classes; {advice}")
+    return named
+
+
+def _versions(entry: dict[str, Any], chosen: list[str]) -> Iterator[_Task]:
     """Each annotation that counts, with the ground truth last."""
     data = entry["data"] if isinstance(entry.get("data"), dict) else entry
     texts = [value for value in data.values() if isinstance(value, str)]
@@ -110,7 +135,7 @@ def _versions(entry: dict[str, Any]) -> Iterator[_Task]:
         regions = [
             each for value in values if isinstance(value, list) for each in value if isinstance(each, dict)
         ]
-        choices = [each for value in values for each in _choices(value)]
+        choices = [each for key in chosen for each in _choices(entry.get(key))]
         if entry.get("annotation_id") not in ("", None) or regions or choices:
             yield _Task(image, regions, choices)
         return

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from gpuaug.datasets._files import image_stem, stem
+from gpuaug.datasets._files import Files, image_stem, stem
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._json import JsonText
 from gpuaug.datasets._pictures import Pictures, by_split, split_of
@@ -22,7 +22,7 @@ from gpuaug.datasets._shapes import (
     recorded_size,
     rectangle,
 )
-from gpuaug.datasets._source import Request, Source, only_the_pictures
+from gpuaug.datasets._source import Request, Source, only_the_pictures, sibling_splits
 from gpuaug.datasets._text import class_name, peek
 
 _MAX_BYTES = 256 << 20  # a file may hold its image too
@@ -54,22 +54,28 @@ class _File(msgspec.Struct, rename="camel"):
 def find(path: str, request: Request) -> Source | None:
     if not os.path.isdir(path):
         return None
+    if not (found := _files_under(path, request.files)):
+        return None
+    splits, own = by_split(found, path), set(found)
+
+    def read(split: str, report: Report) -> Index:
+        beside = sibling_splits(path, request.files).values()
+        others = [each for folder in beside for each in _files_under(folder, request.files)]
+        return _read(path, splits[split], found + others, request, report)
+
+    return Source("labelme", path, list(splits), read, own.__contains__)
+
+
+def _files_under(top: str, files: Files) -> list[str]:
     found: list[str] = []
-    for listing in request.files.walk(path):
+    for listing in files.walk(top):
         names = [os.path.join(listing.path, name) for name in listing.ending(".json")]
         if any(_KEYS.search(peek(name)) for name in names[:3]):
             # Other JSON files, which label no image, may lie among them.
             found += [
                 n for n in names if listing.image_named(stem(os.path.basename(n))) or _KEYS.search(peek(n))
             ]
-    if not found:
-        return None
-    splits, own = by_split(found, path), set(found)
-
-    def read(split: str, report: Report) -> Index:
-        return _read(path, splits[split], found, request, report)
-
-    return Source("labelme", path, list(splits), read, own.__contains__)
+    return found
 
 
 def _read(top: str, own: list[str], every: list[str], request: Request, report: Report) -> Index:
@@ -106,7 +112,8 @@ def _read(top: str, own: list[str], every: list[str], request: Request, report: 
     folders, taken = {os.path.dirname(image.path) for image in images}, {image.path for image in images}
     for picture in pictures.paths:
         folder, name = os.path.split(picture)
-        if folder in folders and picture not in taken and image_stem(name) not in labelled:
+        is_near = folder in folders or not split_of(picture, pictures.top)
+        if is_near and picture not in taken and image_stem(name) not in labelled:
             report.add("unlabelled_image", picture, "has no JSON file")
     if is_classified:
         several = any(sum(own.values()) != 1 for own in flags)

@@ -4,6 +4,9 @@ import os
 import re
 from typing import Any
 
+import numpy as np
+
+from gpuaug.datasets._looks import sampled_colours
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._source import Request
 from gpuaug.datasets._text import class_name, read_part, rows, tidy
@@ -43,8 +46,11 @@ def is_legend(path: str) -> bool:
     return os.path.basename(path).lower() in _FILES
 
 
-def find(top: str, mask: str, request: Request, report: Report) -> tuple[list[str], Legend | None]:
-    """The classes, where they are named, and how a file like `mask` becomes them. `None` keeps its values."""
+def find(
+    top: str, own: list[str], every: list[str], request: Request, report: Report
+) -> tuple[list[str], Legend | None]:
+    """The classes, where they are named, and how a split's `own` masks become them, if at all."""
+    mask = own[0]
     head = read_part(mask, 0, _KIND_AT + 1)
     kind = head[_KIND_AT:] if head.startswith(png.MAGIC) else None
     entries = _from_file(top, os.path.dirname(mask), request, report)
@@ -53,19 +59,24 @@ def find(top: str, mask: str, request: Request, report: Report) -> tuple[list[st
     if not entries and mask.lower().endswith("_labeltrainids.png"):
         entries = list(enumerate(_CITYSCAPES.split(",")[value] for value in _CITYSCAPES_TRAINED))
     if entries and (kind in _GREY and type(entries[0][0]) is tuple):  # saved without its colour map
-        entries = [(value, name) for value, (_, name) in enumerate(entries)]
+        greys = [(colour[0], name) for colour, name in entries if len(set(colour)) == 1]
+        entries = [*enumerate(name for _, name in entries), *greys]
+    elif [stored for stored, _ in entries] == [0, 1] and _are_black_and_white(every):
+        entries.append((_IGNORE, entries[1][1]))
     if not entries:
         is_voc = "segmentationclass" in mask[len(top) :].lower() and kind not in (None, _PALETTE, *_GREY)
         return request.classes or [], Legend({_voc_colour(n): n for n in range(256)}) if is_voc else None
-    own = list(dict.fromkeys(name for _, name in entries))
-    classes = request.classes or own
-    if request.classes and set(own).isdisjoint(map(tidy, classes)):
-        raise BadFile(top, None, f"none of its classes is in {option('classes')}: {some(own)}")
+    names = list(dict.fromkeys(name for _, name in entries))
+    classes = request.classes or names
+    if request.classes and set(names).isdisjoint(map(tidy, classes)):
+        raise BadFile(top, None, f"none of its classes is in {option('classes')}: {some(names)}")
     label_of = {tidy(name): label for label, name in enumerate(classes)}
     legend = {stored: label_of.get(name, _IGNORE) for stored, name in entries}
-    if all(stored == label for stored, label in legend.items()):
-        return classes, None
     return classes, Legend({_VOC_BORDER if type(entries[0][0]) is tuple else _IGNORE: _IGNORE, **legend})
+
+
+def _are_black_and_white(masks: list[str]) -> bool:
+    return {value for each in sampled_colours(masks) for value in np.unique(each).tolist()} == {0, 0xFFFFFF}
 
 
 def _from_file(top: str, folder: str, request: Request, report: Report) -> list[tuple[Any, str]]:

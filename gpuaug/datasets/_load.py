@@ -45,7 +45,7 @@ def load(
     box_columns: str | Sequence[str] | None = None,
     box_format: str | None = None,
 ) -> Dataset:
-    """Open a dataset as it lies on disk. No image is opened and nothing is written.
+    """Open a dataset as it lies on disk. Nothing is written, and images are left for the loader to decode.
 
     Whatever had to be dropped, clipped or left out is counted in one `GpuaugWarning`.
 

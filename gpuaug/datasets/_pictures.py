@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from gpuaug.datasets._files import Files, fold, image_stem, parts
 from gpuaug.datasets._report import quoted, some
-from gpuaug.datasets._source import WHOLE, canonical, split_words
+from gpuaug.datasets._source import WHOLE, canonical, spaced, split_words
 
 
 class Pictures:
@@ -51,7 +51,7 @@ class Pictures:
 def split_of(path: str, top: str) -> str:
     """The split that the first such folder between `top` and this file is named after."""
     folders = path[len(top) :].split(os.sep)[:-1]
-    return next((words[0] for folder in folders if len(words := split_words(folder)) == 1), WHOLE)
+    return next((words[0] for folder in folders if len(words := split_words(spaced(folder))) == 1), WHOLE)
 
 
 def same_split(first: str, second: str) -> bool:

@@ -26,6 +26,7 @@ WARNINGS = {
     "odd_label": "odd labels with only one meaning, read",
     "tiny_boxes": "sets whose boxes look normalised, read as pixels",
     "orphan_annotation": "annotations of an unlisted image, dropped",
+    "lossy_masks": "sets whose masks are JPEGs, read as they are",
     "empty_mask": "objects with no segmentation, given an empty mask",
     "unlabelled_image": "images without a label, left out",
     "unread_columns": "tables with columns that are empty or not read",

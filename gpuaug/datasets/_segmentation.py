@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from gpuaug.datasets import _legends
-from gpuaug.datasets._clues import Survey, subject
+from gpuaug.datasets._clues import Survey, subject, without_suffix
 from gpuaug.datasets._files import IMAGE_FOLDERS, is_image, parts, stem
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._pictures import Pictures, by_split
 from gpuaug.datasets._report import BadFile, Report, quoted, some
-from gpuaug.datasets._source import Request, Source, is_split, split_words
+from gpuaug.datasets._source import Request, Source, canonical, is_split, match_split, spaced, split_words
 from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
 from gpuaug.decode.masks import MaskFile
 
@@ -44,11 +44,11 @@ def find(path: str, request: Request) -> Source | None:
     masks = [each for each in masks if (each in trained) == (2 * len(trained) >= len(masks))]
     if not masks or not photos:
         return None
-    by_subject: dict[str, list[str]] = defaultdict(list)
-    for mask in masks:
-        by_subject[subject(os.path.basename(mask))].append(mask)
-    if not any(subject(os.path.basename(photo)) in by_subject for photo in photos):
+    subjects = {subject(os.path.basename(photo)) for photo in photos}
+    by_subject = _by_subject(masks, subjects)
+    if subjects.isdisjoint(by_subject):
         return None
+    places = {name for folder in set(map(os.path.dirname, photos)) for name in _folders(folder, path)}
     lists = _lists(path, request)
     splits = dict.fromkeys(lists, photos) or by_split(photos, request.images or path)
 
@@ -56,16 +56,19 @@ def find(path: str, request: Request) -> Source | None:
         own = (
             _listed(lists[split], photos, request.images or path, request, report) if lists else splits[split]
         )
-        pairs = _one_photo_a_mask({photo: _mask_of(photo, by_subject, path, report) for photo in own}, report)
+        pairs = _one_photo_a_mask(
+            {photo: _mask_of(photo, by_subject, places, path, report) for photo in own}, report
+        )
         if not any(pairs.values()):  # a test split
             return Index(own)
         for photo in (photo for photo, mask in pairs.items() if not mask and photo not in report.rejected):
             report.add("unlabelled_image", photo, "has no mask")
-        subjects = {subject(os.path.basename(photo)) for photo in photos}
         for name in by_subject.keys() - subjects:
             report.add("missing_image", by_subject[name][0], "is the mask of no image")
         found = {photo: mask for photo, mask in pairs.items() if mask}
-        classes, legend = _legends.find(path, next(iter(found.values())), request, report)
+        for mask in [each for each in found.values() if each.lower().endswith((".jpg", ".jpeg"))][:1]:
+            report.add("lossy_masks", mask, "is a JPEG, so it has stray values along its edges")
+        classes, legend = _legends.find(path, [*found.values()], masks, request, report)
         keywords: dict[str, Any] = {**request.limits, "legend": legend}
         reading = partial(MaskFile, **keywords)
         return Index(list(found), classes, mask_paths=list(found.values()), read_mask=reading, upright=False)
@@ -81,11 +84,28 @@ def find(path: str, request: Request) -> Source | None:
     return Source("masks", path, list(splits), read, explains)
 
 
+def _by_subject(masks: list[str], subjects: set[str]) -> dict[str, list[str]]:
+    """A mask whose name ends in a word of its own belongs to the photo without it, if that has no other."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for mask in masks:
+        found[subject(os.path.basename(mask))].append(mask)
+    bare = subjects - found.keys()
+    for name in sorted(found.keys() - subjects):
+        if (shorter := subject(without_suffix(os.path.basename(found[name][0])))) in bare:
+            found[shorter] += found.pop(name)
+    return found
+
+
+def _folders(folder: str, top: str) -> list[str]:
+    return [name for step in parts(folder[len(top) :]) if (name := subject(spaced(step)))]
+
+
 def _lists(path: str, request: Request) -> dict[str, str]:
     """The files that list each split's images."""
     vocs = request.files.descend(path, ["ImageSets", "Segmentation"])
     names = request.files[vocs or path].ending(".txt")
-    return {stem(name): os.path.join(vocs or path, name) for name in names if vocs or is_split(stem(name))}
+    lists = {stem(name): os.path.join(vocs or path, name) for name in names if vocs or is_split(stem(name))}
+    return lists if vocs or match_split("train", lists) else {}
 
 
 def _listed(path: str, photos: list[str], top: str, request: Request, report: Report) -> list[str]:
@@ -127,22 +147,25 @@ def _nearness(photo: str, mask: str) -> tuple[int, bool]:
     return len(shared), not below or below[0].lower() in IMAGE_FOLDERS
 
 
-def _mask_of(photo: str, by_subject: dict[str, list[str]], top: str, report: Report) -> str | None:
-    """Of several, the one whose folders are named most like the photo's. Another split's is never taken."""
+def _mask_of(
+    photo: str, by_subject: dict[str, list[str]], places: set[str], top: str, report: Report
+) -> str | None:
+    """Of several, the one whose folders are named most like the photo's.
+
+    One is never taken from another split, or from a folder that is named after other photos' `places`.
+    """
 
     def folders(file: str) -> list[str]:
-        return [name for step in parts(os.path.dirname(file)[len(top) :]) if (name := subject(step))]
+        return _folders(os.path.dirname(file), top)
 
     def splits(file: str) -> set[str]:
-        return {
-            word.lower() for step in parts(os.path.dirname(file)[len(top) :]) for word in split_words(step)
-        }
+        return {canonical(word) for name in folders(file) for word in split_words(name)}
 
-    masks = by_subject.get(subject(os.path.basename(photo)), [])
     masks = [
         mask
-        for mask in masks
-        if not (splits(mask) and splits(photo) and splits(mask).isdisjoint(splits(photo)))
+        for mask in by_subject.get(subject(os.path.basename(photo)), [])
+        if places.intersection(folders(mask)) <= {*folders(photo)}
+        and not (splits(mask) and splits(photo) and splits(mask).isdisjoint(splits(photo)))
     ]
     if len(masks) > 1:
         masks = [mask for mask in masks if folders(mask) == folders(photo)] or masks

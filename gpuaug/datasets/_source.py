@@ -16,6 +16,7 @@ WHOLE = ""
 _SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing|trainval|dev|eval)[_-]?\d*", re.I)
 _MOST_FILES = 20
 _WORD_BREAK = re.compile(r"[_. -]|(?=annot$)")  # CamVid has `trainannot`
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
 
@@ -96,6 +97,11 @@ def split_words(name: str) -> list[str]:
     return [word for word in _WORD_BREAK.split(name) if is_split(word)]
 
 
+def spaced(name: str) -> str:
+    """`trainLabels` as two words."""
+    return _CAMEL_HUMP.sub(" ", name)
+
+
 def canonical(split: str) -> str:
     return _SYNONYMS.get(split.lower(), split.lower())
 
@@ -133,7 +139,8 @@ def name_splits(paths: list[str], top: str) -> dict[str, str]:
     """Label files by the split that each is named after, or else by their paths."""
     relative = [os.path.splitext(os.path.relpath(path, top))[0] for path in paths]
     names = [
-        next((w for step in each.split(os.sep)[::-1] for w in split_words(step)), WHOLE) for each in relative
+        next((w for step in each.split(os.sep)[::-1] for w in split_words(spaced(step))), WHOLE)
+        for each in relative
     ]
     if len(names) > 1 and (WHOLE in names or len(set(names)) < len(names)):
         names = [*map(os.path.basename, relative)]
@@ -151,6 +158,20 @@ def sibling_splits(folder: str, files: Files) -> dict[str, str]:
 
     others = [each for each in files[parent].folders if each != name and pattern(each) == pattern(name)]
     return {each: os.path.join(parent, each) for each in others}
+
+
+def label_files_beside(path: str, files: Files, suffixes: tuple[str, ...]) -> list[str]:
+    """Where `path` is one split's file or folder, such files of the other splits, which share its classes."""
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    found = [
+        each
+        for other in sibling_splits(folder, files).values()
+        for each in label_files(other, files, suffixes)
+    ]
+    if path != folder and split_words(spaced(os.path.basename(path))):
+        names = (name for name in files[folder].ending(*suffixes) if split_words(spaced(name)))
+        found += [each for name in names if (each := os.path.join(folder, name)) != path]
+    return found
 
 
 def images_of_split(images: str, split: str, files: Files) -> str:

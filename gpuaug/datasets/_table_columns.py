@@ -1,7 +1,8 @@
 """Which columns of a label table name the image, the classes and the box. What is in doubt is asked for."""
 
+import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from gpuaug.datasets._csv import Sheet
@@ -25,22 +26,24 @@ _BOXES = {
     "cxcywh": (
         "cx|xc|xcent(er|re)|cent(er|re)x",
         "cy|yc|ycent(er|re)|cent(er|re)y",
-        "(b?box)?w(idth)?",
-        "(b?box)?h(eight)?",
+        "(b?box|b)?w(idth)?",
+        "(b?box|b)?h(eight)?",
     ),
     "xywh": (
         "(b?box)?(x[01]?|xmin|left)",
         "(b?box)?(y[01]?|ymin|top)",
-        "(b?box)?w(idth)?",
-        "(b?box)?h(eight)?",
+        "(b?box|b)?w(idth)?",
+        "(b?box|b)?h(eight)?",
     ),
 }
 _UNREADABLE = re.compile(
-    "angle|rotation|theta|encodedpixels|rle|predictionstring|segmentation|polygons?|x[34]|y[34]|regionshapeattributes|mask(path)?"
+    "(angle|rotation).*|theta|encodedpixels|rle(mask)?|predictionstring|segmentation|polygons?|[xy][34]"
+    "|regionshapeattributes|mask(rle|path|file|name)?"
 )
+_PROSE = re.compile(r"(caption|text|prompt|description|comment|note)s?")
 _HARMLESS = re.compile(r"\d+|unnamed\d*|index|id|k?fold|(image|img)?(width|height)")
 _FLAG = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?|(true|false|)", re.I)
-_SAMPLED_ROWS = 200
+_SAMPLED_ROWS, _ENOUGH_TO_REPEAT = 200, 50
 
 
 @dataclass
@@ -55,6 +58,8 @@ class Columns:
     size: list[int] = field(default_factory=list)
     split: int | None = None
     unread: list[int] = field(default_factory=list)
+    has_flags: bool = False
+    """Whether each of `labels` is named after a class."""
 
 
 def key(name: str) -> str:
@@ -79,6 +84,7 @@ def image_columns(sheet: Sheet, pictures: Pictures) -> list[int]:
             certain.append(at)
         elif found and (is_named or (2 * len(found) >= len(cells) and not all(map(str.isdecimal, found)))):
             possible.append(at)
+    possible = [at for at in possible if _IMAGE.fullmatch(key(sheet.header[at]))] or possible
     return (
         certain[:1]
         if len({tuple(pictures.named(sample[0][at])) for at in certain}) == 1
@@ -101,6 +107,8 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
     if len(images) != 1:
         raise _unclear(sheet, "which column names the images", "image_column")
     columns = Columns(images[0], box_format=request.box_format, is_format_given=bool(request.box_format))
+    if os.path.basename(sheet.path) == "_classes.csv" and not request.label_columns:  # Roboflow's
+        return replace(columns, labels=[at for at in range(len(names)) if at != images[0]], has_flags=True)
     if request.box_columns:
         columns.box = _named(sheet, request.box_columns, "box_columns")
     else:
@@ -114,16 +122,16 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
         )
         columns.size = [*map(min, found)] if all(found := list(sides)) else []
     columns.split = split_column(sheet)
-    rest = [
-        at
-        for at in rest
-        if at != columns.split and not (sheet.has_header and _is_harmless(sheet, at, names[at]))
-    ]
+    rest = [at for at in rest if at != columns.split]
+    telling = [at for at in rest if not (sheet.has_header and _is_harmless(sheet, at, names[at]))]
+    # An id that repeats is an individual's, and so the class where there is no other.
+    rest = telling or [at for at in rest if not columns.box and names[at] == "id" and _repeats(sheet, at)]
     if request.label_columns:
         columns.labels = _named(sheet, request.label_columns, "label_columns")
     for at in rest:
         is_zero = set(sheet.column(at)) <= {"", "0", "0.0", "0,0"}
-        if _UNREADABLE.fullmatch(names[at]) and not is_zero and (columns.box or not request.label_columns):
+        is_harmless = is_zero or (not columns.box and (request.label_columns or _are_flags(sheet, at)))
+        if _UNREADABLE.fullmatch(names[at]) and not is_harmless:
             raise BadFile(
                 sheet.path,
                 None,
@@ -135,6 +143,7 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
         columns.labels = _find_labels(sheet, names, rest, bool(columns.box))
         empty = [at for at, name in enumerate(names) if _LABEL.fullmatch(name) and not any(sheet.column(at))]
         columns.unread = [at for at in rest if at not in columns.labels] + empty
+    columns.has_flags = len(columns.labels) > 1
     return columns
 
 
@@ -145,7 +154,8 @@ def _is_harmless(sheet: Sheet, at: int, name: str) -> bool:
 
 def _find_box(sheet: Sheet, names: list[str], image: int) -> tuple[list[int], str | None]:
     if not sheet.has_header:  # RetinaNet's: a path, two corners and a class
-        return ([1, 2, 3, 4], None) if len(names) == 6 and image == 0 else ([], None)
+        is_retinanets = len(names) == 6 and image == 0 and not "".join(sheet.column(5)).isdecimal()
+        return [1, 2, 3, 4] * is_retinanets, None
     if {"x0", "y0", "x1", "y1"} <= set(names) and "x2" not in names:
         return [names.index(name) for name in ("x0", "y0", "x1", "y1")], "xyxy"
     for format, patterns in _BOXES.items():
@@ -174,9 +184,17 @@ def _find_labels(sheet: Sheet, names: list[str], rest: list[int], has_boxes: boo
         and (not rest or [names[at] for at in rest] == ["source"])
     ):
         return named
-    if len(rest) <= 1 or (not has_boxes and all(_are_flags(sheet, at) for at in rest)):
+    if len(rest) == 1:
+        is_measure = len(sheet.rows) >= _ENOUGH_TO_REPEAT and not _repeats(sheet, rest[0])
+        if not (is_measure or _PROSE.fullmatch(names[rest[0]]) or names[rest[0]] in ("confidence", "score")):
+            return rest
+    elif not rest or (not has_boxes and all(_are_flags(sheet, at) for at in rest)):
         return rest
     raise _unclear(sheet, "which columns hold the classes", "label_columns")
+
+
+def _repeats(sheet: Sheet, at: int) -> bool:
+    return len(set(sheet.column(at))) < len(sheet.rows)
 
 
 def _are_flags(sheet: Sheet, at: int) -> bool:

@@ -48,7 +48,8 @@ def test_label_studios_notes_do_not_make_it_coco(tmp_path):
         ("annotations.xml", '<annotations><image name="a.jpg"><box label="cat"/></image></annotations>'),
         ("labels.xlsx", "PK"),
         ("images/a.pts", "1 2"),
-        ("metadata.jsonl", '{"file_name": "a.jpg", "label": 1}'),
+        ("metadata.jsonl", '{"file_name": "a.jpg", "breed": 1}'),
+        ("images/_annotations.txt", "a.jpg 1,2,20,30,0"),
     ],
 )
 def test_labels_that_cannot_be_read_are_not_passed_over(tmp_path, name, text):
@@ -65,7 +66,7 @@ def test_a_second_format_is_named(tmp_path):
         put(tmp_path / f"SegmentationClass/{sample.name}.png", b"\x89PNG")
     dataset, warning = load_warned(tmp_path)
     assert_holds(dataset)
-    assert "format='masks' reads it" in warning
+    assert "format='masks' may read it" in warning
     assert_holds(load_clean(tmp_path, format="voc"))
 
 

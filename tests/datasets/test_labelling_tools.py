@@ -41,7 +41,8 @@ def test_labelme(tmp_path, saved):
         labelme(tmp_path / "train", sample, saved=saved)
     labelme(tmp_path / "val", SAMPLES[1], saved=saved)
     assert_holds(load_clean(tmp_path, "train"))
-    assert load_clean(tmp_path, "val")[0][1]["labels"].tolist() == [1]
+    for dataset in (load_clean(tmp_path, "val"), load_clean(tmp_path / "val")):
+        assert dataset[0][1]["labels"].tolist() == [1]
 
 
 def test_labelme_shapes(tmp_path):
@@ -115,7 +116,7 @@ def export(form, tasks):
         else:
             label = values if isinstance(values, str) else [value | size for value in values]
             label = json.dumps(label) if form == "csv" and not isinstance(label, str) else label
-            entries.append({"image": image, "id": number, "label": label, "annotation_id": number + 1})
+            entries.append({"image": image, "id": number, "label": label, "annotator": 1, "annotation_id": 9})
     if form != "csv":
         return json.dumps(entries, indent=1)
     table = csv.DictWriter(file := io.StringIO(newline=None), sorted(entries[0]))
@@ -205,3 +206,20 @@ def test_a_damaged_cell_is_not_a_background(tmp_path):
     label_studio(tmp_path, "csv", tasks, lambda text: text.replace("}]", "").encode())
     with pytest.raises(DatasetError, match=r"\.csv:2: the cell .* is not valid JSON"):
         load(tmp_path)
+
+
+def test_one_labelme_file_does_not_overrule_class_folders(tmp_path):
+    for folder in ("cat", "dog"):
+        put_images(tmp_path / folder, SAMPLES)
+    dataset, warning = load_warned(labelme(tmp_path / "cat", SAMPLES[0]).parent)
+    assert (dataset.format, len(dataset)) == ("class_folders", 4)
+    assert "format='labelme' may read it" in warning
+
+
+def test_a_tasks_own_data_is_not_a_choice(tmp_path):
+    put_images(tmp_path, ONE)
+    task = {"image": "a.jpg", "camera": "north", "animal": "cat", "annotator": 1, "annotation_id": 1}
+    put(tmp_path / "export.json", json.dumps([task]))
+    with pytest.raises(DatasetError, match="animal, camera with label_columns="):
+        load(tmp_path)
+    assert load_clean(tmp_path, label_columns="animal").classes == ["cat"]

@@ -204,3 +204,67 @@ def test_the_mask_moves_with_its_image(tmp_path):
     images, targets = next(iter(gpuaug.DataLoader(load(tmp_path), transform=flip, device="cpu")))
     np.testing.assert_array_equal(targets["mask"][0], VALUES[:, ::-1])
     np.testing.assert_allclose(images[0].permute(1, 2, 0) * 255, COLOURS[VALUES[:, ::-1]], atol=0.5)
+
+
+PHOTO = png(np.random.default_rng(0).integers(0, 256, (20, 40, 3), np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("x/{}.png", "y/{}.png"),
+        ("CameraRGB/{}.png", "CameraSeg/{}.png"),
+        ("raw/{}.png", "approved/{}_L.png"),
+        ("{}.png", "{}_Annotation.png"),
+        ("images/{}.png", "labels/{}_P.png"),
+    ],
+)
+def test_masks_are_known_by_their_looks(tmp_path, image, mask):
+    for name in "12":
+        put(tmp_path / image.format(name), PHOTO)
+        put(tmp_path / mask.format(name), png())
+    assert_masks(load_clean(tmp_path), VALUES, VALUES)
+
+
+@pytest.mark.parametrize("name", ["mask", "label", "Ford GT"])
+def test_photos_are_known_by_theirs(tmp_path, name):
+    for path in (f"{folder}/{number}.png" for folder in (name, "other") for number in "12"):
+        put(tmp_path / path, PHOTO)
+    assert load_clean(tmp_path).classes == [name, "other"]
+
+
+def test_masks_saved_as_jpegs(tmp_path):
+    put(tmp_path / "train_images/1.jpg")
+    put(tmp_path / "train_masks/1.jpg")
+    dataset, warning = load_warned(tmp_path)
+    assert (dataset.format, len(dataset)) == ("masks", 1)
+    assert "stray values" in warning
+
+
+def test_a_sound_part_does_not_get_a_faulty_namesakes_mask(tmp_path):
+    for path in ("train/good/1.png", "test/good/1.png", "test/cracked/1.png"):
+        put(tmp_path / path, PHOTO)
+    put(tmp_path / "ground_truth/cracked/1_mask.png", png())
+    assert load_warned(tmp_path, "test")[0].classes == ["cracked", "good"]
+    dataset, _ = load_warned(tmp_path, "test", format="masks")
+    assert [image.path for image, _ in dataset] == [str(tmp_path / "test/cracked/1.png")]
+
+
+@pytest.mark.parametrize(
+    ("name", "legend"),
+    [("class_dict.csv", "name,r,g,b\nfield,0,0,0\nroad,255,255,255"), ("classes.txt", "field\nroad")],
+)
+def test_white_is_the_second_of_two_classes(tmp_path, name, legend):
+    put(tmp_path / "images/a.jpg")
+    put(tmp_path / "masks/a.png", png(np.uint8(255) * (VALUES == 1)))
+    put(tmp_path / name, legend)
+    assert_masks(load_clean(tmp_path), VALUES == 1)
+
+
+def test_a_table_of_run_lengths_is_no_rival(tmp_path):
+    for name in "ab":
+        put(tmp_path / f"images/{name}.jpg")
+        put(tmp_path / f"masks/{name}.png", png())
+    put(tmp_path / "masks.csv", "img,rle_mask\na.jpg,1 5 20 3\nb.jpg,7 2\n")
+    put(tmp_path / "train.txt", "images/b.jpg\n")
+    assert_masks(load_warned(tmp_path, "train")[0], VALUES)

@@ -111,7 +111,7 @@ def yolos(sample, box):
         ("x0 y0 x1 y1", lambda sample, box: box, {}),
         ("xmin xmax ymin ymax", lambda sample, box: [*box[::2], *box[1::2]], {}),
         ("x y w h", lambda sample, box: xywh(box), {}),
-        ("x1 y1 w h", lambda sample, box: xywh(box), {}),
+        ("x1 y1 bw bh", lambda sample, box: xywh(box), {}),
         ("x_center y_center width height", yolos, {}),
         ("bbox", lambda sample, box: [str(xywh(box))], {"box_format": "xywh"}),
         ("p q r s", yolos, {"box_columns": list("pqrs"), "box_format": "cxcywhn"}),
@@ -130,6 +130,11 @@ def test_box_columns(tmp_path, header, cells, options):
         ("file,label\na.jpg,cat\na.jpg,dog\nb.jpg,dog\n", [{"cat", "dog"}, {"dog"}]),
         ("id,label\na,10\nb,2.0\n", ["10", "2"]),
         ("id,label\na,007\nb,NA\n", ["007", "NA"]),
+        ("Image,Id\na,w_1\nb,w_1\n", ["w_1", "w_1"]),
+        ("id,classes\na,Early Blight\nb,Late Blight\n", ["Early Blight", "Late Blight"]),
+        ("""id,labels\na,"['cat', 'dog']"\nb,['dog']\n""", [{"cat", "dog"}, {"dog"}]),
+        ("id,label\na,cat;dog\nb,dog\n", [{"cat", "dog"}, {"dog"}]),
+        ("Exported,2024-01-02\nid,label\na,cat\nb,dog\n", ["cat", "dog"]),
         ("a.jpg,cat\nb.jpg,dog\n", ["cat", "dog"]),
         ("path,class_id,class\nC:\\pets\\train\\a.jpg,1,dog\nC:\\pets\\train\\B.JPG,0,cat\n", ["dog", "cat"]),
     ],
@@ -170,6 +175,8 @@ def test_ids_that_lost_their_zeros(tmp_path):
         ("id,label,x,y,w,h,angle\na,cat,1,2,3,4,30\n", "'angle' holds a kind of label that is not read"),
         ("ImageId,ClassId,EncodedPixels\na.jpg,1,1 5 9 2\n", "'EncodedPixels' holds a kind"),
         ("id,cat,dog\na,1,0\na,1,0\nb,n/a,1\n", r"train\.csv:4: 'n/a' is not 0 or 1"),
+        ("id,caption\na,A cat on a mat\n", "which columns hold the classes"),
+        ("a.jpg,0,10,2,20,30\n", "which columns hold the classes"),
         ("id,label\na,0.25\nb,1\n", r"train\.csv:2: '0.25' is a measure"),
         ("id,label,x,y,w,h\na,cat,1,2,3,4\nb,cat,1,2,x,4\n", r"train\.csv:3: 'x' is not a number"),
         ('id,label\na,"cat\nb,dog\n', r"train\.csv:2: .*quote left open"),
@@ -189,7 +196,7 @@ def test_columns_can_be_named(tmp_path):
     assert (dataset[0][0].path[-5:], classes_of(dataset)) == ("b.jpg", ["red", "blue"])
     with pytest.raises(DatasetError, match="has no column 'hue'"):
         load(tmp_path, image_column="left", label_columns="hue")
-    with pytest.raises(ArgumentError, match="is for table only"):
+    with pytest.raises(ArgumentError, match="is for label_studio, table only"):
         load(tmp_path / "train", label_columns="colour")
 
 
@@ -202,7 +209,7 @@ def test_what_is_left_over_is_counted(tmp_path):
 
 def test_a_table_in_a_text_file_can_be_asked_for(tmp_path):
     write(tmp_path, "a.jpg,cat\nb.jpg,dog\n", "pets.txt")
-    with pytest.raises(DatasetError, match="format='table' reads it"):
+    with pytest.raises(DatasetError, match="format='table' may read it"):
         load(tmp_path)
     assert classes_of(load_clean(tmp_path, format="table")) == ["cat", "dog"]
 
@@ -232,3 +239,33 @@ def test_flags_mean_the_same_in_every_split(tmp_path):
     write(tmp_path, "filename,eel,dog\na.jpg,1,0\nb.jpg,0,1\n", "test/_classes.csv", "test")
     assert load_clean(tmp_path, "train").classes == ["cat", "dog", "eel"]
     assert [flags.tolist() for _, flags in load_clean(tmp_path, "test")] == [[0, 0, 1], [0, 1, 0]]
+
+
+@pytest.mark.parametrize("header", ["id,label", "file,class", "id,label,fold"])
+def test_a_split_has_the_others_classes_however_it_is_opened(tmp_path, header):
+    write(tmp_path, f"{header}\na,cat\nb,dog\n", "train/labels.csv")
+    write(tmp_path, "id,label\na,dog\nb,dog\n", "val/labels.csv", "val")
+    for arguments in ((tmp_path, "val"), (tmp_path / "val",), (tmp_path / "val/labels.csv",)):
+        assert [label for _, label in load_clean(*arguments)] == [1, 1]
+
+
+@pytest.mark.parametrize("column", ["photographer", "bytes", "prediction", "split"])
+def test_a_table_of_other_facts_leaves_class_folders_alone(tmp_path, column):
+    names, values = ("cat/a.jpg", "cat/b.jpg", "dog/c.jpg"), ("train", "val", "train")
+    for name in names:
+        put(tmp_path / name)
+    put(tmp_path / "facts.csv", text([["file", column], *zip(names, values, strict=True)]))
+    dataset, warning = load_warned(tmp_path)
+    assert dataset.classes == ["cat", "dog"]
+    assert "format='table' may read it" in warning
+
+
+@pytest.mark.parametrize("folder", ["{}-jpg", "{0}/{0}", "{}_v2"])
+def test_folders_that_only_hold_images_are_no_classes(tmp_path, folder):
+    put_images(tmp_path / folder.format("test"), SAMPLES)
+    write(tmp_path, "id,breed\na,pug\nb,chow\n", "trainLabels.csv", folder.format("train"))
+    dataset = load_clean(tmp_path)
+    assert (dataset[0][0].path, dataset.classes) == (
+        str(tmp_path / folder.format("train") / "a.jpg"),
+        ["chow", "pug"],
+    )
