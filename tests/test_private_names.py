@@ -163,7 +163,8 @@ def test_a_change_in_torchvisions_wrapper_breaks_no_loader(folder, monkeypatch):
     with warnings.catch_warnings(action="error", category=gpuaug.GpuaugWarning):
         assert_same(list(gpuaug.DataLoader(folder(), device="cpu", strict=True)), expected)
     monkeypatch.setattr(_private, "v2_wrapper_parts", lambda wrapper: None)
-    assert_same(list(gpuaug.DataLoader(wrapper, strict=True)), expected)  # by recording it
+    with pytest.warns(gpuaug.GpuaugWarning, match="cannot be accelerated"):
+        assert_same(list(gpuaug.DataLoader(wrapper)), expected)
 
 
 def test_torchs_pinning():

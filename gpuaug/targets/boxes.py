@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuaug.errors import InputError
 from gpuaug.images import torchvision_kind
 from gpuaug.plan.boxes import from_xyxy, move_boxes, move_boxes_stepwise, to_xyxy
-from gpuaug.plan.trail import BOX_FORMATS
+from gpuaug.plan.trail import BOX_FORMATS, Reformat
 from gpuaug.targets.columns import Column
 from gpuaug.targets.objects import Objects, to_numpy
 from gpuaug.targets.table import Packed
@@ -25,6 +25,8 @@ def carry_boxes(column: Column, objects: Objects) -> None:
         raise InputError("ConvertBoundingBoxFormat must leave all of a batch's samples in one format")
     if options.output_box_format is not None:
         final, is_relative = _parsed(options.output_box_format)
+    elif is_relative:  # ConvertBoundingBoxFormat gives pixels
+        is_relative = not any(isinstance(entry, Reformat) for entry in plan.trail.history)
     wrapping = column.wrapping(plan.size)
     if is_relative:
         if wrapping is not None:

@@ -10,7 +10,7 @@ from gpuaug.plan.boxes import Sighting
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.plan import Plan
 from gpuaug.targets import guards
-from gpuaug.targets.columns import Column
+from gpuaug.targets.columns import PER_BOX, Column
 from gpuaug.targets.keypoints import carry_skeleton
 from gpuaug.targets.keywords import CARRIED, carry_keywords
 from gpuaug.targets.kinds import KINDS, OBJECT_KINDS, objects_of
@@ -60,6 +60,12 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
     staying = [column for column in staying if column.key not in dict(options.kinds)]
     if trail.reshaped:
         guards.refuse_lookalikes(staying, trail, "boxes" in roles or bool(by_keyword))
+        # Hugging Face's objects make every column theirs, without the user's word for each.
+        declared = (*PER_BOX, *options.per_box, *dict(options.kinds))
+        implied = [
+            c for c in carried if c.role == "per_box" and c.holder == "objects" and c.key not in declared
+        ]
+        guards.refuse_lookalikes(implied if guarded else [], trail, has_boxes=True)
         guards.refuse_unmoved_shapes([column for column in carried if guarded], options)
 
     for objects in all_objects:

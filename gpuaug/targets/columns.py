@@ -33,6 +33,8 @@ class Column:
     def __init__(self, table: Table, key: Hashable, names: list[str], role: str = "plain") -> None:
         self.key, self.names, self.role = key, names, role
         self.root, self.unwraps = key, False
+        self.holder: Hashable = None
+        """The key of the nested dict that it is in."""
         self._table, self._given = table, replace(table, cells={key: (cell := table.cells[key])})
         self.packed = cell if isinstance(cell, Packed) and cell.counts is not None else None
         if self.packed is None:
@@ -90,7 +92,8 @@ class Column:
         """Put the result under another key, in place of this column."""
         if key != self.key and key in self._table.cells:
             raise InputError(f"drawing {self.title} would overwrite the target's {key!r}")
-        del self._table.cells[self.key]
+        if key != self.key:
+            del self._table.cells[self.key]
         self._table.gaps = {other: gaps for other, gaps in self._table.gaps.items() if other != self.key}
         self.root = key if self.root == self.key else self.root
         self._table.cells[key] = cell

@@ -17,14 +17,15 @@ from gpuaug.targets.columns import Column, is_picture
 from gpuaug.targets.kinds import KINDS, OBJECT_KINDS
 
 _SPATIAL_NAME = re.compile(
-    r"box|segmentation|polygon|landmark|keypoint|points$|^xy|^[xy]_?(min|max)$", re.IGNORECASE
+    r"box|segmentation|polygon|polys?$|segs$|outlines?$|contours?$|landmark|keypoint|points$|^xy|^[xy]_?(min|max)$",
+    re.IGNORECASE,
 )
 _NOT_SPATIAL_NAME = re.compile(
     r"^(num|n|has|is)_|_(id|ids|count|mode|format|labels?|scores?)$", re.IGNORECASE
 )
 _ABOUT_THE_IMAGE = re.compile(r"^(image|img|ori|orig|original|source)_|^(size|shape|matrix)$", re.IGNORECASE)
 _SCALARS = (int, float, str, bytes, bool, type(None), np.generic)
-_SHAPE_NAME = re.compile(r"segment|polygon|contour|landmark|keypoint|points$", re.IGNORECASE)
+_SHAPE_NAME = re.compile(r"segment|segs$|poly|outline|contour|landmark|keypoint|points$", re.IGNORECASE)
 _NOUNS = {name: kind.noun for name, kind in KINDS.items()} | {
     "label": "a class label",
     "skeleton": "keypoints",
@@ -50,9 +51,12 @@ def refuse_unmoved_shapes(columns: list[Column], options: Options) -> None:
 
 
 def _advice(column: Column) -> str:
-    if (column.root, column.key) == ("objects", "bbox"):
-        return 'Say how it is written, as in Compose(box_format="xywh"), and it moves with all beside it.'
-    return f"Say what it is with Compose(kinds={{{column.key!r}: ...}}), by one of {tuple(KINDS)}."
+    if (column.holder, column.key) == ("objects", "bbox"):
+        return 'Say how it is written, as in Compose(box_format="xywh"), and it moves.'
+    return (
+        f"Say what it is with Compose(kinds={{{column.key!r}: ...}}), by one of {tuple(KINDS)}; boxes that "
+        "are not xyxy pixels also need box_format=."
+    )
 
 
 def _refuse_lookalike(column: Column, trail: Trail, has_boxes: bool) -> None:
@@ -138,7 +142,8 @@ def check_left_behind(column: Column, counts: list[int]) -> None:
         return
     message = (
         f"{column.title} has one entry for each box, but is not dropped or mixed with them. Put it beside "
-        f"the boxes and declare it with Compose(per_box=[{column.key!r}]), or else with passthrough=."
+        f"the boxes and declare it with Compose(per_box=[{column.key!r}]), or else with passthrough=. "
+        "Neither moves it: if it holds coordinates, say which kind with kinds=."
     )
     if column.role == "per_box" or isinstance(column.key, int) or len(set(counts)) > 1:
         raise InputError(message)

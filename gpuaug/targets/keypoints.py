@@ -25,6 +25,7 @@ def carry_keypoints(column: Column, objects: Objects) -> None:
             shape = tuple(column.tensors()[sample := objects.sample_of(0)].shape)
             raise column.error(sample, f"must have the shape (objects, points, 2 or 3), not {shape}")
         if trail.reshaped:
+            objects.check_unit(column, to_numpy(joined)[..., :2])
             skeletons = points if points.ndim == 3 else points[:, None]
             moved, mirrored = move_keypoints(trail, objects.instances, skeletons)
             order = _mirror_order(

@@ -85,6 +85,10 @@ def outlines_of(objects: Any) -> Outlines:
     """One sample's, from the forms that users give. Raises `ValueError` or `TypeError`."""
     if isinstance(objects, Outlines):
         return objects
+    if len(objects) and all(
+        not isinstance(shape, dict) and len(shape) == 2 and _array(shape[0]).shape == () for shape in objects
+    ):
+        raise ValueError("these are points; put one object's in a list of their own")
     outlines = Outlines.of([_rings(shape) for shape in objects])
     if not ((np.abs(outlines.x) < _FARTHEST) & (np.abs(outlines.y) < _FARTHEST)).all():
         raise ValueError("a coordinate is not finite")
@@ -97,8 +101,9 @@ def _rings(shape: Any) -> list[np.ndarray]:
     if not len(shape):
         return []
     first = _array(shape[0])
-    is_one_ring = first.shape in ((), (2,))
+    is_one_ring = first.shape in ((), (2,)) or all(_array(part).shape == (1, 2) for part in shape)
     rings = [_array(ring) for ring in ([shape] if is_one_ring else shape)]
+    rings = [ring[:, 0] if ring.shape[1:] == (1, 2) else ring for ring in rings]  # OpenCV's contours
     for ring in rings:
         if ring.ndim > 2 or ring.size % 2 or (ring.ndim == 2 and ring.shape[1] != 2):
             raise ValueError(f"one has the shape {ring.shape}")

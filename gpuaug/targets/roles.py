@@ -71,7 +71,7 @@ def _as_columns(objects: object) -> object:
 def _under(root: Hashable, levels: Iterator[list[Column]]) -> Iterator[list[Column]]:
     for level in levels:
         for column in level:
-            column.root = root
+            column.root, column.holder = root, root if column.holder is None else column.holder
         yield level
 
 

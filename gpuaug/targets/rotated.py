@@ -50,5 +50,17 @@ def _given(column: Column, objects: Objects) -> tuple[str, np.ndarray, torch.dev
     corners = rows.reshape(-1, 4, 2) if format == "XYXYXYXY" else rotated.corners_of(rows)
     if format == "XYWHR":
         corners += rows[:, None, :2] - corners[:, :1]
-    objects.check_unit(column, corners.reshape(-1, 8))
+    elif format == "XYXYXYXY" and (is_crossed := _are_crossed(corners)).any():
+        row = int(is_crossed.argmax())
+        raise column.error(
+            objects.sample_of(row), f"holds {rows[row].tolist()}; corners must go round the box"
+        )
+    objects.check_unit(column, corners.mean(axis=1, keepdims=True) if format == "XYXYXYXY" else rows[:, :4])
     return format, corners, joined.device
+
+
+def _are_crossed(corners: np.ndarray) -> np.ndarray:
+    """A bow tie turns left at two corners, and right at the other two."""
+    side = np.roll(corners, -1, axis=1) - corners
+    turn = side[..., 0] * np.roll(side[..., 1], -1, axis=1) - side[..., 1] * np.roll(side[..., 0], -1, axis=1)
+    return ((turn > 0).sum(axis=1) == 2) & ((turn < 0).sum(axis=1) == 2)

@@ -36,7 +36,7 @@ class TrainingSet(Dataset[tuple[EncodedImage | Tensor, Target]]):
         if self._decoded_files is None:
             return EncodedImage(self.im_files[index], labelled_size=self.labels[index]["shape"])
         bgr = np.load(self._decoded_files[index])
-        return torch.from_numpy(np.ascontiguousarray(bgr.transpose(2, 0, 1)[::-1]))
+        return torch.from_numpy(bgr.transpose(2, 0, 1)[::-1].copy())
 
 
 class TrainingLoader:

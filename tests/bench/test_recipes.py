@@ -22,7 +22,10 @@ def first_batch(contender):
 def test_both_sides_make_batches_of_one_kind(name, rectangles):
     peers, (ours, _) = RECIPES[name].entries(Job(rectangles, torch.device("cpu"), BATCH, SIZE, [0]))
     images, targets = first_batch(ours)
-    views = images if name == "dino" else [images]
+    views, targets = (
+        images if name == "dino" else [images],
+        targets["mask"] if name == "segmentation" else targets,
+    )
     assert len(views) == (10 if name == "dino" else 1)
     for their_images, their_targets in map(first_batch, peers):
         assert len(their_targets) == len(targets) == BATCH

@@ -100,7 +100,14 @@ def test_our_datasets_hand_over_columns_and_make_no_items(tmp_path, class_folder
 def test_gathered_columns_equal_the_items_of_real_sets(data, name, options):
     dataset = Subset(gpuaug.datasets.load(data / name, **options), [5, 0, 3, 3, 1])
     chain = gpuaug.transforms.Compose([augment(32)], keypoint_pairs=())
-    assert_same(list(make(dataset, transform=chain)), list(make(Wrapped(dataset), transform=chain)))
+    gathered, itemwise = (list(make(each, transform=chain)) for each in (dataset, Wrapped(dataset)))
+    if options.get("masks"):  # The one draws outlines at the output's size, and the other shrinks masks.
+        ours, theirs = (
+            torch.cat([target.pop("masks") for _, targets in side for target in targets])
+            for side in (gathered, itemwise)
+        )
+        assert (ours & theirs).sum() > 0.95 * (ours | theirs).sum()
+    assert_same(gathered, itemwise)
 
 
 @pytest.mark.parametrize("kind", ["ours", "the user's", "torchvision's"])

@@ -189,3 +189,49 @@ def test_the_yolo_preset_turns_before_it_cuts_its_window():
     before = presets.yolo(64, degrees=45, hsv_v=0)(images, seed=0)
     after = T.Compose([presets.yolo(64, hsv_v=0), T.RandomRotate(45, fill=114)])(images, seed=0)
     assert (before < 0.5).float().mean() < (after < 0.5).float().mean() - 0.02
+
+
+def flipped(target, *steps, **options):
+    chain = T.Compose([T.RandomHorizontalFlip(1), *steps], **options)
+    return chain([torch.zeros(3, *SIZE)], [target])[1][0]
+
+
+def test_opencvs_contours_are_polygons():
+    contour = np.array([[[10, 10]], [[10, 30]], [[30, 30]]])
+    for shape in (contour, [contour]):
+        assert flipped({"polygons": [shape]})["polygons"][0][0].tolist() == [[90, 10], [90, 30], [70, 30]]
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "reason"),
+    [
+        ({"polygons": np.array([[10, 10], [10, 30], [30, 30]])}, {}, "these are points"),
+        ({"rotated_boxes": [[10, 10, 50, 10, 10, 30, 50, 30]]}, {}, "go round the box"),
+        ({"boxes": [[1, 1, 9, 9]], "poly": [[1, 1, 9, 1, 9, 9]]}, {}, "'poly' looks like.*kinds="),
+        ({"boxes": [[1, 1, 9, 9]], "poly": [[1, 1, 9, 1, 9, 9]]}, {"per_box": ["poly"]}, "would not move"),
+        ({"objects": {"bbox": [[5, 5, 9, 9]]}}, {}, 'box_format="xywh"'),
+        (
+            {"objects": {"bbox": [[5, 5, 9, 9]], "pose": [[[6, 6, 2]]]}},
+            {"box_format": "xywh"},
+            "'pose' looks",
+        ),
+    ],
+)
+def test_shapes_that_would_go_astray_are_refused(target, options, reason):
+    with pytest.raises(gpuaug.InputError, match=reason):
+        flipped(target, **options)
+
+
+@pytest.mark.parametrize(
+    "target", [{"rotated_boxes": [[0.9, 0.5, 0.3, 0.2, 30]]}, {"keypoints": [[[0.1, 0.2, 2]]]}]
+)
+def test_other_normalised_shapes_draw_the_warning_too(target):
+    with pytest.warns(gpuaug.GpuaugWarning, match="between 0 and 1"):
+        flipped(target)
+
+
+def test_converting_normalised_boxes_gives_pixels():
+    moved = flipped(
+        {"boxes": [[0.25, 0.5, 0.5, 0.5]]}, T.ConvertBoundingBoxFormat("XYXY"), box_format="cxcywhn"
+    )
+    assert moved["boxes"].tolist() == [[50, 20, 100, 60]]

@@ -1,12 +1,14 @@
 """Our trainers against Ultralytics' own, with the real package."""
 
 import itertools
+import shutil
 import subprocess
 import sys
 from contextlib import closing
 
 import pytest
 import torch
+import yaml
 from scipy import stats
 
 import gpuaug
@@ -69,7 +71,9 @@ def test_batches_are_like_its_own(descriptions, task, settings):
     for column in range(2, ours.shape[1]):
         assert stats.ks_2samp(ours[:, column], theirs[:, column]).statistic < 0.13
     for key in {"img", "masks", "keypoints"} & sides[0][0].keys():
-        filled = [(torch.cat([batch[key] for batch in side]) > 0).float().mean().item() for side in sides]
+        # It keeps the place of a keypoint that is cut off, so only the visibility can be compared.
+        part = (..., 2) if key == "keypoints" else ...
+        filled = [(torch.cat([each[key][part] for each in side]) > 0).float().mean().item() for side in sides]
         # Its masks include every pixel that an edge touches, which is much of objects as small as these.
         assert filled[0] == pytest.approx(filled[1], rel=0.3 if key == "masks" else 0.1)
 
@@ -105,6 +109,18 @@ def test_the_seed_decides_and_the_cache_and_workers_do_not(descriptions):
     assert not torch.equal(images(seed=2), expected)
     assert torch.equal(images(seed=1, cache="ram", workers=2), expected)
     assert (images(seed=1, cache="disk").float() - expected).abs().mean() < 0.5
+
+
+@pytest.mark.parametrize("cache", [False, "disk"])
+def test_grey_images(descriptions, tmp_path, cache):
+    original = descriptions["detect"]
+    copy = shutil.copytree(
+        original.parent, tmp_path / "set", ignore=shutil.ignore_patterns("*.npy", "*.cache")
+    )
+    text = original.read_text().replace(str(original.parent), str(copy))
+    (copy / "data.yaml").write_text(yaml.safe_dump(yaml.safe_load(text) | {"channels": 1}))
+    (batch,) = batches("gpuaug", "detect", {"detect": copy / "data.yaml"}, 1, cache=cache)
+    assert batch["img"].shape == (16, 1, 64, 64)
 
 
 @every_task
