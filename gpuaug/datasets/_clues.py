@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpuaug.datasets import _looks
-from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing, image_stem, is_image, stem
+from gpuaug.datasets import _looks, _table_clues
+from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing, image_stem, stem
 from gpuaug.datasets._source import canonical, spaced, split_words
-from gpuaug.datasets._text import peek, read_part, rows
+from gpuaug.datasets._text import read_part
 
 _SIDECARS = (".xml", ".txt", ".json", ".csv", ".mat", ".npy", ".npz", ".pts")
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".mat")
@@ -26,19 +26,12 @@ _CITYSCAPES_ROLES = r"leftimg8bit|(label|instance)(train)?ids|(?<=gtfine_)color|
 _ROLE = re.compile(rf"(?<![a-z])({_MASK_WORDS}|images?|imgs?|rgb|sat|{_CITYSCAPES_ROLES})(?![a-z])|_l$")
 _NO_CLASS = re.compile("masks|gtfine|gtcoarse|truth|annot|segmentation|trimap|_labels", re.I)
 _NOT_MASKED = re.compile(r"(?<![a-z])(no|non|not|un|without)[ _-]?mask")
-_LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions", re.I)
 _NOT_LABELS = re.compile(r"submission|readme|licen[cs]e|^(label_?map|labels|classes)\.txt$", re.I)
 
-_LABEL_COLUMN = re.compile(
-    r"(^|[,;\t|])\W*(labels?|class\w*|category\w*|target|tags|x_?min|bbox)\W*($|[,;\t|])", re.I | re.M
-)
-_CONTAINER = re.compile(r"(?<![a-z])(images?|imgs?|part|batch)(?![a-z])")
 _SUFFIX = re.compile(r"[ _-]\d*[^\W\d_][^\W_]*$")
 
 _MOST_SIBLINGS = 4
 _TABLES_A_FOLDER = 20
-_TABLE_BYTES = 4 << 20
-_SAMPLED_ROWS = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,44 +130,10 @@ class Survey:
                 yield Clue(path, "labels", apart or not holder)
             elif _NOT_LABELS.search(name) or not name.lower().endswith(_TABLES):
                 continue
-            elif (tables := tables + 1) <= _TABLES_A_FOLDER and (clue := self._table(path, apart)):
-                yield clue
-
-    def _table(self, path: str, among_labels: bool) -> Clue | None:
-        name = os.path.basename(path).lower()
-        if name.endswith((".xlsx", ".xls", ".ods", ".parquet", ".mat")):
-            found = among_labels or _LABEL_WORDS.search(name) or split_words(stem(name))
-            return Clue(path, "table", among_labels) if found else None
-        if name.endswith((".csv", ".tsv", ".txt", ".jsonl")) and (named := self._named_rows(path)):
-            return Clue(path, "table", name.endswith("sv") and _overrules_folders(named, peek(path, 512)))
-        if name.endswith(".txt"):
-            return Clue(path, "table") if among_labels else None
-        text = peek(path)
-        # An empty one is what a failed export leaves.
-        if among_labels or not text.strip() or _LABEL_WORDS.search(name + text):
-            return Clue(path, "table", among_labels)
-        return None
-
-    def _named_rows(self, path: str) -> list[tuple[str, list[str]]]:
-        """Of a sample of rows, those that say something of an image, each with the name of its folder."""
-        lines = [row for _, row in rows(peek(path, _TABLE_BYTES))]
-        sample = lines[:: len(lines) // _SAMPLED_ROWS + 1]
-        named, certain = [], False
-        for row in sample:
-            cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", row)]
-            if not any(map(is_image, cells)) or path.lower().endswith(".jsonl"):
-                words = re.findall(r'[^\s,{}"]+', row)
-                cells = words if len(cells) == 1 or any(map(is_image, words)) else cells
-            # A bare number may be anything, unless it leads a row of a CSV file.
-            ids = [cell for cell in cells[1:] if not cell.isdecimal()]
-            bare = [] if path.lower().endswith(".txt") else [cells[0], *ids]
-            for cell in (*filter(is_image, cells), *bare) if len(cells) > 1 else ():
-                above, _, name = cell.replace("\\", "/").rpartition("/")
-                if folder := self._folder_of.get(image_stem(name)):
-                    named.append((os.path.basename(above or folder), cells))
-                    certain |= not name.isdecimal() and (is_image(name) or cell is cells[0])
-                    break
-        return named if certain or 2 * len(named) >= len(sample) else []
+            elif (tables := tables + 1) <= _TABLES_A_FOLDER:
+                decisive = _table_clues.weigh(path, apart, self._folder_of.get)
+                if decisive is not None:
+                    yield Clue(path, "table", decisive)
 
     def _masks(self, listing: Listing, holder: str | None) -> Iterator[Clue]:
         names, served = listing.images, listing.path in self._folders
@@ -270,23 +229,3 @@ def _splits_named(folder: str) -> set[str]:
 def subject(name: str) -> str:
     """What a photo's name and its mask's have in common."""
     return " ".join(re.findall(r"[^\W\d_]+|\d+", _ROLE.sub("", image_stem(name).lower())))
-
-
-def _overrules_folders(named: list[tuple[str, list[str]]], start: str) -> bool:
-    """Whether a table shows that its images' folders are not their classes. A list of credits does not."""
-    folders = {spaced(folder).lower() for folder, _ in named}
-    if all(split_words(folder) or _CONTAINER.search(folder) for folder in folders):
-        return True
-    return _LABEL_COLUMN.search(start) is not None and _cuts_across_folders(named)
-
-
-def _cuts_across_folders(named: list[tuple[str, list[str]]]) -> bool:
-    """Whether a table covers several folders, and none of its columns merely repeats them."""
-    folders = [folder for folder, _ in named]
-    count = len(set(folders))
-    columns = zip(*(cells for _, cells in named), strict=False)
-    return count > 1 and not any(
-        len(set(column)) == count == len(set(zip(folders, column, strict=True)))
-        and (count < len(folders) or list(column) == folders)
-        for column in columns
-    )
