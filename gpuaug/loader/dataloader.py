@@ -26,7 +26,7 @@ from gpuaug.loader.live import Live
 from gpuaug.loader.lookahead import Equipment
 from gpuaug.loader.order import Order
 from gpuaug.loader.released import WrittenForHost
-from gpuaug.loader.route import Route, as_transform, choose_route
+from gpuaug.loader.route import Route, as_transform, choose_route, minding_collate_fn
 from gpuaug.loader.settings import Sampling, Settings
 from gpuaug.loader.skipped import SkipLog, Skipped
 from gpuaug.loader.stages import Meters
@@ -261,7 +261,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         )
 
     def _route(self) -> Route:
-        return choose_route(self.dataset, self.transform, self.take_over)
+        route = choose_route(self.dataset, self.transform, self.take_over)
+        return minding_collate_fn(route, self.dataset, self.collate_fn)
 
     def _device_for(self, route: Route) -> torch.device | str | int | None:
         return "cpu" if route.on_host and self.device is None else self.device

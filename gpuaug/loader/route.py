@@ -1,14 +1,18 @@
 """Decides how much of a loader's work we take over."""
 
+import dis
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils.data import Dataset
 
 from gpuaug.interop.chains import library_of, translate_chain, translate_for_loader
 from gpuaug.interop.torchvision import Member, UnknownDatasetError, see_through
 from gpuaug.interop.translator import Form, UntranslatableError
 from gpuaug.loader.released import was_accelerated
+from gpuaug.takeover import causes
+from gpuaug.takeover.snapshot import names_in
 from gpuaug.takeover.survey import Survey, survey
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import ByRoute, Compose, adopt
@@ -75,6 +79,19 @@ def choose_route(dataset: Any, given: Any, takes_over: bool = True) -> Route:
     return Route(
         dataset, transform, obstacle="The dataset has a transform too. Move it into the loader's transform=."
     )
+
+
+def minding_collate_fn(route: Route, dataset: Any, collate_fn: Any) -> Route:
+    """We collate later and outside the workers, which breaks one that steers its dataset or worker."""
+    code = getattr(collate_fn, "__code__", None)
+    if code is None or not (route.on_host and route.is_ours):
+        return route
+    steers = isinstance(getattr(collate_fn, "__self__", None), Dataset) and any(
+        instruction.opname == "STORE_ATTR" for instruction in dis.get_instructions(code)
+    )
+    if steers or "get_worker_info" in names_in(code):
+        return Route(dataset, None, obstacle=causes.COLLATE_FN)
+    return route
 
 
 def as_transform(given: Any) -> Transform:

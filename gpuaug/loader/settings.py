@@ -15,6 +15,8 @@ from gpuaug.pipeline.recipe import Recipe
 from gpuaug.takeover.jobs import Terms
 from gpuaug.takeover.survey import Survey
 from gpuaug.transforms import Compose
+from gpuaug.transforms._colour import ColourTransform
+from gpuaug.transforms._values import Conversion
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,11 @@ class Settings:
     def rules(self) -> Rules:
         options, transform = self.recipe.options, self.route.transform
         masks = ("mask", *(key for key, kind in options.kinds if kind == "mask"))
-        has_steps = transform is not None and (type(transform) is not Compose or bool(transform.transforms))
-        is_drawn_anew = has_steps or options.draw_polygons is not None or options.mask_stride > 1
+        steps = () if transform is None else transform.modules()
+        may_move = not all(
+            isinstance(step, Compose | torch.nn.ModuleList | ColourTransform | Conversion) for step in steps
+        )
+        is_drawn_anew = may_move or options.draw_polygons is not None or options.mask_stride > 1
         return Rules(
             self.reduces,
             passes_blanks=self.own_collate_fn is not None,

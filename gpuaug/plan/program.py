@@ -13,6 +13,8 @@ import numpy as np
 
 from gpuaug.plan.effects import Effect
 
+WHITE = 1 - 1e-5
+"""Above this, resampled bytes are 1. Rounding in the weights would make a white mask's `long()` 0."""
 SOLID = -1
 """The `source` of a layer that is one colour."""
 

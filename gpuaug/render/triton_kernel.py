@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gpuaug import _cuda
 from gpuaug.pixels import Pixels
-from gpuaug.plan.program import CUBIC_A, STEP_WIDTH, Filter, Pass, Rim
+from gpuaug.plan.program import CUBIC_A, STEP_WIDTH, WHITE, Filter, Pass, Rim
 from gpuaug.render import tables as t
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.threads import Crew
@@ -38,6 +38,7 @@ FILTER, RIM, TAPS, WINDOW, BOX, LAYER_COLUMNS = map(
 SUPPORT, COLOUR, EDGES, NOTHING, BYTES, STEP = map(
     tl.constexpr, (t.SUPPORT, t.COLOUR, t.EDGES, t.NOTHING, t.BYTES, STEP_WIDTH)
 )
+NEARLY_WHITE = tl.constexpr(WHITE)
 NEAREST, BICUBIC = tl.constexpr(Filter.NEAREST.value), tl.constexpr(Filter.BICUBIC.value)
 A_START, A_SLOPE = map(tl.constexpr, CUBIC_A)
 HARD, TORCHVISION = tl.constexpr(Rim.HARD.value), tl.constexpr(Rim.TORCHVISION.value)
@@ -121,6 +122,12 @@ def _share_inside(layer: Value, axis: tl.constexpr, centre: Value) -> Value:
 
 
 @triton.jit
+def _from_levels(levels: Value) -> Value:
+    value = unit(levels * (1 / 255))
+    return tl.where(value < NEARLY_WHITE, value, 1.0)
+
+
+@triton.jit
 def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tuple[Value, ...]:
     px, py = x + 0.5, y + 0.5
     fill_r, fill_g, fill_b = tl.load(real + COLOUR), tl.load(real + COLOUR + 1), tl.load(real + COLOUR + 2)
@@ -133,7 +140,7 @@ def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tup
         address = tl.load(layer + ADDRESS)
         if kind == BYTES:
             r, g, b = _filter(address.to(tl.pointer_type(tl.uint8)), layer, real, u, v, wanted)
-            r, g, b = unit(r * (1 / 255)), unit(g * (1 / 255)), unit(b * (1 / 255))
+            r, g, b = _from_levels(r), _from_levels(g), _from_levels(b)
         else:
             r, g, b = _filter(address.to(tl.pointer_type(tl.float32)), layer, real, u, v, wanted)
         if _int(layer, RIM) != HARD:

@@ -17,8 +17,8 @@ RESEEDS = (
     "and its mask one draw, pass both to one call of the chain; to repeat a run, give the loader a seed=."
 )
 SAME_SEED = (
-    "Two chains have the same seed, so that they draw alike, which ours would not. Pass the image and its "
-    "mask to one call of one chain."
+    "Two chains have the same seed or are copies, so that they draw alike, which ours would not. Pass the "
+    "image and its mask to one call of one chain."
 )
 KEPT = (
     "The dataset keeps the chain's result, or returns it inside an object of its own. Return it in a tuple, "
@@ -33,6 +33,16 @@ TARGETS = (
 TOO_LITTLE = (
     f"Its chain does next to nothing to images that are decoded already. To have them decoded too, {_LEVEL_2}"
 )
+SCORED_MASK = (
+    "The chain resizes a mask without randomness, as for scoring, and ours would lie up to half a pixel from "
+    f"torchvision's. If that does no harm, {_LEVEL_2}"
+)
+GREY = 'A grey image meets three means. Use convert("RGB"), or give Normalize one mean.'
+COLLATE_FN = (
+    "Its collate_fn changes the dataset or asks for its worker, but ours would run later, in the training "
+    "process. Move that part into __getitem__ or the training loop."
+)
+DEFAULT_DTYPE = "torch's default dtype is not float32, which our kernels give. Convert the batch instead."
 LOOKS_LIKE_MASK = "The chain is given what looks like a mask, whose values must stay exact."
 
 

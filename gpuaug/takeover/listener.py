@@ -32,7 +32,6 @@ from gpuaug.takeover.steps import (
 from gpuaug.takeover.survey import Survey
 
 _MOST_CHAINS = 128
-_TOO_LITTLE = object()
 
 
 class Chain:
@@ -48,6 +47,9 @@ class Chain:
         self.steps = tuple(map(Step, in_turn(real)))
         self.generators = frozenset().union(*(step.generators for step in self.steps))
         self.own_generator = getattr(real, "py_random", None) if is_albumentations(real) else None
+        # Chains with one seed draw alike, and so do copies of one.
+        self.seed: int = (real.seed or hash(self.own_generator.getstate())) if self.own_generator else 0
+        self.needs_colour = _needs_colour(list(leaves(real)))
         self.is_for_images = any(map(is_known, leaves(real)))
         self.outcomes: dict[tuple[int, Form], tuple[type, torch.dtype]] = {}
         self._stretches: dict[tuple[int, Form], Stretch | None] = {}
@@ -71,7 +73,7 @@ class Listener:
     item: Item
 
     def __init__(self, survey: Survey) -> None:
-        self.reseeds = survey.restores
+        self.reseeds, self._makes_chains = survey.restores, survey.makes_chains
         self.defers_steps = self.defers_decoding = self.moves_targets = True
         self.itineraries: dict[Any, str] = {}
         self._chains: dict[int, Chain] = {}
@@ -113,8 +115,11 @@ class Listener:
 
     def _doubt(self, chain: Chain) -> str | None:
         item = self.item
-        if chain.own_generator is not None and chain.real.seed is not None:
-            twin = item.seeded.setdefault(chain.real.seed, chain.real)
+        if torch.get_default_dtype() != torch.float32:
+            return causes.DEFAULT_DTYPE
+        if chain.own_generator is not None:
+            self.reseeds |= self._makes_chains and chain.real.seed is not None
+            twin = item.seeded.setdefault(chain.seed, chain.real)
             if twin is not chain.real:
                 for call in [call for call in item.calls if call.results is None]:
                     item.run_for_real(call, causes.SAME_SEED)
@@ -205,6 +210,10 @@ class Listener:
             self._defer(image)
         if not self._in_order(chain) or (source := Source.of(image, form)) is None:
             return None
+        if source.channels == 1 and chain.needs_colour:
+            if start == 0:
+                self._refuse(chain, causes.GREY)
+            return None
         self._note_itinerary(chain, start, form, defers=stretch is None)
         return self._add(chain, self.item.shared(source), chain.steps[start:], stretch, promised, **more)
 
@@ -255,8 +264,8 @@ class Listener:
             if all(later.is_known for later in chain.steps[at:]):
                 if not isinstance(inputs, dict | list | tuple):
                     return self._image(chain, inputs, at)
-                if (cargo := self._record_cargo(chain, at, inputs)) is _TOO_LITTLE:
-                    self._refuse(chain, causes.TOO_LITTLE)
+                if isinstance(cargo := self._record_cargo(chain, at, inputs), str):
+                    self._refuse(chain, cargo)
                     return run_steps(chain.steps[at:], inputs)
                 if cargo:
                     return cargo
@@ -267,6 +276,7 @@ class Listener:
         return inputs
 
     def _record_cargo(self, chain: Chain, start: int, inputs: Any) -> Any:
+        """The stand-ins; or why the real steps must run from here; or `None` to try a later start."""
         cargo: Cargo | None = cargoes.lone_image(inputs)
         if cargo is None or (form := form_of(image := cargo.leaves[cargo.image_at])) is None:
             return None
@@ -274,9 +284,12 @@ class Listener:
         if stretch is None or stretch.count < len(steps) or not (promised := self._promise(stretch, False)):
             return None
         if isinstance(image, Tensor) and not stretch.resamples:  # taking the targets along would cost more
-            return _TOO_LITTLE
+            return causes.TOO_LITTLE
         if not cargoes.load(cargo, inputs, steps, self.moves_targets):
             return None
+        has_masks = any(target.kind.__name__ == "Mask" for target in cargo.targets.values())
+        if has_masks and stretch.resamples and not chain.generators:
+            return causes.SCORED_MASK
         cargo.leaves[cargo.image_at] = None
         call = self._record(chain, start, image, form, stretch, promised, cargo=cargo)
         return call and cargo.put_together(call.stand_ins())
@@ -324,6 +337,14 @@ class Listener:
 
     def _refuse(self, chain: Chain, cause: str) -> None:
         self.item.refused.append(cause if chain.is_for_images else None)
+
+
+def _needs_colour(steps: list[Any]) -> bool:
+    """Given a grey image and three means, one library broadcasts and another raises."""
+    makes_colour = any(getattr(step, "num_output_channels", 1) == 3 for step in steps)
+    return not makes_colour and any(
+        type(step).__name__ == "Normalize" and np.shape(getattr(step, "mean", 0)) == (3,) for step in steps
+    )
 
 
 def _is_tail(chain: Chain, start: int, form: Form, has_targets: bool) -> bool:

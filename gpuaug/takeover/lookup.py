@@ -35,7 +35,7 @@ def converted(image: Any, steps: tuple[Step, ...]) -> Tensor:
     """Exactly what the real `steps` give, for the table is their own result for each level."""
     pixels = np.atleast_3d(image).transpose(2, 0, 1)
     table, kind = _table(steps, len(pixels), isinstance(image, Image.Image))
-    result = torch.from_numpy(table.take(pixels + _CHANNEL_STARTS[: len(pixels)]))
+    result = torch.from_numpy(table.take(pixels + _CHANNEL_STARTS[: len(table) // 256]))
     return result if kind is Tensor else result.as_subclass(kind)
 
 

@@ -13,14 +13,11 @@ from gpuaug.targets import guards
 from gpuaug.targets.columns import PER_BOX, Column
 from gpuaug.targets.keypoints import carry_skeleton
 from gpuaug.targets.keywords import CARRIED, carry_keywords
-from gpuaug.targets.kinds import KINDS, OBJECT_KINDS, objects_of
+from gpuaug.targets.kinds import KINDS, NEWER_KINDS, OBJECT_KINDS, objects_of
 from gpuaug.targets.labels import find_class_label, mix_labels
 from gpuaug.targets.objects import carry_per_box
 from gpuaug.targets.roles import groups
 from gpuaug.targets.table import Table
-
-# Version 0.1.0 let these keys pass, in any form, through a chain that moves nothing.
-_NEWER_KINDS = ("polygons", "rotated_boxes")
 
 
 def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded: bool) -> Table:
@@ -35,7 +32,7 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
     columns = [column for level in levels for column in level]
     if not (trail.moved or options.draw_polygons or options.tight_boxes):
         for column in columns:
-            column.role = "passthrough" if column.role in _NEWER_KINDS else column.role
+            column.role = "passthrough" if column.role in NEWER_KINDS else column.role
     for column in columns if trail.unwraps else ():
         column.unwraps = True
     by_keyword = [

@@ -17,7 +17,7 @@ from gpuaug.targets.columns import Column, is_picture
 from gpuaug.targets.kinds import KINDS, OBJECT_KINDS
 
 _SPATIAL_NAME = re.compile(
-    r"box|segmentation|polygon|polys?$|segs$|outlines?$|contours?$|landmark|keypoint|points$|^xy|^[xy]_?(min|max)$",
+    r"box|segmentation|polygon|landmark|keypoint|points$|^xy|^[xy]_?(min|max)$",
     re.IGNORECASE,
 )
 _NOT_SPATIAL_NAME = re.compile(
@@ -25,7 +25,10 @@ _NOT_SPATIAL_NAME = re.compile(
 )
 _ABOUT_THE_IMAGE = re.compile(r"^(image|img|ori|orig|original|source)_|^(size|shape|matrix)$", re.IGNORECASE)
 _SCALARS = (int, float, str, bytes, bool, type(None), np.generic)
-_SHAPE_NAME = re.compile(r"segment|segs$|poly|outline|contour|landmark|keypoint|points$", re.IGNORECASE)
+_SHAPE_NAME = re.compile(
+    r"(^|_)(segs|segments?|segmentations?|poly(gon)?s?|outlines?|contours?|landmarks?|(key)?points?)$",
+    re.IGNORECASE,
+)
 _NOUNS = {name: kind.noun for name, kind in KINDS.items()} | {
     "label": "a class label",
     "skeleton": "keypoints",
@@ -42,12 +45,24 @@ def refuse_lookalikes(columns: list[Column], trail: Trail, has_boxes: bool) -> N
 def refuse_unmoved_shapes(columns: list[Column], options: Options) -> None:
     """`per_box` drops entries with their boxes, but does not move them."""
     for column in columns:
-        is_shape = _is_spatial_name(column.key) and _SHAPE_NAME.search(str(column.key))
-        if is_shape and column.role == "per_box" and column.key not in dict(options.kinds):
+        is_undeclared = column.role == "per_box" and column.key not in dict(options.kinds)
+        if is_undeclared and _holds_named_shapes(column):
             raise InputError(
                 f"{column.title} would be dropped with the boxes, but would not move with them. "
                 f"{_advice(column)} If it holds no coordinates, declare it as the kind 'per_box'."
             )
+
+
+def _holds_named_shapes(column: Column) -> bool:
+    """Polygons have no telling shape, so several numbers for each object count only under such a name."""
+    if not _SHAPE_NAME.search(str(column.key)):
+        return False
+    lists = (value for value in column.values if isinstance(value, list | tuple))
+    return any(len(_shape(value) or ()) > 1 for value in column.values) or any(
+        isinstance(entry, Mapping)
+        for value in lists
+        for entry in value  # COCO's run lengths
+    )
 
 
 def _advice(column: Column) -> str:
@@ -60,7 +75,7 @@ def _advice(column: Column) -> str:
 
 
 def _refuse_lookalike(column: Column, trail: Trail, has_boxes: bool) -> None:
-    spatial_name = _is_spatial_name(column.key)
+    spatial_name = _is_spatial_name(column.key) or _holds_named_shapes(column)
     if not spatial_name and all(issubclass(kind, _SCALARS) for kind in column.types):
         return
     may_be_a_box = not has_boxes and column.key not in ("label", "labels")

@@ -37,6 +37,8 @@ KINDS = {
 """Of those beside each other, the first decides which objects stay."""
 
 OBJECT_KINDS = tuple(name for name, kind in KINDS.items() if kind.per_object)
+NEWER_KINDS = ("polygons", "rotated_boxes")
+"""Version 0.1.0 let these keys pass: in any form where nothing moves, and always as text."""
 
 
 def objects_of(columns: list[Column], plan: Plan, options: Options) -> Objects:

@@ -18,12 +18,12 @@ from gpuaug.transforms._crop import propose_rectangles
 from gpuaug.transforms._neighbours import fill_with_noise
 
 
-class _Conversion(Transform):
+class Conversion(Transform):
     def _detail_needed(self, size: np.ndarray) -> None:
         return None
 
 
-class Normalize(_Conversion):
+class Normalize(Conversion):
     """`(value - mean) / std` for each channel, on values from 0 to 1. `inplace` is accepted and ignored."""
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
@@ -42,7 +42,7 @@ class Normalize(_Conversion):
         return torch.float32 if dtype == torch.uint8 else dtype
 
 
-class ToDtype(_Conversion):
+class ToDtype(Conversion):
     """Choose the output's dtype, as torchvision does: without `scale=True`, uint8 gives 0.0 to 255.0."""
 
     def __init__(self, dtype: torch.dtype, scale: bool = False) -> None:
@@ -71,7 +71,7 @@ class ToTensor(ToDtype):
         super().__init__(torch.float32, scale=True)
 
 
-class ToImage(_Conversion):
+class ToImage(Conversion):
     """Does nothing: images are always tensors here. For chains written for torchvision."""
 
     def _plan(self, plan: Plan, draws: Draws) -> None:

@@ -47,6 +47,12 @@ def test_outlines_become_masks(tmp_path, kind):
     np.testing.assert_array_equal(flipped(dataset)["masks"], expected[..., ::-1])
 
 
+def test_masks_that_do_not_move_stay_pycocotools_own(tmp_path):
+    dataset = load_clean(coco(tmp_path, segmentation=[[8.5, 12.5, 32.5, 9.5, 20.5, 36.5]]), masks=True)
+    _, (target,) = next(iter(gpuaug.DataLoader(dataset, transform=T.RandomHSV(), device="cpu")))
+    assert torch.equal(target["masks"], dataset[0][1]["masks"])
+
+
 @pytest.mark.parametrize("kind", ["yolo", "coco"])
 def test_the_loader_swaps_left_and_right(tmp_path, kind):
     if kind == "yolo":

@@ -1,5 +1,6 @@
 """Datasets for which a recorded chain would be silently wrong. Each must give what torch's loader gives."""
 
+import copy
 import random
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from PIL import Image
 from torch.utils import data as stock
 from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 import gpuaug
 from tests.decode.samples import overwritten
@@ -202,3 +205,61 @@ def test_two_albumentations_chains_with_one_seed(paths):
 
     for first, second in gpuaug.DataLoader(make(), 4):
         assert_same(first, second)
+
+
+def test_a_grey_image_with_three_means(paths):
+    def fetch(self, index):
+        return self.transform(self.image(index).convert("L"))
+
+    steps = [
+        v2.Resize((12, 16)),
+        v2.ToImage(),
+        v2.ToDtype(torch.float32, True),
+        v2.Normalize([0.5] * 3, [1] * 3),
+    ]
+    check(lambda: made_by(fetch, paths, v2.Compose(steps)))
+
+
+def test_a_mask_for_scoring_is_torchvisions(paths):
+    def fetch(self, index):
+        image = self.image(index)
+        return self.transform(image, tv_tensors.Mask(np.array(image)[..., 0]))
+
+    check(lambda: made_by(fetch, paths, v2.Compose([v2.Resize((12, 16)), v2.ToImage()])), atol=0)
+
+
+def test_albumentations_chains_that_draw_alike(paths):
+    A = pytest.importorskip("albumentations")
+
+    def chain():
+        return A.Compose([A.RandomResizedCrop((12, 16)), A.Normalize(), A.ToTensorV2()])
+
+    def by_index(self, index):
+        steps = [A.RandomResizedCrop((12, 16)), A.Normalize(), A.ToTensorV2()]
+        return A.Compose(steps, seed=index)(image=np.array(self.image(index)))["image"]
+
+    def by_copies(self, index):
+        return [each(image=np.array(self.image(index)))["image"] for each in self.transform]
+
+    check(lambda: made_by(by_index, paths))
+    copies = made_by(by_copies, paths, [original := chain(), copy.deepcopy(original)])
+    assert all(torch.equal(*pair) for pair in gpuaug.DataLoader(copies, 4))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_collate_fn_that_steers_its_dataset(paths, workers):
+    class Steered(stock.Dataset):
+        batches, transform = 0, to_tensor()
+
+        def __len__(self):
+            return len(paths)
+
+        def __getitem__(self, index):
+            return self.transform(Image.open(paths[index]).convert("RGB")), self.batches
+
+        def collate(self, items):
+            self.batches += 1
+            return stock.default_collate(items)
+
+    loader = gpuaug.DataLoader(dataset := Steered(), 1, collate_fn=dataset.collate, num_workers=workers)
+    assert [int(seen) for _, seen in loader] == [*range(len(paths))]

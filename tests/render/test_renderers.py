@@ -113,3 +113,9 @@ def test_the_cpu_kernel_reads_nothing_past_its_image():
     for image in (block.view(-1, 64, 3).permute(2, 0, 1), block.view(3, -1, 64)):
         for chain in (UPRIGHT, SLANTED, T.RandomHorizontalFlip(1), T.RandomRotate((180.5, 180.5), "edge")):
             assert levels_apart(Renderer("numba")(chain, [image]), Renderer("kornia")(chain, [image])) < 0.1
+
+
+@pytest.mark.parametrize("size", [(7, 9), (45, 70)])
+def test_white_stays_exactly_one(renderer, size):
+    white = torch.full((1, 3, 23, 31), 255, dtype=torch.uint8)
+    assert (renderer(T.Resize(size), white) == 1).all()

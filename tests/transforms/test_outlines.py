@@ -235,3 +235,9 @@ def test_converting_normalised_boxes_gives_pixels():
         {"boxes": [[0.25, 0.5, 0.5, 0.5]]}, T.ConvertBoundingBoxFormat("XYXY"), box_format="cxcywhn"
     )
     assert moved["boxes"].tolist() == [[50, 20, 100, 60]]
+
+
+def test_values_that_are_only_named_like_shapes_pass():
+    extras = {"keypoints_visible": [[1, 0, 1]], "polygon_area": [4.5], "outline": 3, "polygons": "a.json"}
+    moved = flipped({"boxes": [[1, 1, 9, 9]], **extras}, per_box=["keypoints_visible", "polygon_area"])
+    assert {key: moved[key] for key in extras} == extras

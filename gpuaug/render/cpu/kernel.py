@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.plan.program import Filter
+from gpuaug.plan.program import WHITE, Filter
 from gpuaug.render import tables as t
 from gpuaug.render.cpu import simd
 from gpuaug.render.cpu.colour import recolour
@@ -53,6 +53,11 @@ def _copy(target: Any, source: Any, count: int, source_step: int) -> None:
     for start in range(0, count, LANES):
         x = min(start, count - LANES)
         store(target, x, load(source, x * source_step))
+
+
+@inlined
+def _whitened(block: Any) -> Any:
+    return simd.if_less(block, WHITE, block, 1.0)
 
 
 @inlined
@@ -163,6 +168,10 @@ def paint_image(
                 for channel in range(3):
                     for x in range(channel * plane, channel * plane + count, LANES):
                         store(out, x, clamp(load(out, x), 0.0, 1.0))
+            if step_count == 0 and layer[t.KIND] == t.BYTES:
+                for channel in range(3):
+                    for x in range(channel * plane, channel * plane + count, LANES):
+                        store(out, x, _whitened(load(out, x)))
             recolour(out, plane, count, advance(real, steps_at), step_count, curves)
             store(out, count, beyond[0])
             store(out, plane + count, beyond[1])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gpuaug.pixels import Pixels
 from gpuaug.plan.matrices import is_upright, shift
-from gpuaug.plan.program import CUBIC_A, Filter, Pass, Rim
+from gpuaug.plan.program import CUBIC_A, WHITE, Filter, Pass, Rim
 from gpuaug.render.canvas import to_dtype
 from gpuaug.render.eager.coverage import centres, send
 
@@ -93,6 +93,8 @@ def sample(job: Pass, rows: np.ndarray, images: Pixels, area: list[int], like: T
             pixels = (pixels * torch.where(rim == Rim.TORCHVISION.value, share, 1) - fill) * share + fill
     if filter >= Filter.BICUBIC and source.dtype == torch.uint8:
         pixels = pixels.clamp(0, 1)
+    if source.dtype == torch.uint8 and not job.steps.size:
+        pixels = pixels.masked_fill(pixels > WHITE, 1)
     return pixels.expand(-1, 3, -1, -1)
 
 
