@@ -40,6 +40,7 @@ from gpuaug.targets import trees
 from gpuaug.transforms import Compose
 from gpuaug.transforms import _arguments as arguments
 
+_NO_STEPS = Compose([])
 # torch's arguments that only its own machinery needs.
 _PASSED_ON = (
     "pin_memory",
@@ -270,7 +271,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def _settings(self, route: Route) -> Settings:
         sampling, is_cpu = self._sampling(), _cuda.will_be_cpu(self._device_for(route))
         recipe = replace(
-            Recipe.of(route.transform or Compose([]), self._options()),
+            Recipe.of(route.transform or _NO_STEPS, self._options()),
             moves_targets=route.moves_targets,
             guarded=route.translated is None,
             crops=self.cache is None and self.decoder in ("auto", "dali") and is_cpu,

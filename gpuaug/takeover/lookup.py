@@ -35,7 +35,8 @@ def converted(image: Any, steps: tuple[Step, ...]) -> Tensor:
     """Exactly what the real `steps` give, for the table is their own result for each level."""
     pixels = np.atleast_3d(image).transpose(2, 0, 1)
     table, kind = _table(steps, len(pixels), isinstance(image, Image.Image))
-    result = torch.from_numpy(table.take(pixels + _CHANNEL_STARTS[: len(table) // 256]))
+    places = np.add(pixels, _CHANNEL_STARTS[: len(table) // 256], order="C")  # or `take` would copy them
+    result = torch.from_numpy(table.take(places))
     return result if kind is Tensor else result.as_subclass(kind)
 
 

@@ -128,11 +128,11 @@ class Stretch:
     form: Form
     names: frozenset[str]
 
-    @property
+    @functools.cached_property
     def maps_values(self) -> bool:
         return self.names <= _CONVERSIONS | {"Normalize"}
 
-    @property
+    @functools.cached_property
     def resamples(self) -> bool:
         """Or does anything else that a mask's values would not survive exactly."""
         return not self.names <= _CONVERSIONS | _MOVES | {"Normalize"}
