@@ -29,7 +29,7 @@ from gpuaug.loader.ranks import share_of_cores
 
 BATCH_SIZE = 16
 EPOCH_LENGTH = 1600
-CENSUS_BATCHES = 50
+CENSUS_BATCHES = 2 * EPOCH_LENGTH // BATCH_SIZE  # the count for a part of an epoch varies by a tenth
 COCO_MIRROR_ORDER = [0, *(point for left in range(1, 17, 2) for point in (left + 1, left))]
 
 
