@@ -4,7 +4,7 @@
 
 Each measurement is a fresh process, the two libraries take turns, and times are process CPU time without
 the imports. The images are empty files, so opening any of them would fail. The large run needs about
-6 GB of memory and 2 GB of disk; `--times 1` leaves it out.
+7 GB of memory and 2 GB of disk; `--times 1` leaves it out.
 """
 
 import argparse
