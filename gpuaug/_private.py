@@ -90,6 +90,16 @@ def is_dead_worker(error: BaseException) -> bool:
     return type(error) is RuntimeError and str(error).startswith("DataLoader worker (pid")
 
 
+def untie(error: BaseException) -> None:
+    """The frame in which torch raises a worker's error again holds that error, whose traceback holds it.
+
+    That cycle would keep the iterator, with its workers and batches, until the collector runs.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "reraise" and frame.f_globals.get("__name__") == "torch._utils":
+            frame.clear()
+
+
 def is_profiling() -> bool:
     """Whether `torch.profiler` is running, on whichever thread."""
     return torch.autograd.profiler._is_profiler_enabled

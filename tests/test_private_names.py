@@ -1,6 +1,7 @@
 """Each private name of another library that we use. A failure here names what that library has changed."""
 
 import ast
+import gc
 import sys
 import time
 import warnings
@@ -77,6 +78,20 @@ def test_torchs_timeout_is_recognised():
     with pytest.raises(RuntimeError) as caught:
         list(DataLoader(range(1), num_workers=1, timeout=0.01, collate_fn=lambda _: time.sleep(0.2)))
     assert _private.is_timeout(caught.value) and not _private.is_timeout(RuntimeError("other"))
+
+
+def test_a_workers_error_can_be_untied_from_its_traceback():
+    before = running()
+    gc.disable()
+    try:
+        list(DataLoader(range(1), num_workers=1, collate_fn=lambda _: 1 / 0))
+    except ZeroDivisionError as error:
+        assert running() - before
+        _private.untie(error)
+    finally:
+        left = running() - before
+        gc.enable()
+    assert not left
 
 
 def test_torchs_profiler_flag():

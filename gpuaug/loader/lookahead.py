@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpuaug import _private
 from gpuaug.decode import DecodedCache
 from gpuaug.errors import ImageError
 from gpuaug.loader.batch import Batch, Workshop
@@ -170,6 +171,7 @@ class Lookahead:
                 self._is_exhausted, self.is_fetching = True, False
                 return
             except Exception as error:  # raised in its turn, after the batches before it
+                _private.untie(error)
                 indices, settings = self._indices_at(place), self._settings
                 # Released draws depend on this: a batch that the user's code fails to give has no positions.
                 size = 0 if settings.route.runs_user_code else size_of(indices, settings.sampling.batched)

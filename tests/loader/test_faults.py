@@ -58,6 +58,14 @@ def test_a_bad_file_leaves_no_worker_behind(paths, bad, no_collector):
         list(make(Files([bad, *paths]), num_workers=1))
 
 
+@pytest.mark.parametrize("arguments", [{}, {"transform": None, "collate_fn": list}], ids=["ours", "torchs"])
+def test_a_datasets_error_leaves_no_worker_behind(paths, arguments, no_collector):
+    before = running()
+    with pytest.raises(ZeroDivisionError, match="in the user's code"):
+        list(make(Faulty(paths), num_workers=1, **arguments))
+    assert not running() - before
+
+
 def test_timeout(paths):
     with pytest.raises(RuntimeError, match="timed out"):
         list(make(Slow(paths[:1]), num_workers=1, timeout=0.05))

@@ -15,7 +15,7 @@ from gpuaug.loader.parcels import Inbox, Outbox, unpack
 from gpuaug.loader.reading import Prepared
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.inputs import Inputs
-from tests.loader.helpers import Files, Stream, assert_same, augment, encoded, picture, write_yolo
+from tests.loader.helpers import Files, Stream, assert_same, augment, encoded, picture, running, write_yolo
 from tests.render.cases import CASES
 
 pytestmark = [
@@ -185,7 +185,7 @@ def test_a_workers_warnings_and_errors_reach_the_user_as_they_are(paths, tmp_pat
 def test_shared_memory_is_reused_though_the_user_keeps_every_batch(paths, monkeypatch, decoder, has_memfd):
     if not has_memfd:
         monkeypatch.delattr(_shared_memory.os, "memfd_create", raising=False)
-    shelves, receive = set(), Inbox.receive
+    before, shelves, receive = running(), set(), Inbox.receive
     monkeypatch.setattr(
         Inbox, "receive", lambda self, parcel: shelves.add(parcel.shelf) or receive(self, parcel)
     )
@@ -193,4 +193,4 @@ def test_shared_memory_is_reused_though_the_user_keeps_every_batch(paths, monkey
     kept = list(make(dataset, 1, decoder=decoder, threads=2, **FORK))
     assert len(kept) == 39 and len(shelves) <= 9
     assert_same(kept, list(make(dataset, 0, decoder=decoder)))
-    assert not multiprocessing.active_children()
+    assert not running() - before
