@@ -72,6 +72,15 @@ def every_target(index):
     }
 
 
+def semantic_mask(index):
+    return {"mask": every_target(index)["mask"]}
+
+
+def keywords(index):
+    target = detection(index)
+    return {"bboxes": target["boxes"], "labels": target["labels"], "keypoints": torch.tensor([[9.0, 11]])}
+
+
 def image_path(folder, index):
     return folder / "classes" / CLASSES[index % 3] / f"{index}.png"
 
@@ -86,6 +95,20 @@ def items_with_bad_files(folder):
     found.insert(2, (gpuaug.read(folder / "text.png"), detection(0)))
     found.insert(6, (gpuaug.read(folder / "damaged.png"), detection(0)))
     return found
+
+
+class Opened(torch.utils.data.Dataset):
+    """A hand-written dataset, which gives each image to its chain `views` times."""
+
+    def __init__(self, folder, chain, views):
+        self.paths, self.chain, self.views = [image_path(folder, index) for index in INDICES], chain, views
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        image = Image.open(self.paths[index]).convert("RGB")
+        return *(self.chain(image) for _ in range(self.views)), index
 
 
 class Shards(torch.utils.data.IterableDataset):

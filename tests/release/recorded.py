@@ -1,4 +1,4 @@
-"""Where the record is kept, and how it is read. `record.py` writes it."""
+"""What each release stored, and what it made of that. A release's folder is named after its commit."""
 
 import functools
 import gzip
@@ -7,20 +7,21 @@ import pickle
 import zipfile
 from pathlib import Path
 
-FOLDER = Path(__file__).parent / "0.1.0"
-INTERFACE, RESULTS, PICKLES = FOLDER / "interface.json", FOLDER / "results.json.gz", FOLDER / "pickles.zip"
+FOLDER = Path(__file__).parent
+RESULTS, PICKLES = "results.json.gz", "pickles.zip"
+RELEASES = ("a94a7fe", "b2587fc")
 
 
 @functools.cache
-def interface():
-    return json.loads(INTERFACE.read_text())
+def results(release):
+    return json.loads(gzip.decompress((FOLDER / release / RESULTS).read_bytes()))
 
 
-@functools.cache
-def results():
-    return json.loads(gzip.decompress(RESULTS.read_bytes()))
-
-
-def unpickle(name):
-    with zipfile.ZipFile(PICKLES) as archive:
+def unpickle(release, name):
+    with zipfile.ZipFile(FOLDER / release / PICKLES) as archive:
         return pickle.loads(archive.read(f"{name}.pickle"))
+
+
+def entries(section):
+    """`(release, name)` for all that the releases recorded in one section of their results."""
+    return [(release, name) for release in RELEASES for name in results(release).get(section, ())]

@@ -12,6 +12,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import gpuaug
+from benchmarks.recipes import chains as recipes
 from gpuaug import presets
 from gpuaug import transforms as T
 from tests.release import inputs
@@ -69,7 +70,33 @@ CHAINS = {
     "own-transform": Chain(OwnWarp(fill=70, p=1.0)),
     "mosaic-schedule": Chain(presets.yolo(20, mosaic_until_epoch=1)),
     "size-schedule": Chain(T.MultiScale([8, 12, 16, 20], every=2)),
+    "mask-under-padding": Chain(T.Compose([T.Letterbox(20), T.RandomRotate(30)]), inputs.semantic_mask),
+    "mask-under-one-step": Chain(T.Letterbox(20), inputs.semantic_mask),
 }
+
+
+def _albumentations_with_boxes():
+    import albumentations as A
+
+    return A.Compose(
+        [A.RandomCrop(16, 16), A.HorizontalFlip(), A.ToTensorV2()],
+        A.BboxParams("pascal_voc", ["labels"], min_visibility=0.2),
+        A.KeypointParams("xy"),
+    )
+
+
+TRANSLATED = {
+    "resnet": lambda: Chain(T.Compose([recipes.resnet(12)]), inputs.class_label),
+    "deit": lambda: Chain(T.Compose([recipes.deit(16)]), inputs.class_label),
+    "albumentations": lambda: Chain(T.Compose([recipes.albumentations(24)]), inputs.class_label),
+    "albumentations-boxes": lambda: Chain(T.Compose([_albumentations_with_boxes()]), inputs.keywords),
+    "albumentations-mask": lambda: Chain(T.Compose([recipes.segmentation(16)]), inputs.semantic_mask),
+}
+"""Made when they are asked for, since they import their libraries."""
+
+
+def chain_named(name):
+    return CHAINS[name] if name in CHAINS else TRANSLATED[name]()
 
 
 def call_alone(chain, seed=5):
@@ -176,6 +203,25 @@ def _dict_items(folder, **options):
     return make_loader(samples, presets.imagenet_train(12), **options)
 
 
+def _own_dataset(chain, folder, views=1, **options):
+    return make_loader(inputs.Opened(folder, chain, views), **options)
+
+
+def _flip_and_jitter(*between):
+    steps = [
+        v1.RandomResizedCrop(12),
+        *between,
+        v1.RandomHorizontalFlip(),
+        v1.ColorJitter(0.4),
+        v1.ToTensor(),
+    ]
+    return v1.Compose(steps)
+
+
+def _mirrored(image):
+    return image.flip(-1)
+
+
 LOADERS = {
     "image-folder-v1": partial(
         _image_folder,
@@ -218,13 +264,33 @@ LOADERS = {
     "unbatched": partial(_plain, batch_size=None),
     "uint8-channels-last": partial(_plain, dtype=torch.uint8, memory_format=torch.channels_last),
     "dict-items": _dict_items,
+    "image-folder-policy": partial(_image_folder, _flip_and_jitter(v1.RandAugment())),
+    "image-folder-collate-fn": partial(_image_folder, _flip_and_jitter(), collate_fn=_unzip),
+    "own-dataset": partial(_own_dataset, _flip_and_jitter()),
+    "own-dataset-views": partial(_own_dataset, _flip_and_jitter(), views=2),
+    "own-dataset-collate-fn": partial(_own_dataset, _flip_and_jitter(), collate_fn=_unzip),
+    "own-dataset-own-step": partial(_own_dataset, v1.Compose([_flip_and_jitter(), _mirrored])),
 }
+RESUMED = [name for name in LOADERS if not name.startswith("stream")]
+"""Those that can continue in mid-epoch."""
 
 
-def run_loader(name, folder, **options):
+def run_loader(name, folder, state=None, **options):
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(8)
-        return two_epochs(LOADERS[name](folder, **options))
+        loader = LOADERS[name](folder, **options)
+        if state is not None:
+            loader.load_state_dict(state)
+        return two_epochs(loader)
+
+
+def state_within_an_epoch(name, folder):
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(9)
+        with closing(LOADERS[name](folder)) as loader:
+            list(loader)
+            next(iter(loader))
+            return loader.state_dict()
 
 
 def loader_in_memory():

@@ -6,7 +6,7 @@ from tests.release import recorded, runs
 from tests.release.summary import assert_as_recorded, differences, summarise
 from tests.render.cases import CASES
 
-RESULTS = recorded.results()
+RESULTS = recorded.results(recorded.RELEASES[0])
 
 
 @pytest.mark.parametrize("name", RESULTS["alone"])

@@ -1,0 +1,68 @@
+"""What a release pickled or saved, as into a checkpoint, still opens and does the same."""
+
+from dataclasses import replace
+
+import pytest
+
+import gpuaug
+from tests.release import recorded, runs
+from tests.release.recorded import RELEASES, entries, results, unpickle
+from tests.release.summary import assert_as_recorded
+
+
+def unpickled_chain(release, name):
+    return replace(runs.chain_named(name), transform=unpickle(release, name))
+
+
+@pytest.mark.parametrize(("release", "name"), entries("alone"))
+def test_a_chain_called_alone(release, name):
+    chain = unpickled_chain(release, name)
+    assert_as_recorded(runs.call_alone(chain), results(release)["alone"][name])
+    assert type(chain.transform).__name__ in repr(chain.transform)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize(
+    "name", ["darknet", "yolo", "kornia-crop-and-blur", "torchvision-steps", "every-target-with-options"]
+)
+def test_a_chain_in_the_loader(release, name, folder):
+    expected = results(RELEASES[0])["chains"][name]
+    assert_as_recorded(runs.load_chain(unpickled_chain(release, name), folder), expected)
+
+
+@pytest.mark.parametrize(("release", "name"), entries("images"))
+def test_an_encoded_image(release, name, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    image = recorded.unpickle(release, name)
+    assert isinstance(image, gpuaug.EncodedImage)
+    assert_as_recorded(runs.look_at(image), results(release)["images"][name])
+
+
+@pytest.mark.parametrize(("release", "name"), entries("refused images"))
+def test_an_encoded_image_keeps_its_checks(release, name):
+    with pytest.raises(gpuaug.ImageError):
+        unpickle(release, name).decode()
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_loader_from_within_an_epoch_goes_on_with_the_next(release):
+    loader = unpickle(release, "loader")
+    assert isinstance(loader, gpuaug.DataLoader)
+    assert_as_recorded(runs.two_epochs(loader), results(release)["unpickled loader"])
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_loader_from_within_an_epoch_knows_its_place(release):
+    state = unpickle(release, "loader").state_dict()
+    assert_as_recorded(runs.resume(state), results(release)["resumed loader"])
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_state_from_within_an_epoch_resumes(release):
+    assert_as_recorded(runs.resume(unpickle(release, "loader-state")), results(release)["resumed loader"])
+
+
+@pytest.mark.parametrize(("release", "name"), entries("states"))
+def test_the_state_of_every_kind_of_loader_resumes(release, name, folder):
+    batches = runs.run_loader(name, folder, unpickle(release, f"state-{name}"))
+    assert_as_recorded(batches, results(release)["states"][name])
