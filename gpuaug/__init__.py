@@ -6,7 +6,7 @@ The public interface is the names below, and the `__all__` of the modules among 
 import importlib
 from types import ModuleType
 
-from gpuaug import datasets, presets, targets, transforms
+from gpuaug import _stored, datasets, presets, targets, transforms
 from gpuaug.decode import EncodedImage, read
 from gpuaug.errors import (
     ArgumentError,
@@ -23,7 +23,9 @@ from gpuaug.loader import DataLoader
 from gpuaug.loader.profile import profile
 from gpuaug.loader.verify import verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+_stored.register()
 
 __all__ = [
     "ArgumentError",

@@ -33,7 +33,7 @@ from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Pass
 from gpuaug.render.backends import choose_renderer, renderer
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 
 # Both are larger than the caches, so that memory is what is measured.
 GPU_BATCH_SIZE = 64
@@ -46,7 +46,7 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
     device = job.device
     job = replace(job, batch_size=options.batch_size or GPU_BATCH_SIZE) if device.type == "cuda" else job
     name = choose_renderer("fused", device)
-    draw, crew = renderer(name), Crew(share_of_cores())
+    draw, threads = renderer(name), RenderThreads(share_of_cores())
     # Channels last, as the decoder leaves them.
     images = decoded_batch(job)[0].contiguous(memory_format=torch.channels_last)
     plan = Plan(np.tile(images.shape[:1:-1], (len(images), 1)))
@@ -60,14 +60,14 @@ def measure(job: Job, options: Namespace) -> dict[str, Any]:
     runs = defaultdict(list)
     microseconds_an_image = 1e6 / len(images)
     with (
-        closing(crew),
+        closing(threads),
         closing(kornia_modules.entry(job)[0].start()) as modules,
         closing(our_augmenter(job, "fused", "")[0].start()) as fused,
         progress(options.repeats) as say,
     ):
         for repeat in range(options.repeats):
             say(f"repeat {repeat + 1} of {options.repeats}: the {name} kernel")
-            kernel = _device_seconds(lambda: draw(only_pass, sources, None, canvas, crew), device)
+            kernel = _device_seconds(lambda: draw(only_pass, sources, None, canvas, threads), device)
             bandwidth = 2 * COPY_BYTES / _device_seconds(lambda: copy.copy_(original), device)
             runs["kernel_us"].append(kernel * microseconds_an_image)
             for key, batches in (("call_us", fused), ("kornia_modules_us", modules)):

@@ -42,8 +42,6 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         skipped: The paths of the images that `on_error="skip"` left out, each with its first fault.
     """
 
-    _mask_paths: Any = None  # for one that version 0.1.0 pickled
-
     def __init__(self, index: Index, source: Source, split: str, request: Request, report: Report) -> None:
         self.classes: list[str] = index.classes
         self.class_ids: list[int | None] = index.class_ids or list(range(len(index.classes)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from gpuaug.datasets import _folders
-from gpuaug.datasets._clues import Clue, Survey
+from gpuaug.datasets._candidates import Candidate, Survey
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, stem
 from gpuaug.datasets._formats import FORMATS, WITHOUT_LABEL_FILES, Format
 from gpuaug.datasets._index import Index
@@ -64,19 +64,19 @@ def account_for_files(source: Source, index: Index, request: Request, report: Re
     """Report what looks like labels of these images and was not read. Naming the format waives this."""
     if request.format or not os.path.isdir(source.path):
         return
-    clues = Survey(source.path, index.paths, request.files).clues(source.explains)
+    candidates = Survey(source.path, index.paths, request.files).candidates(source.explains)
     rivals = cache(lambda: _rivals(source, request))
-    for clue in clues:
-        readers = [option("format", rival.format) for rival in rivals() if rival.explains(clue.path)]
-        fault = _describe(clue) + (f"; {' or '.join(readers)} may read it" if readers else "")
-        if source.format not in WITHOUT_LABEL_FILES or (len(index.classes) > 1 and not clue.decisive):
+    for candidate in candidates:
+        readers = [option("format", rival.format) for rival in rivals() if rival.explains(candidate.path)]
+        fault = _describe(candidate) + (f"; {' or '.join(readers)} may read it" if readers else "")
+        if source.format not in WITHOUT_LABEL_FILES or (len(index.classes) > 1 and not candidate.decisive):
             confirm = option("format", source.format)
-            report.add("unread_labels", clue.path, f"{fault}; {confirm} confirms that it is not wanted")
+            report.add("unread_labels", candidate.path, f"{fault}; {confirm} confirms that it is not wanted")
         else:
             unknown = (
                 "" if readers or fault.startswith("is empty") else ", but not in a layout that can be read"
             )
-            raise BadFile(clue.path, None, f"{fault}{unknown}; {only_the_pictures()}")
+            raise BadFile(candidate.path, None, f"{fault}{unknown}; {only_the_pictures()}")
 
 
 def _rivals(source: Source, request: Request) -> list[Source]:
@@ -88,10 +88,10 @@ def _rivals(source: Source, request: Request) -> list[Source]:
     return found
 
 
-def _describe(clue: Clue) -> str:
-    if clue.kind == "mask":
+def _describe(candidate: Candidate) -> str:
+    if candidate.kind == "mask":
         return "looks like a mask"
-    empty = clue.kind == "table" and not peek(clue.path).strip()
+    empty = candidate.kind == "table" and not peek(candidate.path).strip()
     return "is empty, though it looks like labels" if empty else "looks like labels"
 
 
@@ -112,12 +112,12 @@ def _choose(path: str, found: _Found, request: Request) -> Source:
     if not able:
         _refuse_options(found[0][1], found[0][0].options, request)
     if request.format is None and os.path.isdir(path) and (len(able) > 1 or not able[0][0].ranked):
-        clues = Survey(path, request.files.images_under(path), request.files).clues()
-        able = _best_explanations(able, clues)
+        candidates = Survey(path, request.files.images_under(path), request.files).candidates()
+        able = _best_explanations(able, candidates)
         if not able[0][0].ranked:
             # A table of run lengths, say, is no rival to the mask files that it repeats.
             able = [each for each in able if len(able) > 1 and _gives_labels(each[1])] or able
-            if not _unserved((), request) and (folders := _class_folders(path, able, clues, request)):
+            if not _unserved((), request) and (folders := _class_folders(path, able, candidates, request)):
                 return folders
             if len(able) > 1:
                 names = " or ".join(option("format", each.name) for each, _ in able)
@@ -134,10 +134,12 @@ def _gives_labels(source: Source) -> bool:
     return False
 
 
-def _class_folders(path: str, rivals: _Found, clues: list[Clue], request: Request) -> Source | None:
+def _class_folders(path: str, rivals: _Found, candidates: list[Candidate], request: Request) -> Source | None:
     """The reading as class folders, unless it would serve masks as photos, or label files overrule it."""
-    own = [clue for clue in clues if any(source.explains(clue.path) for _, source in rivals)]
-    if any(clue.decisive and clue.kind != "mask" for clue in own):
+    own = [
+        candidate for candidate in candidates if any(source.explains(candidate.path) for _, source in rivals)
+    ]
+    if any(candidate.decisive and candidate.kind != "mask" for candidate in own):
         return None
     if not own and any(each.name != "table" for each, _ in rivals):
         return None
@@ -145,15 +147,17 @@ def _class_folders(path: str, rivals: _Found, clues: list[Clue], request: Reques
     served = (
         (image for split in source.splits for image in source.read(split, Report()).paths) if source else ()
     )
-    return source if {clue.path for clue in own}.isdisjoint(served) else None
+    return source if {candidate.path for candidate in own}.isdisjoint(served) else None
 
 
-def _best_explanations(found: _Found, clues: list[Clue]) -> _Found:
+def _best_explanations(found: _Found, candidates: list[Candidate]) -> _Found:
     """Those that label at least half as many images as any other. A file for many images labels them all."""
-    explained = [[clue for clue in clues if source.explains(clue.path)] for _, source in found]
+    explained = [
+        [candidate for candidate in candidates if source.explains(candidate.path)] for _, source in found
+    ]
     counts = [
-        len({stem(os.path.basename(clue.path)) for clue in own})
-        if own and all(clue.kind != "table" for clue in own)
+        len({stem(os.path.basename(candidate.path)) for candidate in own})
+        if own and all(candidate.kind != "table" for candidate in own)
         else None
         for own in explained
     ]

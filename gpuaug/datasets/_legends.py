@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.datasets._looks import sampled_colours
+from gpuaug.datasets._mask_or_photo import sampled_colours
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._source import Request
 from gpuaug.datasets._text import class_name, read_part, rows, tidy

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from gpuaug.datasets import _legends
-from gpuaug.datasets._clues import Survey, subject, without_suffix
+from gpuaug.datasets._candidates import Survey, subject, without_suffix
 from gpuaug.datasets._files import IMAGE_FOLDERS, is_image, parts, stem
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._pictures import Pictures, by_split
@@ -34,7 +34,7 @@ def find(path: str, request: Request) -> Source | None:
         masks = sorted(set(every).difference(photos)) if request.format == "masks" else []
     else:
         survey = Survey(path, every, files)
-        masks = sorted({clue.path for clue in survey.clues() if clue.kind == "mask"})
+        masks = sorted({candidate.path for candidate in survey.candidates() if candidate.kind == "mask"})
         photos = sorted(each for each in set(every).difference(masks) if not survey.is_among_labels(each))
     masks, photos = (
         [each for each in found if not _OTHER_KINDS.search(each[len(path) :])] for found in (masks, photos)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuaug.decode import nvimgcodec, specimens
+from gpuaug.decode import check_images, nvimgcodec
 from gpuaug.decode.decoder import NAMES, NVIDIA_DECODERS, DecoderKind
 from gpuaug.decode.encoded import probe, read
 from gpuaug.decode.files import Files
@@ -69,13 +69,13 @@ def is_installed(kind: DecoderKind) -> bool:
 
 def self_check(kind: DecoderKind, device: torch.device) -> None:
     """Raise `UnavailableError` unless the decoder, through the real hand-off, agrees with plain Pillow."""
-    jpegs = specimens.jpegs()
+    jpegs = check_images.jpegs()
     try:
         with closing(NVIDIA_DECODERS[kind](device, 1)) as decoder:
             decoder.decode(Files.of([probe(read(jpeg)) for jpeg in jpegs]), pixels := Pixels(len(jpegs)))
             lacking = pixels.lacks(np.arange(len(jpegs)))
             faults = [
-                disagreement(None if lacking[number] else pixels[number], specimens.by_plain_pillow(jpeg))
+                disagreement(None if lacking[number] else pixels[number], check_images.by_plain_pillow(jpeg))
                 for number, jpeg in enumerate(jpegs)
             ]
     except Exception as error:  # A broken install or driver can raise anything.
@@ -98,7 +98,7 @@ def disagreement(decoded: Tensor | None, expected: np.ndarray) -> str | None:
 
 def has_backend(backend: str, device: torch.device) -> bool:
     """Whether one of the back ends in `nvimgcodec`, which DALI shares, decodes a JPEG by itself."""
-    return nvimgcodec.decodes_with(backend, specimens.jpegs()[0], device)
+    return nvimgcodec.decodes_with(backend, check_images.jpegs()[0], device)
 
 
 def _fault_of(kind: DecoderKind, device: torch.device) -> str | None:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from PIL import ExifTags, Image
 
-from gpuaug.decode import specimens
+from gpuaug.decode import check_images
 from gpuaug.decode.formats import opened, tiff_turn
 from gpuaug.decode.header import Probed
 from gpuaug.errors import ImageError
@@ -42,8 +42,8 @@ def decode_upright(image: Probed) -> np.ndarray:
 @functools.cache
 def has_shortcut() -> bool:
     """Whether `_decode_bare_jpeg` gives, with this build of Pillow, exactly what `open` and `load` give."""
-    for data in specimens.jpegs():
-        expected = specimens.by_plain_pillow(data)
+    for data in check_images.jpegs():
+        expected = check_images.by_plain_pillow(data)
         pixels = np.empty_like(expected)
         try:
             _decode_bare_jpeg(pixels, Probed("", len(pixels), pixels.shape[1], 1, True, data), 1)

@@ -13,7 +13,7 @@ from gpuaug.errors import ArgumentError
 from gpuaug.interop import albumentations, timm_steps, torchvision_steps
 from gpuaug.interop.translator import Form, Library, Translator, UntranslatableError
 from gpuaug.transforms._base import Transform
-from gpuaug.transforms._compose import Compose
+from gpuaug.transforms._compose import TRANSLATORS, Compose
 from gpuaug.transforms._torchvision import Stepwise
 
 LIBRARIES = (torchvision_steps.LIBRARY, timm_steps.LIBRARY, albumentations.LIBRARY)
@@ -51,8 +51,10 @@ def translate_for_loader(chain: Any) -> Transform:
         return translate_chain(chain, form)[0]
 
 
-def translate_step(step: Any) -> Transform:
+def _translate_step(step: Any) -> Transform | None:
     """A library's step in one of our chains, where it follows our conventions for targets."""
+    if not library_of(step):
+        return None
     with _explained(step) as form:
         translator = Translator(LIBRARIES, form)
         ours = translator.step(step)
@@ -71,3 +73,6 @@ def _explained(step: object) -> Iterator[Form]:
             f"In this {library.name} transform, {error}. Keep that step in the dataset's own transform, or "
             "replace it with one of ours or a Kornia module, inside gpuaug.transforms.Compose."
         ) from None
+
+
+TRANSLATORS.append(_translate_step)

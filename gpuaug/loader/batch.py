@@ -19,12 +19,12 @@ from gpuaug.loader.reading import Fetched, Prepared, choose_scales
 from gpuaug.loader.settings import Settings
 from gpuaug.loader.stages import share
 from gpuaug.pipeline import flow
-from gpuaug.pipeline.flow import Made
-from gpuaug.pipeline.recipe import Place
-from gpuaug.pipeline.sources import Sources, Supply, UndecodableError
+from gpuaug.pipeline.decoded import DecodeContext, DecodedImages, UndecodableError
+from gpuaug.pipeline.flow import RenderedBatch
+from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.pipeline.stages import Stages
 from gpuaug.render.backends import choose_renderer, renderer
-from gpuaug.render.studio import Studio
+from gpuaug.render.context import RenderContext
 from gpuaug.targets import trees
 
 # A batch is ordered just as the user takes another. Starting on it at once would hold the GIL for
@@ -48,14 +48,14 @@ class Workshop:
         self._renderer = choose_renderer(settings.recipe.options.backend, self.device)
         self._draw = renderer(self._renderer)
 
-    def studio(self, lane: Lane) -> Studio:
+    def studio(self, lane: Lane) -> RenderContext:
         recipe = self.settings.recipe
         channels_last = recipe.options.memory_format == torch.channels_last
         memory = (self.engine.memory.take, self.engine.scratch.take)
-        return Studio(self._draw, self.device, recipe.dtype, channels_last, lane.crew, *memory)
+        return RenderContext(self._draw, self.device, recipe.dtype, channels_last, lane.threads, *memory)
 
-    def supply(self, lane: Lane) -> Supply:
-        return Supply(
+    def supply(self, lane: Lane) -> DecodeContext:
+        return DecodeContext(
             self.device, lambda: lane.decoder, self.engine.cache, takes_regions=self._renderer != "kornia"
         )
 
@@ -68,8 +68,8 @@ class Worked:
         tensors: What the user's stream may read, once it has waited for `ready`.
     """
 
-    sources: Sources | None = None
-    made: Made | None = None
+    sources: DecodedImages | None = None
+    made: RenderedBatch | None = None
     batch: Any = NOTHING
     tensors: Iterable[Tensor] = ()
     ready: torch.cuda.Event | None = None
@@ -84,7 +84,10 @@ class Batch:
     """
 
     def __init__(
-        self, place: Place, fetched: Fetched | None = None, collect: Callable[[], Prepared] | None = None
+        self,
+        place: BatchPosition,
+        fetched: Fetched | None = None,
+        collect: Callable[[], Prepared] | None = None,
     ) -> None:
         self.place, self.fetched, self.collect = place, fetched, collect
         self.prepared: Prepared | None = None
@@ -102,7 +105,7 @@ class Batch:
         with stream.after(mark), shop.engine.lane() as lane:
             if not settings.draws_in_background:
                 with self.stages.running("decode"), suppress(UndecodableError):  # `_make` will meet it again
-                    worked.sources = Sources(prepared.inputs, shop.supply(lane))
+                    worked.sources = DecodedImages(prepared.inputs, shop.supply(lane))
                     worked.tensors = worked.sources.pixels.buffers
             elif settings.own_collate_fn is None:
                 worked.batch, worked.tensors = self._stacked(shop, prepared, self._make(shop, prepared, lane))
@@ -134,7 +137,7 @@ class Batch:
         if prepared.inputs and not settings.draws_in_background:
             lane = shop.engine.callers_lane
             if worked.sources is not None:
-                worked.sources.supply = shop.supply(lane)
+                worked.sources.decoding = shop.supply(lane)
             with torch.no_grad():
                 worked.made = self._make(shop, prepared, lane, worked.sources)
             if settings.own_collate_fn is None:
@@ -171,7 +174,9 @@ class Batch:
             choose_scales(self.prepared, shop.settings.recipe)
         return self.prepared
 
-    def _make(self, shop: Workshop, prepared: Prepared, lane: Lane, sources: Sources | None = None) -> Made:
+    def _make(
+        self, shop: Workshop, prepared: Prepared, lane: Lane, sources: DecodedImages | None = None
+    ) -> RenderedBatch:
         assert prepared.inputs is not None
         tools = (shop.studio(lane), shop.supply(lane), self.stages)
         made = flow.make(prepared.inputs, shop.settings.recipe, self.place, *tools, prepared.order, sources)
@@ -182,7 +187,9 @@ class Batch:
         self._note(made.failures, shop.settings)
         return made
 
-    def _stacked(self, shop: Workshop, prepared: Prepared, made: Made) -> tuple[Any, Iterable[Tensor]]:
+    def _stacked(
+        self, shop: Workshop, prepared: Prepared, made: RenderedBatch
+    ) -> tuple[Any, Iterable[Tensor]]:
         with self.stages.running("collate"):
             return (
                 collate.stacked(made, prepared, shop.settings, shop.device) if made.inputs else (NOTHING, [])
@@ -201,6 +208,6 @@ def _taken_from(prepared: Prepared) -> Exception:
     return error
 
 
-def _tensors_in(made: Made) -> Iterator[Tensor]:
+def _tensors_in(made: RenderedBatch) -> Iterator[Tensor]:
     yield from trees.tensors_in(made.images)
     yield from made.targets.tensors() if made.targets else ()

@@ -13,7 +13,7 @@ from gpuaug.loader import items
 from gpuaug.loader.reading import Prepared
 from gpuaug.loader.settings import Settings
 from gpuaug.options import Options
-from gpuaug.pipeline.flow import Made
+from gpuaug.pipeline.flow import RenderedBatch
 from gpuaug.render.execute import Images
 from gpuaug.targets import recording, roles, trees
 from gpuaug.targets.columns import PER_BOX
@@ -22,7 +22,7 @@ from gpuaug.targets.views import ViewTables
 
 
 def stacked(
-    made: Made, prepared: Prepared, settings: Settings, device: torch.device
+    made: RenderedBatch, prepared: Prepared, settings: Settings, device: torch.device
 ) -> tuple[Any, Iterator[Tensor]]:
     """The default collation, and the tensors that all of it is a view of, which only CUDA asks for."""
     inputs, _, images, targets, records = made
@@ -56,7 +56,9 @@ def _bases(views: list[Tensor], targets: Table | ViewTables, columns: dict[Any, 
     yield from trees.tensors_in(columns, in_lists=not targets.is_flat)
 
 
-def by_collate_fn(made: Made | None, prepared: Prepared, settings: Settings, device: torch.device) -> Any:
+def by_collate_fn(
+    made: RenderedBatch | None, prepared: Prepared, settings: Settings, device: torch.device
+) -> Any:
     """What the user's `collate_fn` makes of the finished samples."""
     samples = dict(prepared.blanks)
     if made is not None and made.targets is not None:

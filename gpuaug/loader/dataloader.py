@@ -31,7 +31,7 @@ from gpuaug.loader.settings import Sampling, Settings
 from gpuaug.loader.skipped import SkipLog, Skipped
 from gpuaug.loader.stages import Meters
 from gpuaug.options import Options
-from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.plan.draws import derive_seed
 from gpuaug.render.backends import Backend, choose_renderer
 from gpuaug.takeover import causes
@@ -77,10 +77,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         take_over: `False` leaves the dataset's own decoding and transforms to it. Without a `transform`, the
             batches are then exactly torch's.
     """
-
-    # For a loader that version 0.1.0 pickled.
-    take_over = True
-    _tally: Tally | None = None
 
     def __init__(
         self,
@@ -210,7 +206,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._epochs, self._process, self._meters = Epochs(), Live(), Meters()
         self._skipped: dict[Any, Skipped] = {}
         self._warned: str | None = None
-        self._tally = None
+        self._tally: Tally | None = None
 
     def _variant(self, attributes: Mapping[str, Any], spare_seed: int | None = None) -> "DataLoader":
         """A new loader with other attributes, even read-only ones. Without a `seed` it draws by the spare."""
@@ -318,7 +314,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             fetcher,
             Order(sampling.index_sampler, cursor, lead, shuffle_seed),
             cursor,
-            Place(seed, cursor.epoch, rank, cursor.batches, cursor.samples),
+            BatchPosition(seed, cursor.epoch, rank, cursor.batches, cursor.samples),
             generator,
             SkipLog(self._skipped, self.max_skipped),
             functools.partial(self._pass_on, route, device),

@@ -11,7 +11,7 @@ import torch
 from gpuaug import _cuda
 from gpuaug.decode import DecodedCache, Decoder, DecoderKind, choose_decoder
 from gpuaug.render.memory import BatchMemory
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Lane:
 
     def __init__(self, setup: Setup, threads: int) -> None:
         self._setup = setup
-        self.crew = Crew(threads)
+        self.threads = RenderThreads(threads)
 
     @cached_property
     def decoder(self) -> Decoder:
-        return Decoder(self._setup.choose_decoder(), self._setup.device, self.crew.size)
+        return Decoder(self._setup.choose_decoder(), self._setup.device, self.threads.size)
 
     def rest(self, for_good: bool) -> None:
-        self.crew.close()
-        self.crew = Crew(self.crew.size)
+        self.threads.close()
+        self.threads = RenderThreads(self.threads.size)
         if "decoder" in vars(self):
             (self.decoder.close if for_good else self.decoder.rest)()
 

@@ -21,8 +21,8 @@ from gpuaug.loader.reading import Prepared
 from gpuaug.loader.settings import Settings
 from gpuaug.loader.skipped import SkipLog
 from gpuaug.loader.stages import share
-from gpuaug.pipeline.recipe import Place
-from gpuaug.pipeline.sources import UndecodableError
+from gpuaug.pipeline.decoded import UndecodableError
+from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.plan.draws import derive_seed
 from gpuaug.takeover.report import Report
 
@@ -46,7 +46,7 @@ class Epoch:
         fetcher: Fetcher,
         order: Order,
         cursor: Cursor,
-        first: Place,
+        first: BatchPosition,
         generator: torch.Generator | None,
         skip_log: SkipLog,
         pass_on: Callable[[Any], Any],
@@ -173,7 +173,7 @@ class Epoch:
             yield self._out_of_turn(self._settings, indices, turn.place)[0]
 
     def _out_of_turn(
-        self, settings: Settings, indices: Any, place: Place
+        self, settings: Settings, indices: Any, place: BatchPosition
     ) -> tuple[Any, dict[int, ImageError]]:
         """One batch, fetched by itself, and the samples that it skipped."""
         settings = settings.for_one_batch()
@@ -210,6 +210,6 @@ class Epoch:
         self._was_interrupted = False
 
 
-def _generator_for(place: Place) -> torch.Generator:
+def _generator_for(place: BatchPosition) -> torch.Generator:
     """For the seeds of workers that torch would not have started, so that its generators stay as they are."""
     return torch.Generator().manual_seed(derive_seed(*place))

@@ -24,7 +24,7 @@ from gpuaug.loader.items import image_of
 from gpuaug.loader.parcels import Inbox
 from gpuaug.loader.settings import Settings
 from gpuaug.loader.workers import Sent, Ticket, Worker, briefing_for
-from gpuaug.pipeline.recipe import Place
+from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover import causes
 from gpuaug.takeover.jobs import Terms
 from gpuaug.takeover.recorder import Recorder, Recording
@@ -65,7 +65,7 @@ class Triage:
     in_worker: bool
     terms: Terms
     collates: bool
-    place: Place = field(init=False)
+    place: BatchPosition = field(init=False)
 
     def __call__(self, fetched: Any) -> Any:
         return self._finish(fetched) if type(fetched) is Recording else self._sort(fetched)
@@ -163,7 +163,7 @@ class _Tickets:
         self,
         batches: Iterable[Any],
         batched: bool,
-        first: Place,
+        first: BatchPosition,
         briefing: bytes,
         cache: DecodedCache | None,
     ) -> None:
@@ -205,7 +205,7 @@ class Run:
         self._iterator, self._batches, self._fetcher, self._cache = iterator, batches, fetcher, cache
         self._inbox = Inbox()
 
-    def fetch(self, place: Place) -> Any:
+    def fetch(self, place: BatchPosition) -> Any:
         """The next batch, which really stands at `place`.
 
         It is torch's own, `Thinned`, `Raw` or `Sent`; or `Reported`, with one of those or a `Prepared`.
@@ -285,7 +285,7 @@ class Fetcher:
         self,
         settings: Settings,
         batches: Iterable[Any],
-        first: Place,
+        first: BatchPosition,
         generator: torch.Generator | None,
         cache: DecodedCache | None,
     ) -> Run:

@@ -8,7 +8,7 @@ from gpuaug.loader.reading import Fetched, Prepared, Reading, Rules, choose_scal
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.flow import WorkOrder
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.pipeline.together import plan_together
 
 
@@ -38,7 +38,7 @@ class Host:
         self.readers.each(Reading.open, wanted)
         return [reading.finish() for reading in readings]
 
-    def _plan(self, results: list[Prepared], places: list[Place], recipe: Recipe) -> None:
+    def _plan(self, results: list[Prepared], places: list[BatchPosition], recipe: Recipe) -> None:
         for prepared in results:
             choose_scales(prepared, recipe)
         due = [
@@ -54,7 +54,7 @@ class Host:
                 prepared.order = None
 
     def _plan_together(
-        self, batches: list[tuple[Inputs, Place]], recipe: Recipe
+        self, batches: list[tuple[Inputs, BatchPosition]], recipe: Recipe
     ) -> list[WorkOrder | None] | None:
         if len(batches) < 2 or not self._shares_plans:
             return None

@@ -28,7 +28,7 @@ from gpuaug.loader.settings import Settings
 from gpuaug.loader.stages import Meters, share
 from gpuaug.loader.threads import Threads
 from gpuaug.loader.workers import Sent
-from gpuaug.pipeline.recipe import Place
+from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover.report import Report
 
 # Without workers, the host half takes several batches at once, up to the first of these limits.
@@ -46,7 +46,7 @@ class Turn:
         report: What became of the dataset's calls of its chains, if they were recorded.
     """
 
-    place: Place
+    place: BatchPosition
     indices: Any
     size: int
     ours: Batch | None = None
@@ -91,7 +91,7 @@ class Lookahead:
         fetcher: Fetcher,
         batches: Iterable[Any],
         issued: Callable[[int], Any],
-        first: Place,
+        first: BatchPosition,
         generator: torch.Generator | None,
     ) -> None:
         self._settings, self._equipment, self._issued = settings, equipment, issued
@@ -176,10 +176,12 @@ class Lookahead:
                 # Released draws depend on this: a batch that the user's code fails to give has no positions.
                 size = 0 if settings.route.runs_user_code else size_of(indices, settings.sampling.batched)
                 turn = Turn(place, indices, size, error=error)
-            following = Place(place.seed, place.epoch, place.rank, place.step + 1, place.start + turn.size)
+            following = BatchPosition(
+                place.seed, place.epoch, place.rank, place.step + 1, place.start + turn.size
+            )
             self.turns[place.step], self._next, self.is_fetching = turn, following, False
 
-    def _fetch(self, place: Place) -> Turn:
+    def _fetch(self, place: BatchPosition) -> Turn:
         start, meters = time.perf_counter(), self._equipment.meters
         route = self._settings.route
         may_be_ours = self.threads is not None or route.transform is not None
@@ -197,7 +199,7 @@ class Lookahead:
         turn.report = report
         return turn
 
-    def _turn_for(self, fetched: Any, place: Place, is_unfilled: bool) -> Turn:
+    def _turn_for(self, fetched: Any, place: BatchPosition, is_unfilled: bool) -> Turn:
         indices, batched = self._indices_at(place), self._settings.sampling.batched
         if type(fetched) is Thinned:
             failures = {slot: error for slot, error in enumerate(fetched.errors) if error}
@@ -219,7 +221,7 @@ class Lookahead:
         self.threads = self.threads or Threads(Workshop(self._settings, engine()), meters)
         return Turn(place, indices, size, batch)
 
-    def _indices_at(self, place: Place) -> Any:
+    def _indices_at(self, place: BatchPosition) -> Any:
         return self._issued(place.step) if self._settings.in_order else None
 
 

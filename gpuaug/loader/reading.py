@@ -16,7 +16,7 @@ from gpuaug.interop.torchvision import Member, Pick, Routed
 from gpuaug.loader import items
 from gpuaug.pipeline.flow import WorkOrder
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.plan.plan import upright_size
 from gpuaug.targets.table import Table
 
@@ -26,11 +26,11 @@ class Fetched(NamedTuple):
 
     items: list[Any]
     indices: Sequence[Any] | None
-    place: Place
+    place: BatchPosition
     opener: Opener
 
     @classmethod
-    def of(cls, items: list[Any], indices: Any, place: Place, opener: Opener) -> "Fetched":
+    def of(cls, items: list[Any], indices: Any, place: BatchPosition, opener: Opener) -> "Fetched":
         """A `__getitems__` may give more or fewer items than it was asked for."""
         fits = hasattr(indices, "__getitem__") and len(indices) == len(items)
         return cls(items, indices if fits else None, place, opener)

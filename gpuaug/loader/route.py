@@ -15,7 +15,7 @@ from gpuaug.takeover import causes
 from gpuaug.takeover.snapshot import names_in
 from gpuaug.takeover.survey import Survey, survey
 from gpuaug.transforms._base import Transform
-from gpuaug.transforms._compose import ByRoute, Compose, adopt
+from gpuaug.transforms._compose import Compose, PerDataset, adopt
 
 
 @dataclass(frozen=True)
@@ -127,4 +127,4 @@ def _translate(members: list[Member], ends_chain: bool) -> tuple[Transform, Form
             members[-1].transform, "gives another kind of sample than the joined datasets' do"
         )
     shared = all(member.transform is members[0].transform for member in members)
-    return chains[0] if shared else ByRoute(chains), form
+    return chains[0] if shared else PerDataset(chains), form

@@ -22,7 +22,7 @@ from gpuaug.errors import Error, GpuaugWarning
 from gpuaug.loader.host import Host
 from gpuaug.loader.parcels import Outbox, Parcel
 from gpuaug.loader.reading import Fetched, Prepared, Rules
-from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.takeover.recorder import Recorder
 
 
@@ -108,8 +108,8 @@ class Worker:
         self._opener.answer_sizes()
 
     @property
-    def place(self) -> Place:
-        return Place(*self._ticket.place)
+    def place(self) -> BatchPosition:
+        return BatchPosition(*self._ticket.place)
 
     def send(self, items: list[Any], is_indexed: bool, batched: bool) -> Sent:
         ticket = self._ticket

@@ -1,5 +1,6 @@
 """A chain with its settings resolved, and the place in a run that decides a batch's draws."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -17,6 +18,7 @@ from gpuaug.plan.program import Program
 class Chain(Protocol):
     """What the pipeline asks of a `Transform`."""
 
+    def parameters(self) -> Iterator[torch.nn.Parameter]: ...
     def _plan(self, plan: Plan, draws: Draws) -> None: ...
     def _options(self) -> Options: ...
     def _dtype_after(self, dtype: torch.dtype | None) -> torch.dtype | None: ...
@@ -27,7 +29,7 @@ class Chain(Protocol):
     def _uses_global_generator(self) -> bool: ...
 
 
-class Place(NamedTuple):
+class BatchPosition(NamedTuple):
     """Where a batch stands: its `step` in the epoch, and the position of its first sample."""
 
     seed: int

@@ -8,7 +8,7 @@ import torch
 
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.recipe import Recipe
-from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.plan import Plan
 from gpuaug.targets import recording
 from gpuaug.targets.carry import carry, find_boxes
@@ -26,7 +26,7 @@ def move_targets(inputs: Inputs, recipe: Recipe, plan: Plan) -> Table | ViewTabl
     return ViewTables(groups, frozenset(moved)) if moved else groups[0][1].take(slice(0, len(inputs)))
 
 
-def boxes_so_far(inputs: Inputs, recipe: Recipe, plan: Plan, with_outlines: bool) -> Sighting | None:
+def boxes_so_far(inputs: Inputs, recipe: Recipe, plan: Plan, with_outlines: bool) -> CurrentBoxes | None:
     if inputs.targets is None or not recipe.moves_targets:
         return None
     table, names = _for_each_row(inputs, plan)
@@ -38,13 +38,13 @@ def _carried(inputs: Inputs, recipe: Recipe, plan: Plan, is_whole: bool = False)
     records: dict[Any, Any] = {}
     table = carry(table, plan, options, names, recipe.guarded)
     if options.record_geometry:
-        records |= recording.geometry(plan.trail)
+        records |= recording.geometry(plan.trace)
         recording.add(table, "record_geometry=True", records)
     if options.record_source:
         source = {"file": names, "index": inputs.index * (len(plan) // len(inputs))}
         recording.add(table, "record_source=True", source)
         records |= source
-    if plan.trail.unpadded is not None:
+    if plan.trace.unpadded is not None:
         home = inputs.tensors[0].device if 0 in inputs.tensors else torch.device("cpu")
         recording.add(table, "PadBatch", recording.padding(plan, home))
     if records and is_whole:

@@ -9,16 +9,18 @@ from gpuaug.pipeline import flow
 from gpuaug.pipeline.flow import WorkOrder
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.ranges import check_floats
-from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.pipeline.targets import move_targets
 from gpuaug.plan import matrices
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Pass, Program
-from gpuaug.plan.trail import Move
+from gpuaug.plan.trace import Move
 from gpuaug.targets.table import Table
 
 
-def plan_together(batches: Sequence[tuple[Inputs, Place]], recipe: Recipe) -> list[WorkOrder | None] | None:
+def plan_together(
+    batches: Sequence[tuple[Inputs, BatchPosition]], recipe: Recipe
+) -> list[WorkOrder | None] | None:
     """For each batch exactly the order that `flow.plan` gives it, or `None` if it must be planned alone.
 
     The whole result is `None` if the recipe or the targets are of a kind that cannot share a call.
@@ -34,7 +36,7 @@ def plan_together(batches: Sequence[tuple[Inputs, Place]], recipe: Recipe) -> li
         return None
     bounds = np.cumsum([0, *(len(inputs) for inputs, _ in batches)])
     orders: list[WorkOrder | None] = []
-    for (inputs, place), start, is_typical in zip(
+    for (inputs, position), start, is_typical in zip(
         batches, bounds.tolist(), _typical(scene, job, bounds), strict=False
     ):
         stop = start + len(inputs)
@@ -43,20 +45,20 @@ def plan_together(batches: Sequence[tuple[Inputs, Place]], recipe: Recipe) -> li
             (), replace(part, source=np.where(part.source < 0, part.source, part.source - start)), len(inputs)
         )
         orders.append(
-            flow.order_for(inputs, recipe, place, own, targets.take(slice(start, stop)))
+            flow.order_for(inputs, recipe, position, own, targets.take(slice(start, stop)))
             if is_typical
             else None
         )
     return orders
 
 
-def _joined(batches: Sequence[tuple[Inputs, Place]]) -> Inputs | None:
+def _joined(batches: Sequence[tuple[Inputs, BatchPosition]]) -> Inputs | None:
     """One batch, whose samples keep their positions."""
     parts, first = [inputs for inputs, _ in batches], batches[0][1]
     tables = [inputs.targets for inputs in parts if inputs.targets is not None]
     if len({inputs.channels for inputs in parts}) > 1 or (targets := Table.joined(tables)) is None:
         return None
-    slot = np.concatenate([inputs.slot + (place.start - first.start) for inputs, place in batches])
+    slot = np.concatenate([inputs.slot + (position.start - first.start) for inputs, position in batches])
     return replace(Inputs.joined(parts), slot=slot, targets=targets)
 
 
@@ -66,7 +68,7 @@ def _typical(scene: Plan, job: Pass, bounds: np.ndarray) -> np.ndarray:
     A plan takes short cuts where no sample is slanted, resampled or recoloured by a step, and these round
     differently. So whatever a step does to any sample, it must do to one in the batch.
     """
-    moves = np.array([entry.matrix for entry in scene.trail.history if isinstance(entry, Move)])
+    moves = np.array([entry.matrix for entry in scene.trace.history if isinstance(entry, Move)])
     kinds = (~test(moves).reshape(-1, len(scene)).T for test in (matrices.is_upright, matrices.is_lossless))
     by_batch = [np.logical_or.reduceat(kind, bounds[:-1]) for kind in kinds]
     by_batch.append(np.logical_or.reduceat(job.steps[:, :, 0] != 0, job.first[bounds[:-1]]))

@@ -1,4 +1,4 @@
-"""Boxes and keypoints follow a trail, on the host, so ragged counts never make it wait for a device."""
+"""Boxes and keypoints follow a trace, on the host, so ragged counts never make it wait for a device."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import numpy as np
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.regions import Regions, expand_ranges
-from gpuaug.plan.trail import BoxFilter, Clamp, Discard, JudgedRegions, Move, Reformat, Trail
+from gpuaug.plan.trace import BoxFilter, Clamp, Discard, JudgedRegions, Move, Reformat, Trace
 
 # xyxy from each of `BOX_FORMATS`, as a matrix on the right.
 _TO_XYXY = np.array(
@@ -35,7 +35,7 @@ class Instances:
 
     sample: np.ndarray
     region: np.ndarray
-    """The row of the trail's regions that carries each."""
+    """The row of the trace's regions that carries each."""
     origin: np.ndarray
     """Its row among all the input batch's objects."""
 
@@ -56,7 +56,7 @@ class Instances:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class CurrentBoxes:
     """The boxes that are left at some step of a chain, by ascending sample."""
 
     sample: np.ndarray
@@ -75,9 +75,9 @@ def _ranks(ascending: np.ndarray) -> np.ndarray:
     return np.arange(len(ascending)) - np.searchsorted(ascending, ascending)
 
 
-def move_boxes(trail: Trail, instances: Instances, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def move_boxes(trace: Trace, instances: Instances, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The tightest xyxy box around what is left of each instance, and which of them to keep."""
-    regions, boxes = trail.regions, boxes[instances.origin]
+    regions, boxes = trace.regions, boxes[instances.origin]
     seen = polygons.clip(regions.in_source()[instances.region], boxes)
     moved = polygons.bounds(matrices.move(np.linalg.inv(regions.matrix)[instances.region], seen))
     # Rounding must not push a box past its canvas.
@@ -86,7 +86,7 @@ def move_boxes(trail: Trail, instances: Instances, boxes: np.ndarray) -> tuple[n
 
     whole = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
     visibility = polygons.area(seen) / np.where(whole > 0, whole, np.inf)
-    return moved, survivors(trail, instances, moved[:, 2:] - moved[:, :2], visibility)
+    return moved, survivors(trace, instances, moved[:, 2:] - moved[:, :2], visibility)
 
 
 def was_dropped(regions: JudgedRegions, instances: Instances) -> np.ndarray:
@@ -94,14 +94,14 @@ def was_dropped(regions: JudgedRegions, instances: Instances) -> np.ndarray:
     return regions.dropped[instances.region, _ranks(instances.region)]
 
 
-def survivors(trail: Trail, instances: Instances, sides: np.ndarray, visibility: np.ndarray) -> np.ndarray:
+def survivors(trace: Trace, instances: Instances, sides: np.ndarray, visibility: np.ndarray) -> np.ndarray:
     """Which instances stay, by their `(K, 2)` sides at the end and the share of each that still shows."""
-    regions = trail.regions
+    regions = trace.regions
     keep = visibility > 1e-9
     if isinstance(regions, JudgedRegions):
         keep &= ~was_dropped(regions, instances)
     defaulted = np.ones(len(keep), bool)
-    for entry in trail.history:
+    for entry in trace.history:
         if isinstance(entry, BoxFilter):
             applies = entry.active[instances.sample]
             keep &= ~applies | (_is_large_enough(entry, sides) & (visibility >= entry.min_visibility - 1e-9))
@@ -117,14 +117,14 @@ def _is_large_enough(rule: BoxFilter, sides: np.ndarray) -> np.ndarray:
 
 
 def move_boxes_stepwise(
-    trail: Trail, sample: np.ndarray, boxes: np.ndarray, format: int, whole: bool, clamped: bool
+    trace: Trace, sample: np.ndarray, boxes: np.ndarray, format: int, whole: bool, clamped: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """torchvision's results, as xyxy: boxed and clamped after each step, and dropped only by a filter.
 
     `whole` boxes have an integer dtype, to which each step truncates them, in their `format` at that step.
     """
-    keep, size, formats = np.ones(len(boxes), bool), trail.source_size, np.full(len(boxes), format)
-    for entry in trail.history:
+    keep, size, formats = np.ones(len(boxes), bool), trace.source_size, np.full(len(boxes), format)
+    for entry in trace.history:
         applies, corners, clamps = entry.active[sample], to_xyxy(boxes, formats), False
         match entry:
             case BoxFilter():
@@ -159,14 +159,14 @@ def _enclose(matrix: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return np.where(np.tile(inverted, 2), moved[:, [2, 3, 0, 1]], moved)
 
 
-def move_keypoints(trail: Trail, instances: Instances, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def move_keypoints(trace: Trace, instances: Instances, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Move the instances' `(K, J, 2 or 3)` points. Also says which instances were mirrored.
 
     Where there is a visibility, a point that left the picture becomes (0, 0, 0), as in COCO.
     """
-    regions, shown = trail.regions, instances.region >= 0
+    regions, shown = trace.regions, instances.region >= 0
     rows = instances.region[shown]
-    forward = np.linalg.inv(regions.matrix)[rows] if trail.mixers else trail.total_matrix()[instances.sample]
+    forward = np.linalg.inv(regions.matrix)[rows] if trace.mixers else trace.total_matrix()[instances.sample]
     moved = points.copy()
     moved[..., :2] = matrices.move(forward, points[..., :2])
     if points.shape[-1] == 3:

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
-from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.effects import Effect, NoisePatches
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion, UprightRun
 from gpuaug.plan.program import STEP_WIDTH, Colour, Filter, Program, Rim
 from gpuaug.plan.regions import repeated
 from gpuaug.plan.scene import Piece, Scene, Style
-from gpuaug.plan.trail import Move, Trail
+from gpuaug.plan.trace import Move, Trace
 
 Fill = ArrayLike | Literal["edge"]
 """RGB from 0 to 1, as `(3,)` or `(N, 3)`; or "edge" to repeat the outermost pixels."""
@@ -65,8 +65,8 @@ class Plan:
         """Which of several joined datasets each sample is from."""
         self.stepwise = False
         """Follow torchvision step by step: resample as often as it does, and keep its boxes."""
-        self.trail = Trail(self.size)
-        self.find_boxes: Callable[[Plan, bool], Sighting | None] = lambda *_: None
+        self.trace = Trace(self.size)
+        self.find_boxes: Callable[[Plan, bool], CurrentBoxes | None] = lambda *_: None
         self.views: list[ViewPlan] = []
         """Once the plan has been split, all further steps go to these."""
         self.depends_on_batch = True
@@ -135,7 +135,7 @@ class Plan:
             self._end_run()
             self._apply(Motion.general(matrix, self.size, size, self.active), style)
         self.size = size
-        self.trail.history.append(Move(matrix, size, self.active, clamps_boxes))
+        self.trace.history.append(Move(matrix, size, self.active, clamps_boxes))
 
     def compose(
         self, pieces: Sequence[Piece], size: np.ndarray, fill: ArrayLike | None, *, with_targets: bool = True
@@ -149,7 +149,7 @@ class Plan:
         style = Style(fill=self._per_sample(fill), stepwise=self.stepwise)
         self._scene.compose(pieces, self.active, self.size, style)
         if with_targets:
-            self.trail.compose(pieces, self.active)
+            self.trace.compose(pieces, self.active)
 
     def paint(self, boxes: np.ndarray, colour: np.ndarray) -> None:
         """Cover `(N, 4)` or `(N, K, 4)` xyxy `boxes` with `(N, 3)` colours. Targets stay."""
@@ -209,7 +209,7 @@ class Plan:
         """A plan of the pictures so far, `times` over, to take `pictures` from. Targets do not follow it."""
         numbers = np.tile(self.pictures(), times)
         plan = repeated(self, times)
-        plan.trail, plan._scene = Trail(plan.size), self._scene.repeated(times)
+        plan.trace, plan._scene = Trace(plan.size), self._scene.repeated(times)
         plan._scene.show_images(plan.active, numbers[plan.active])
         return plan
 
@@ -219,21 +219,21 @@ class Plan:
         if self.active.any():
             self._scene.combine(function, self.active, pictures[self.active])
 
-    def boxes(self, with_outlines: bool = False) -> Sighting | None:
+    def boxes(self, with_outlines: bool = False) -> CurrentBoxes | None:
         """All samples' boxes, where they are at this step; `None` if the targets have no place for boxes."""
         self._end_run()
         return self.find_boxes(self, with_outlines)
 
-    def keep_boxes(self, seen: Sighting, keep: np.ndarray) -> None:
+    def keep_boxes(self, seen: CurrentBoxes, keep: np.ndarray) -> None:
         """Of the active samples' boxes, only these stay. Call it straight after `boxes`, before any move."""
         keep = keep & (seen.region >= 0)
-        self.trail.keep_only(self.active, seen.region[keep], seen.rank[keep], seen.most)
+        self.trace.keep_only(self.active, seen.region[keep], seen.rank[keep], seen.most)
 
     def note_padding(self, unpadded_size: np.ndarray) -> None:
         """All but this much of each picture's top left is padding, of which the targets are to get a mask."""
         self._end_run()
-        if self.trail.unpadded is None:
-            self.trail.unpadded = polygons.frame_boxes(unpadded_size)
+        if self.trace.unpadded is None:
+            self.trace.unpadded = polygons.frame_boxes(unpadded_size)
 
     def split(self, groups: Sequence[tuple[int, ...]]) -> None:
         """Go on as several views of the pictures so far. Each group of views' numbers gets one plan."""
@@ -242,7 +242,7 @@ class Plan:
             self._scene.draw_resampled()
         views = [ViewPlan(numbers, repeated(self, len(numbers))) for numbers in groups]
         for numbers, plan in views:
-            plan.trail, plan._scene = self.trail.repeated(len(numbers)), self._scene.repeated(len(numbers))
+            plan.trace, plan._scene = self.trace.repeated(len(numbers)), self._scene.repeated(len(numbers))
         self.views = views
 
     @property
@@ -302,7 +302,7 @@ class Plan:
 
     def _apply(self, motion: Motion, style: Style) -> None:
         self._scene.move(motion, style)
-        self.trail.follow(motion)
+        self.trace.follow(motion)
 
 
 def upright_size(stored_size: np.ndarray, orientation: np.ndarray | None) -> np.ndarray:

@@ -19,11 +19,11 @@ from gpuaug.plan.matrices import affine_matrix
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Colour, Pass
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 
 Backend = Literal["auto", "kornia", "fused"]
-Draw = Callable[[Pass, Pixels, Tensor | None, Canvas, Crew], None]
-"""`draw(job, images, curves, canvas, crew)`: all that a renderer is."""
+Draw = Callable[[Pass, Pixels, Tensor | None, Canvas, RenderThreads], None]
+"""`draw(job, images, curves, canvas, threads)`: all that a renderer is."""
 
 _MODULES = {"kornia": "eager.draw", "numba": "cpu.draw", "triton": "triton_kernel"}
 _FUSED = {"cpu": "numba", "cuda": "triton"}
@@ -112,7 +112,7 @@ def self_check(draw: Draw, device: torch.device) -> None:
     for candidate in (draw, renderer("kornia")):
         canvas = Canvas.blank(job.size, 3, torch.float32, device)
         canvas.flat.fill_(torch.nan)
-        candidate(job, images, None, canvas, Crew(1))
+        candidate(job, images, None, canvas, RenderThreads(1))
         pictures.append(canvas.flat.cpu())
     difference = float((pictures[0] - pictures[1]).abs().max()) * 255
     if not difference <= 1:

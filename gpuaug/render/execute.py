@@ -9,10 +9,10 @@ from gpuaug import _cuda
 from gpuaug.pixels import Pixels
 from gpuaug.plan.program import Curves, Measure, Operation, Pass, Program
 from gpuaug.render.canvas import Allocator, Canvas
-from gpuaug.render.drawn import Drawn
+from gpuaug.render.context import RenderContext
 from gpuaug.render.measures import measure
 from gpuaug.render.operations import operate
-from gpuaug.render.studio import Studio
+from gpuaug.render.store import ImageStore
 
 Images = Tensor | list[Tensor]
 """One `(N, C, H, W)` tensor, or a list if the sizes differ."""
@@ -26,56 +26,56 @@ def _at_once(job: Pass, images: Pixels) -> Iterator[tuple[int, int, Pixels]]:
 
 
 def render(
-    program: Program, sources: Pixels, studio: Studio, serve: Serve = _at_once
+    program: Program, sources: Pixels, context: RenderContext, serve: Serve = _at_once
 ) -> Images | tuple[Images, ...]:
     """The batch, or a tuple with that of each view."""
-    if studio.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(studio.device.type):
-        with torch.autocast(studio.device.type, enabled=False):
-            return render(program, sources, studio, serve)
-    return _Execution(program, sources, studio, serve).run()
+    if context.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(context.device.type):
+        with torch.autocast(context.device.type, enabled=False):
+            return render(program, sources, context, serve)
+    return _Execution(program, sources, context, serve).run()
 
 
 class _Execution:
-    def __init__(self, program: Program, sources: Pixels, studio: Studio, serve: Serve) -> None:
-        self._program, self._studio, self._serve = program, studio, serve
-        self._drawn = Drawn(sources, program.image_count)
+    def __init__(self, program: Program, sources: Pixels, context: RenderContext, serve: Serve) -> None:
+        self._program, self._context, self._serve = program, context, serve
+        self._store = ImageStore(sources, program.image_count)
         self._curves: Tensor | None = None
 
     def run(self) -> Images | tuple[Images, ...]:
-        studio, drawn = self._studio, self._drawn
+        context, store = self._context, self._store
         for stage in self._program.stages:
             match stage:
                 case Pass():
-                    dtype = torch.uint8 if stage.as_bytes else studio.working_dtype
-                    images = self._draw(stage, dtype, stage.as_bytes, studio.scratch)
-                    drawn.keep(drawn.next_numbers(len(stage)), images)
+                    dtype = torch.uint8 if stage.as_bytes else context.working_dtype
+                    images = self._draw(stage, dtype, stage.as_bytes, context.scratch)
+                    store.keep(store.next_numbers(len(stage)), images)
                 case Operation():
-                    operate(stage, drawn, studio)
+                    operate(stage, store, context)
                 case Measure():
-                    self._add_curves(measure(stage, drawn, studio))
+                    self._add_curves(measure(stage, store, context))
                 case Curves():
-                    self._add_curves(_cuda.upload(torch.from_numpy(stage.values), studio.device))
+                    self._add_curves(_cuda.upload(torch.from_numpy(stage.values), context.device))
 
         final = self._program.final
         if isinstance(final, Pass):
-            canvas = self._draw(final, studio.dtype, studio.channels_last, studio.allocator)
+            canvas = self._draw(final, context.dtype, context.channels_last, context.allocator)
             if views := self._program.view_count:
                 return tuple(part.images() for part in canvas.split(views))
             return canvas.images()
-        layout = torch.channels_last if studio.channels_last else torch.contiguous_format
-        return drawn.batch(final, studio.dtype).contiguous(memory_format=layout)
+        layout = torch.channels_last if context.channels_last else torch.contiguous_format
+        return store.batch(final, context.dtype).contiguous(memory_format=layout)
 
     def _draw(self, job: Pass, dtype: torch.dtype, channels_last: bool, allocator: Allocator) -> Canvas:
-        studio, curves = self._studio, self._curves
-        canvas = Canvas.blank(job.size, job.channels, dtype, studio.device, channels_last, allocator)
-        for start, stop, images in self._serve(job, self._drawn.pixels):
+        context, curves = self._context, self._curves
+        canvas = Canvas.blank(job.size, job.channels, dtype, context.device, channels_last, allocator)
+        for start, stop, images in self._serve(job, self._store.pixels):
             if stop - start == len(job):
-                studio.draw(job, images, curves, canvas, studio.crew)
+                context.draw(job, images, curves, canvas, context.threads)
             else:
-                studio.draw(job.part(start, stop), images, curves, canvas.part(start, stop), studio.crew)
+                context.draw(job.part(start, stop), images, curves, canvas.part(start, stop), context.threads)
             del images  # before the next part is decoded
         return canvas
 
     def _add_curves(self, curves: Tensor) -> None:
-        curves = curves.to(self._studio.working_dtype)
+        curves = curves.to(self._context.working_dtype)
         self._curves = curves.contiguous() if self._curves is None else torch.cat([self._curves, curves])

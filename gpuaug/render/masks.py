@@ -1,4 +1,4 @@
-"""Masks follow a trail in one nearest pass, so their values are never blended."""
+"""Masks follow a trace in one nearest pass, so their values are never blended."""
 
 import importlib
 import math
@@ -15,12 +15,12 @@ from gpuaug.plan import polygons
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.program import Filter, Pass
 from gpuaug.plan.regions import Regions
-from gpuaug.plan.trail import Distortion
+from gpuaug.plan.trace import Distortion
 from gpuaug.render.backends import Backend, choose_renderer, renderer
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.eager.coverage import centres
 from gpuaug.render.spans import zeros
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 
 _CPU = torch.device("cpu")
 
@@ -84,7 +84,7 @@ class MaskJob:
             np.arange(count), source, offset.ravel(), *(np.tile(a, (depth, 1)) for a in (size, strides))
         )
         canvas = Canvas.blank(job.size, 1, torch.uint8, device)
-        renderer(name)(job, images, None, canvas, Crew(1))
+        renderer(name)(job, images, None, canvas, RenderThreads(1))
         return canvas.flat.view(depth, -1).T.reshape(-1).view(self.source.dtype)
 
 

@@ -10,30 +10,30 @@ from torch.nn.functional import pad
 
 from gpuaug import _cuda
 from gpuaug.plan.program import GREY_WEIGHTS, TO_LEVEL, Colour, Measure
-from gpuaug.render.drawn import Drawn
-from gpuaug.render.studio import Studio
+from gpuaug.render.context import RenderContext
+from gpuaug.render.store import ImageStore
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {"mean": torch.mean, "min": torch.amin, "max": torch.amax}
 
 
-def measure(stage: Measure, drawn: Drawn, studio: Studio) -> Tensor:
+def measure(stage: Measure, store: ImageStore, context: RenderContext) -> Tensor:
     """`(N, 3, 256)`: a curve for each of the stage's images."""
-    images = [drawn.pixels[number] for number in stage.images.tolist()]
+    images = [store.pixels[number] for number in stage.images.tolist()]
     is_bytes = np.array([image.dtype == torch.uint8 for image in images])
     groups = [rows for rows in (np.flatnonzero(is_bytes), np.flatnonzero(~is_bytes)) if len(rows)]
-    curves = torch.cat([_curves(stage.kind, [images[row] for row in rows], studio) for rows in groups])
+    curves = torch.cat([_curves(stage.kind, [images[row] for row in rows], context) for rows in groups])
     if len(groups) > 1:
         curves = curves.index_select(0, _sent(np.concatenate(groups).argsort(), curves))
     return curves.expand(-1, 3, -1)
 
 
-def _curves(kind: Colour, images: list[Tensor], studio: Studio) -> Tensor:
-    dtype = studio.working_dtype
+def _curves(kind: Colour, images: list[Tensor], context: RenderContext) -> Tensor:
+    dtype = context.working_dtype
     if kind == Colour.EQUALISE:
-        return _equalising(_histograms(images, studio)).to(dtype) / 255
+        return _equalising(_histograms(images, context)).to(dtype) / 255
     names = ("mean",) if kind == Colour.CONTRAST else ("min", "max")
     if images[0].dtype == torch.uint8:
-        histograms = _histograms(images, studio)
+        histograms = _histograms(images, context)
         figures = [_from_histograms(histograms, name, dtype) for name in names]
     elif images[0].is_cpu:
         figures = [torch.stack([_REDUCTIONS[name](image, (1, 2)) for image in images]) for name in names]
@@ -62,9 +62,9 @@ def reduced_together(images: list[Tensor], names: tuple[str, ...]) -> list[Tenso
     return [figure.view(-1, len(images)).T for figure in figures]
 
 
-def _histograms(images: list[Tensor], studio: Studio) -> Tensor:
+def _histograms(images: list[Tensor], context: RenderContext) -> Tensor:
     """`(N, C, 256)`."""
-    if studio.uses_numba and images[0].dtype == torch.uint8:
+    if context.uses_numba and images[0].dtype == torch.uint8:
         return importlib.import_module("gpuaug.render.cpu.histograms").histograms(images)
     values, areas = _end_to_end(images)
     if values.is_floating_point():

@@ -9,32 +9,34 @@ from gpuaug import _cuda
 from gpuaug.plan.effects import Effect, NoisePatches
 from gpuaug.plan.program import Operation
 from gpuaug.render.canvas import Canvas, to_dtype
-from gpuaug.render.drawn import Drawn
-from gpuaug.render.studio import Studio
+from gpuaug.render.context import RenderContext
+from gpuaug.render.store import ImageStore
 
 
-def operate(operation: Operation, drawn: Drawn, studio: Studio) -> None:
+def operate(operation: Operation, store: ImageStore, context: RenderContext) -> None:
     work, inputs, samples = operation.function, operation.inputs, operation.samples
-    numbers, dtype = drawn.next_numbers(len(inputs)), studio.working_dtype
+    numbers, dtype = store.next_numbers(len(inputs)), context.working_dtype
     if isinstance(work, NoisePatches):
-        drawn.keep(numbers, _patches(work.take(samples), studio.device))
+        store.keep(numbers, _patches(work.take(samples), context.device))
     elif isinstance(work, Effect):
-        _apply(work.take(samples), inputs[:, 0], numbers, drawn, studio)
+        _apply(work.take(samples), inputs[:, 0], numbers, store, context)
     else:
-        for rows in drawn.by_size(inputs[:, 0]):
-            batches = [drawn.batch(column, dtype) for column in inputs[rows].T]
-            drawn.keep(numbers[rows], to_dtype(work(samples[rows], *batches), dtype))
+        for rows in store.by_size(inputs[:, 0]):
+            batches = [store.batch(column, dtype) for column in inputs[rows].T]
+            store.keep(numbers[rows], to_dtype(work(samples[rows], *batches), dtype))
 
 
-def _apply(effect: Effect, inputs: np.ndarray, numbers: np.ndarray, drawn: Drawn, studio: Studio) -> None:
+def _apply(
+    effect: Effect, inputs: np.ndarray, numbers: np.ndarray, store: ImageStore, context: RenderContext
+) -> None:
     # Like the renderers, these are imported only when used: Numba and Kornia are slow to load.
-    if studio.uses_numba:
+    if context.uses_numba:
         fast = importlib.import_module("gpuaug.render.cpu.effects.run")
-        drawn.keep(numbers, fast.apply(effect, drawn.pixels, inputs, studio.scratch, studio.crew))
+        store.keep(numbers, fast.apply(effect, store.pixels, inputs, context.scratch, context.threads))
     else:
         eager = importlib.import_module("gpuaug.render.eager.effects")
-        for rows, images in eager.apply(effect, drawn.pixels, inputs, studio.working_dtype, studio.device):
-            drawn.keep(numbers[rows], images)
+        for rows, images in eager.apply(effect, store.pixels, inputs, context.working_dtype, context.device):
+            store.keep(numbers[rows], images)
 
 
 def _patches(patches: NoisePatches, device: torch.device) -> Canvas:

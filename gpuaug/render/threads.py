@@ -20,7 +20,7 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-class Crew:
+class RenderThreads:
     """The calling thread and `size - 1` helpers, which start when first needed."""
 
     def __init__(self, size: int) -> None:

@@ -18,7 +18,7 @@ from gpuaug.pixels import Pixels
 from gpuaug.plan.program import CUBIC_A, STEP_WIDTH, WHITE, Filter, Pass, Rim
 from gpuaug.render import tables as t
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 from gpuaug.render.triton_colour import Value, recolour, unit
 
 BLOCK = 256
@@ -222,7 +222,7 @@ def paint(
             _store(out + area + area + position, blue, position < area)
 
 
-def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, crew: Crew) -> None:
+def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, threads: RenderThreads) -> None:
     packed, device = t.addressed(job, images, canvas), canvas.flat.device
     split = packed.whole.nbytes
     staged = _cuda.staging(split + 4 * packed.real.size, device)

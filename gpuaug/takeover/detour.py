@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from gpuaug.errors import InputError
-from gpuaug.pipeline.recipe import Place
+from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover import jobs
 from gpuaug.takeover.calls import Call, promise_of
 from gpuaug.takeover.jobs import Request, Terms
@@ -26,7 +26,7 @@ class _Traveller:
     at: int = 0
 
 
-def last_requests(calls: Sequence[Call], terms: Terms, place: Place) -> dict[Call, Request]:
+def last_requests(calls: Sequence[Call], terms: Terms, place: BatchPosition) -> dict[Call, Request]:
     """What is left of each call for the device half. One that has nothing left gets its `results`."""
     last = {call: _request(call, call.source, call.stretch, 0) for call in calls if call.stretch}
     travellers = [_Traveller(call, call.source) for call in calls if call.stretch is None]
@@ -76,7 +76,7 @@ def _check(call: Call, outcome: tuple[type, Any]) -> None:
         raise InputError(f"{names} gave another kind of image than it did at first")
 
 
-def _drawn(requests: list[Request], terms: Terms, place: Place) -> list[Any]:
+def _drawn(requests: list[Request], terms: Terms, place: BatchPosition) -> list[Any]:
     if not requests:
         return []
     terms = Terms(terms.options, reduces=terms.reduces)  # the cache is the device half's

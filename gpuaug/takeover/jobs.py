@@ -14,14 +14,14 @@ from gpuaug.decode.encoded import identity
 from gpuaug.images import plain
 from gpuaug.options import Options
 from gpuaug.pipeline import flow
+from gpuaug.pipeline.decoded import DecodeContext, DecodedImages, UndecodableError
 from gpuaug.pipeline.flow import WorkOrder
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.recipe import Place, Recipe
-from gpuaug.pipeline.sources import Sources, Supply, UndecodableError
+from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.pipeline.stages import Stages
 from gpuaug.render.backends import choose_renderer, renderer
+from gpuaug.render.context import RenderContext
 from gpuaug.render.memory import fresh
-from gpuaug.render.studio import Studio
 from gpuaug.takeover.calls import promise_of
 from gpuaug.takeover.cargo import Cargo, Target
 from gpuaug.takeover.source import Source
@@ -70,7 +70,7 @@ class Job:
     def image_kind(self) -> type:
         return promise_of(self.stretch.form.container, None)[0]
 
-    def studio(self, like: Studio, terms: Terms) -> Studio:
+    def studio(self, like: RenderContext, terms: Terms) -> RenderContext:
         is_pil = self.stretch.form.container == "PIL"
         return replace(like, dtype=self.recipe(terms).dtype, channels_last=is_pil)
 
@@ -79,7 +79,9 @@ class Job:
         return replace(whole if is_whole else whole.take(self.rows), slot=self.slots, targets=self.table)
 
 
-def plan(requests: Sequence[Request], terms: Terms, place: Place) -> tuple[Inputs, list[Job], list[Any]]:
+def plan(
+    requests: Sequence[Request], terms: Terms, place: BatchPosition
+) -> tuple[Inputs, list[Job], list[Any]]:
     """The images, each once; the planned jobs; and for each request, its job's number and its row there."""
     groups: dict[Hashable, list[int]] = {}
     for number in sorted(range(len(requests)), key=lambda n: (requests[n].turn, requests[n].slot)):
@@ -112,16 +114,16 @@ def make(
     inputs: Inputs,
     jobs: Sequence[Job],
     terms: Terms,
-    place: Place,
-    studio: Studio,
-    supply: Supply,
+    place: BatchPosition,
+    studio: RenderContext,
+    supply: DecodeContext,
     stages: Stages,
 ) -> list[list[Any]]:
     """For each job its images, and then each of its targets. Raises `UndecodableError`."""
     shared = None
     if sum(len(job.rows) for job in jobs) > len(inputs):  # several views of an image share one decode
         with stages.running("decode"):
-            shared = Sources(inputs, supply)
+            shared = DecodedImages(inputs, supply)
     parts = []
     for job in jobs:
         sources = None if shared is None or shared.waiting else shared.take(job.rows)
@@ -133,17 +135,17 @@ def make(
     return parts
 
 
-def make_on_host(inputs: Inputs, jobs: Sequence[Job], terms: Terms, place: Place) -> list[list[Any]]:
+def make_on_host(inputs: Inputs, jobs: Sequence[Job], terms: Terms, place: BatchPosition) -> list[list[Any]]:
     """`make`, on this thread. It may be in a worker, and DALI does not survive a fork."""
     cpu = torch.device("cpu")
-    studio = Studio(
+    studio = RenderContext(
         renderer(choose_renderer(terms.options.backend, cpu)), cpu, allocator=fresh, scratch=fresh
     )
     with closing(Decoder("pillow", cpu, 1)) as decoder:
-        return make(inputs, jobs, terms, place, studio, Supply(cpu, lambda: decoder), Stages())
+        return make(inputs, jobs, terms, place, studio, DecodeContext(cpu, lambda: decoder), Stages())
 
 
-def _image(request: Request, terms: Terms, place: Place) -> Any:
+def _image(request: Request, terms: Terms, place: BatchPosition) -> Any:
     source = request.source
     if not source.is_file:
         return f"sample {place.start + request.slot} of the epoch", source.tensor()

@@ -17,7 +17,7 @@ from torch.utils.data import Dataset, Subset
 
 from gpuaug.errors import ImageError, without_traceback
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.recipe import Place
+from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover import causes, detour, holes, hooks, jobs, pending
 from gpuaug.takeover.calls import Call, Item
 from gpuaug.takeover.generators import Watch
@@ -81,7 +81,7 @@ class Recorder(Dataset[Recording]):
     def __getitems__(self, indices: Any) -> Recording:
         return self._record(indices, batched=True, listener=self._listener)
 
-    def finish(self, recording: Recording, terms: Terms, place: Place) -> Taken:
+    def finish(self, recording: Recording, terms: Terms, place: BatchPosition) -> Taken:
         """The rest of the host half."""
         used = [call for call in recording.calls if call.slot is not None or call.results is not None]
         recorded = [call for call in used if call.results is None]
@@ -175,7 +175,7 @@ class Recorder(Dataset[Recording]):
         recording.looked_up += item.looked_up
         return result
 
-    def _plan(self, calls: list[Call], found: list[Hole], terms: Terms, place: Place) -> Any:
+    def _plan(self, calls: list[Call], found: list[Hole], terms: Terms, place: BatchPosition) -> Any:
         snapshots = {call.snapshot for call in calls if call.stretch is None}
         if not all(snapshot.holds() for snapshot in snapshots):
             self._stop_deferring()

@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuaug.errors import InputError
 from gpuaug.images import torchvision_kind
 from gpuaug.plan.boxes import from_xyxy, move_boxes, move_boxes_stepwise, to_xyxy
-from gpuaug.plan.trail import BOX_FORMATS, Reformat
+from gpuaug.plan.trace import BOX_FORMATS, Reformat
 from gpuaug.targets.columns import Column
 from gpuaug.targets.objects import Objects, to_numpy
 from gpuaug.targets.table import Packed
@@ -20,13 +20,13 @@ _FARTHEST_SHARE = 2
 def carry_boxes(column: Column, objects: Objects) -> None:
     plan, joined, options = objects.plan, objects.join(column), objects.options
     given, is_relative = _format_of(column, objects)
-    boxes, formats = _moved(column, objects, joined, given, is_relative), plan.trail.box_formats(given)
+    boxes, formats = _moved(column, objects, joined, given, is_relative), plan.trace.box_formats(given)
     if np.count_nonzero(formats - (final := int(formats[0]))):
         raise InputError("ConvertBoundingBoxFormat must leave all of a batch's samples in one format")
     if options.output_box_format is not None:
         final, is_relative = _parsed(options.output_box_format)
     elif is_relative:  # ConvertBoundingBoxFormat gives pixels
-        is_relative = not any(isinstance(entry, Reformat) for entry in plan.trail.history)
+        is_relative = not any(isinstance(entry, Reformat) for entry in plan.trace.history)
     wrapping = column.wrapping(plan.size)
     if is_relative:
         if wrapping is not None:
@@ -38,13 +38,13 @@ def carry_boxes(column: Column, objects: Objects) -> None:
     column.write(Packed(results, objects.counts_after(), wrapping, joined.device))
 
 
-def sight_boxes(column: Column, objects: Objects) -> np.ndarray:
+def locate_boxes(column: Column, objects: Objects) -> np.ndarray:
     return _moved(column, objects, objects.join(column), *_format_of(column, objects))
 
 
 def _moved(column: Column, objects: Objects, joined: Tensor, format: int, is_relative: bool) -> np.ndarray:
     """The xyxy boxes that stay. If they are the judge, the others leave `objects.instances`."""
-    trail, instances = objects.plan.trail, objects.instances
+    trace, instances = objects.plan.trace, objects.instances
     if len(joined) and joined.shape[1:] != (4,):
         shape = tuple(column.tensors()[sample := objects.sample_of(0)].shape)
         raise column.error(sample, f"must have the shape (K, 4), not {shape}")
@@ -53,13 +53,13 @@ def _moved(column: Column, objects: Objects, joined: Tensor, format: int, is_rel
     boxes = to_numpy(joined).reshape(-1, 4)
     if objects.stepwise and column is objects.judge:
         whole, clamped = not joined.is_floating_point(), column.example.clamping_mode is not None
-        boxes, keep = move_boxes_stepwise(trail, instances.sample, boxes, format, whole, clamped)
+        boxes, keep = move_boxes_stepwise(trace, instances.sample, boxes, format, whole, clamped)
     else:
         boxes = _in_pixels(column, objects, boxes, is_relative)
         _check_corners(column, objects, boxes := to_xyxy(boxes, format))
-        if not trail.moved:
+        if not trace.moved:
             return boxes[instances.origin]
-        boxes, keep = move_boxes(trail, instances, boxes)
+        boxes, keep = move_boxes(trace, instances, boxes)
     if column is not objects.judge:
         return boxes
     objects.instances = instances.take(keep)
@@ -68,7 +68,7 @@ def _moved(column: Column, objects: Objects, joined: Tensor, format: int, is_rel
 
 def _in_pixels(column: Column, objects: Objects, boxes: np.ndarray, is_relative: bool) -> np.ndarray:
     if not is_relative:
-        if objects.plan.trail.moved or objects.options.output_box_format:
+        if objects.plan.trace.moved or objects.options.output_box_format:
             objects.check_unit(column, boxes)
         return boxes
     if (too_far := np.abs(boxes).max(axis=1) > _FARTHEST_SHARE).any():
@@ -76,7 +76,7 @@ def _in_pixels(column: Column, objects: Objects, boxes: np.ndarray, is_relative:
         raise column.error(
             objects.sample_of(row), f"holds {boxes[row].tolist()}, but {format!r} is from 0 to 1"
         )
-    return boxes * np.tile(objects.plan.trail.source_size.repeat(objects.counts, axis=0), 2)
+    return boxes * np.tile(objects.plan.trace.source_size.repeat(objects.counts, axis=0), 2)
 
 
 def _check_corners(column: Column, objects: Objects, boxes: np.ndarray) -> None:
@@ -91,7 +91,7 @@ def _check_corners(column: Column, objects: Objects, boxes: np.ndarray) -> None:
 
 
 def _format_of(column: Column, objects: Objects) -> tuple[int, bool]:
-    name = torchvision_format(column, objects.plan.trail.source_size, BOX_FORMATS)
+    name = torchvision_format(column, objects.plan.trace.source_size, BOX_FORMATS)
     return _parsed(name or objects.options.box_format or "xyxy")
 
 

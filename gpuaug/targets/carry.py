@@ -6,14 +6,14 @@ import numpy as np
 
 from gpuaug.errors import InputError
 from gpuaug.options import Options
-from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.plan import Plan
 from gpuaug.targets import guards
 from gpuaug.targets.columns import PER_BOX, Column
 from gpuaug.targets.keypoints import carry_skeleton
 from gpuaug.targets.keywords import CARRIED, carry_keywords
-from gpuaug.targets.kinds import KINDS, NEWER_KINDS, OBJECT_KINDS, objects_of
+from gpuaug.targets.kinds import KINDS, OBJECT_KINDS, objects_of
 from gpuaug.targets.labels import find_class_label, mix_labels
 from gpuaug.targets.objects import carry_per_box
 from gpuaug.targets.roles import groups
@@ -26,24 +26,21 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
     Without `guarded`, a translated chain does as torchvision does: it moves `tv_tensors` alone, and leaves
     the rest unremarked.
     """
-    table, trail = replace(given, cells=dict(given.cells)), plan.trail
-    guarded = guarded or not trail.keeps_torchvision_boxes
+    table, trace = replace(given, cells=dict(given.cells)), plan.trace
+    guarded = guarded or not trace.keeps_torchvision_boxes
     levels = list(groups(table, names, options, by_key=guarded))
     columns = [column for level in levels for column in level]
-    if not (trail.moved or options.draw_polygons or options.tight_boxes):
-        for column in columns:
-            column.role = "passthrough" if column.role in NEWER_KINDS else column.role
-    for column in columns if trail.unwraps else ():
+    for column in columns if trace.unwraps else ():
         column.unwraps = True
     by_keyword = [
         objects
         for level in levels
-        if trail.ledger
+        if trace.keyword_log
         for objects in carry_keywords(level, plan, options, guarded)
     ]
     roles = {column.role for column in columns if column.role in (*KINDS, "skeleton")}
     label = None if by_keyword or roles - {"mask"} else find_class_label(columns)
-    guards.refuse_unmovable(roles | ({"label"} if label else set()), trail)
+    guards.refuse_unmovable(roles | ({"label"} if label else set()), trace)
 
     all_objects = [
         objects_of(level, plan, options) for level in levels if any(c.role in OBJECT_KINDS for c in level)
@@ -51,18 +48,18 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
     all_objects += by_keyword
     carried = [column for objects in all_objects for column in objects.columns]
     carried += [column for column in columns if column.role == CARRIED]
-    if label and trail.label_weights is not None:
+    if label and trace.label_weights is not None:
         carried.append(label)
     staying = [c for c in columns if guarded and c.role in ("plain", "per_box") and c not in carried]
     staying = [column for column in staying if column.key not in dict(options.kinds)]
-    if trail.reshaped:
-        guards.refuse_lookalikes(staying, trail, "boxes" in roles or bool(by_keyword))
+    if trace.reshaped:
+        guards.refuse_lookalikes(staying, trace, "boxes" in roles or bool(by_keyword))
         # Hugging Face's objects make every column theirs, without the user's word for each.
         declared = (*PER_BOX, *options.per_box, *dict(options.kinds))
         implied = [
             c for c in carried if c.role == "per_box" and c.holder == "objects" and c.key not in declared
         ]
-        guards.refuse_lookalikes(implied if guarded else [], trail, has_boxes=True)
+        guards.refuse_lookalikes(implied if guarded else [], trace, has_boxes=True)
         guards.refuse_unmoved_shapes([column for column in carried if guarded], options)
 
     for objects in all_objects:
@@ -75,9 +72,9 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
             carry_skeleton(column, plan, options)
         elif column.role in KINDS and not KINDS[column.role].per_object:
             KINDS[column.role].carry(column, plan, options)
-    if trail.label_weights is not None:
+    if trace.label_weights is not None:
         if label:
-            mix_labels(label, trail.label_weights, trail.class_count)
+            mix_labels(label, trace.label_weights, trace.class_count)
         elif columns and "mask" not in roles:
             raise InputError(
                 'MixUp and CutMix need a class label: the second element, or "label" or "labels"'
@@ -89,9 +86,9 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
 
 def find_boxes(
     given: Table, plan: Plan, options: Options, names: list[str], guarded: bool, with_outlines: bool
-) -> Sighting | None:
+) -> CurrentBoxes | None:
     """The boxes, where the plan so far has taken them; `None` if the targets have no place for any."""
-    guarded = guarded or not plan.trail.keeps_torchvision_boxes
+    guarded = guarded or not plan.trace.keeps_torchvision_boxes
     levels = list(groups(replace(given, cells=dict(given.cells)), names, options, by_key=guarded))
     roles = ("boxes", "rotated_boxes", "polygons", *["masks"] * (with_outlines or options.tight_boxes))
     found = [own for level in levels if (own := [column for column in level if column.role in roles])]
@@ -101,19 +98,19 @@ def find_boxes(
             f"{found[1][0].root!r} both hold some; declare one with Compose(passthrough=)"
         )
     if found:
-        return _sighting(found[0], plan, options, with_outlines)
+        return _current_boxes(found[0], plan, options, with_outlines)
     if any(column.key in roles and column.example is None for level in levels for column in level):
         nothing = np.zeros(0, np.int64)
-        return Sighting(nothing, np.zeros((0, 4)), nothing, nothing, 0, Outlines.of([]))
+        return CurrentBoxes(nothing, np.zeros((0, 4)), nothing, nothing, 0, Outlines.of([]))
     return None
 
 
-def _sighting(columns: list[Column], plan: Plan, options: Options, with_outlines: bool) -> Sighting:
+def _current_boxes(columns: list[Column], plan: Plan, options: Options, with_outlines: bool) -> CurrentBoxes:
     objects = objects_of(columns, plan, options)
     wanted = objects.columns if with_outlines else objects.columns[:1]
-    sights = [sight(column, objects) for column in wanted if (sight := KINDS[column.role].sight)]
-    boxes = sights[0].bounds() if isinstance(sights[0], Outlines) else sights[0]
-    outlines = next((each for each in reversed(sights) if isinstance(each, Outlines)), None)
+    located = [locate(column, objects) for column in wanted if (locate := KINDS[column.role].locate)]
+    boxes = located[0].bounds() if isinstance(located[0], Outlines) else located[0]
+    outlines = next((each for each in reversed(located) if isinstance(each, Outlines)), None)
     counts, instances = np.array(objects.counts), objects.instances
     rank = instances.origin - (counts.cumsum() - counts).repeat(counts)[instances.origin]
-    return Sighting(instances.sample, boxes, instances.region, rank, int(counts.max()), outlines)
+    return CurrentBoxes(instances.sample, boxes, instances.region, rank, int(counts.max()), outlines)

@@ -12,7 +12,7 @@ from torch import Tensor
 from gpuaug.errors import GpuaugWarning, InputError
 from gpuaug.images import torchvision_kind
 from gpuaug.options import Options
-from gpuaug.plan.trail import Trail
+from gpuaug.plan.trace import Trace
 from gpuaug.targets.columns import Column, is_picture
 from gpuaug.targets.kinds import KINDS, OBJECT_KINDS
 
@@ -35,11 +35,11 @@ _NOUNS = {name: kind.noun for name, kind in KINDS.items()} | {
 }
 
 
-def refuse_lookalikes(columns: list[Column], trail: Trail, has_boxes: bool) -> None:
+def refuse_lookalikes(columns: list[Column], trace: Trace, has_boxes: bool) -> None:
     """Raise for a value that seems to describe places in the image, though no convention moves it."""
     # A name is better evidence than a shape: four objects' ids look like a box.
     for column in sorted(columns, key=lambda column: not _is_spatial_name(column.key)):
-        _refuse_lookalike(column, trail, has_boxes)
+        _refuse_lookalike(column, trace, has_boxes)
 
 
 def refuse_unmoved_shapes(columns: list[Column], options: Options) -> None:
@@ -74,13 +74,13 @@ def _advice(column: Column) -> str:
     )
 
 
-def _refuse_lookalike(column: Column, trail: Trail, has_boxes: bool) -> None:
+def _refuse_lookalike(column: Column, trace: Trace, has_boxes: bool) -> None:
     spatial_name = _is_spatial_name(column.key) or _holds_named_shapes(column)
     if not spatial_name and all(issubclass(kind, _SCALARS) for kind in column.types):
         return
     may_be_a_box = not has_boxes and column.key not in ("label", "labels")
     for sample, (value, (width, height)) in enumerate(
-        zip(column.values, trail.source_size.tolist(), strict=True)
+        zip(column.values, trace.source_size.tolist(), strict=True)
     ):
         named = spatial_name and not isinstance(value, str | bytes | bool | type(None))
         if likeness := "coordinates" if named else _likeness(value, height, width, may_be_a_box):
@@ -132,19 +132,19 @@ def _shape(value: Any) -> tuple[int, ...] | None:
     return () if isinstance(value, int | float | np.number) else None
 
 
-def refuse_unmovable(roles: set[str], trail: Trail) -> None:
-    for name, refused in trail.mixers.items():
+def refuse_unmovable(roles: set[str], trace: Trace) -> None:
+    for name, refused in trace.mixers.items():
         if clash := sorted(roles & {*refused, *(OBJECT_KINDS if "objects" in refused else ())}):
             advice = "; use DetectionMixUp" if name == "MixUp" and clash[0] != "mask" else ""
             raise InputError(f"{name} cannot mix samples that have {_NOUNS.get(clash[0], clash[0])}{advice}")
-    for distortion in trail.distortions:
+    for distortion in trace.distortions:
         movable = {"label"} if distortion.function is None else {"label", "mask"}
         if clash := sorted(roles - movable):
             noun = _NOUNS.get(clash[0], clash[0])
             raise InputError(f"{distortion.name} moves pixels without a matrix, so {noun} cannot follow it")
-    if trail.mask_obstacle and roles & {"mask", "masks"}:
-        raise InputError(f"{trail.mask_obstacle}, which we cannot follow for masks")
-    if trail.mirrored and (clash := sorted(roles - {"label", "mask"})):
+    if trace.mask_obstacle and roles & {"mask", "masks"}:
+        raise InputError(f"{trace.mask_obstacle}, which we cannot follow for masks")
+    if trace.mirrored and (clash := sorted(roles - {"label", "mask"})):
         noun = _NOUNS.get(clash[0], clash[0])
         raise InputError(
             f"padding by reflection would show objects without {noun}; use a constant or edge fill"

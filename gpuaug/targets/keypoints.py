@@ -18,16 +18,16 @@ Pairs = tuple[tuple[int, int], ...] | None
 
 def carry_keypoints(column: Column, objects: Objects) -> None:
     """`(objects, points, 2 or 3)`, or `(objects, 2 or 3)` for one point each."""
-    joined, trail = objects.join(column), objects.plan.trail
+    joined, trace = objects.join(column), objects.plan.trace
     points = to_numpy(joined)[objects.instances.origin]
     if joined.numel():
         if joined.ndim not in (2, 3) or joined.shape[-1] not in (2, 3):
             shape = tuple(column.tensors()[sample := objects.sample_of(0)].shape)
             raise column.error(sample, f"must have the shape (objects, points, 2 or 3), not {shape}")
-        if trail.reshaped:
+        if trace.reshaped:
             objects.check_unit(column, to_numpy(joined)[..., :2])
             skeletons = points if points.ndim == 3 else points[:, None]
-            moved, mirrored = move_keypoints(trail, objects.instances, skeletons)
+            moved, mirrored = move_keypoints(trace, objects.instances, skeletons)
             order = _mirror_order(
                 column, moved.shape[1], objects.options.keypoint_pairs, bool(mirrored.any())
             )
@@ -38,7 +38,7 @@ def carry_keypoints(column: Column, objects: Objects) -> None:
 
 def carry_skeleton(column: Column, plan: Plan, options: Options) -> None:
     """`(points, 2 or 3)` with no boxes beside it: each sample is one object."""
-    if plan.trail.mixers:
+    if plan.trace.mixers:
         raise InputError(f"to be mixed, {column.title} must have the shape (objects, points, 2 or 3)")
     skeletons = [tensor[None] if len(tensor) else tensor for tensor in column.tensors()]
     if len({skeleton.shape for skeleton in skeletons if len(skeleton)}) > 1:

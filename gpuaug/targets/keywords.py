@@ -10,9 +10,10 @@ from torch import Tensor
 from gpuaug.errors import InputError
 from gpuaug.options import Options
 from gpuaug.plan.boxes import Instances, from_xyxy, move_boxes, to_xyxy
-from gpuaug.plan.ledger import BoxParams, Ledger, follow_boxes, follow_points
+from gpuaug.plan.keyword_log import BoxParams, KeywordLog
+from gpuaug.plan.keyword_targets import follow_boxes, follow_points
 from gpuaug.plan.plan import Plan
-from gpuaug.plan.trail import BoxFilter, Move, Reformat
+from gpuaug.plan.trace import BoxFilter, Move, Reformat
 from gpuaug.targets import guards
 from gpuaug.targets.columns import Column
 from gpuaug.targets.kinds import OBJECT_KINDS, objects_of
@@ -36,21 +37,21 @@ def carry_keywords(level: list[Column], plan: Plan, options: Options, guarded: b
 
     Our own "boxes" obey the chain's `bbox_params` too, and take the usual columns with them.
     """
-    ledger = plan.trail.ledger
-    assert ledger is not None
+    keyword_log = plan.trace.keyword_log
+    assert keyword_log is not None
     present = {c.key: c for c in level if c.example is not None and c.role != "passthrough"}
     ours = present.get("boxes") if guarded else None
     found = []
-    for key, kind in ledger.kinds.items():
+    for key, kind in keyword_log.kinds.items():
         column = present.get(key)
-        if column is None or _is_left_to_us(column, ledger, present, guarded):
+        if column is None or _is_left_to_us(column, keyword_log, present, guarded):
             continue
-        guards.refuse_unmovable({"boxes" if kind == "bboxes" else kind}, plan.trail)
+        guards.refuse_unmovable({"boxes" if kind == "bboxes" else kind}, plan.trace)
         if kind == "mask":
             _carry_mask(column, plan, options)
         elif kind == "masks":
             _carry_masks(column, plan, options)
-        elif (params := ledger.boxes if kind == "bboxes" else ledger.points) is None:
+        elif (params := keyword_log.boxes if kind == "bboxes" else keyword_log.points) is None:
             wanted = "bbox_params" if kind == "bboxes" else "keypoint_params"
             raise InputError(f"the samples have {key!r}, but the Albumentations chain has no {wanted}")
         elif missing := [name for name in params.label_fields if name not in {c.key for c in level}]:
@@ -63,17 +64,17 @@ def carry_keywords(level: list[Column], plan: Plan, options: Options, guarded: b
                 _carry_points(column, objects, options)
             found.append(objects)
         column.role = CARRIED
-    if ours is not None and ledger.boxes is not None:
+    if ours is not None and keyword_log.boxes is not None:
         found.append(_carry_our_boxes(ours, level, plan, options))
     return found
 
 
-def _is_left_to_us(column: Column, ledger: Ledger, present: dict, guarded: bool) -> bool:
+def _is_left_to_us(column: Column, keyword_log: KeywordLog, present: dict, guarded: bool) -> bool:
     """Keys that both conventions have follow ours where the rest of the dict does."""
     if not guarded or "bboxes" in present:
         return False
     if column.key == "keypoints":
-        return ledger.points is None or any(tensor.ndim == 3 for tensor in column.tensors())
+        return keyword_log.points is None or any(tensor.ndim == 3 for tensor in column.tensors())
     return column.key == "masks" and "boxes" in present
 
 
@@ -97,7 +98,7 @@ def _carry_our_boxes(column: Column, level: list[Column], plan: Plan, options: O
             f'the chain\'s bbox_params has format={params.format!r}, but "boxes" must be xyxy in pixels. '
             'Use format="pascal_voc" with arrays of numbers, or put boxes of that format under "bboxes".'
         )
-    guards.refuse_unmovable({other.role for other in level} & set(OBJECT_KINDS), plan.trail)
+    guards.refuse_unmovable({other.role for other in level} & set(OBJECT_KINDS), plan.trace)
     for other in level:
         if other.key in params.label_fields and other.role == "plain":
             other.role = "per_box"
@@ -113,8 +114,8 @@ def _carry_our_boxes(column: Column, level: list[Column], plan: Plan, options: O
 
 
 def _box_params(plan: Plan) -> BoxParams:
-    assert plan.trail.ledger is not None and plan.trail.ledger.boxes is not None
-    return plan.trail.ledger.boxes
+    assert plan.trace.keyword_log is not None and plan.trace.keyword_log.boxes is not None
+    return plan.trace.keyword_log.boxes
 
 
 def _rows(column: Column, objects: Objects, width: int) -> tuple[np.ndarray, torch.device]:
@@ -135,10 +136,10 @@ def _refuse(column: Column, objects: Objects, rows: np.ndarray, bad: np.ndarray,
 
 
 def _carry_boxes(column: Column, objects: Objects) -> None:
-    plan, trail, params = objects.plan, objects.plan.trail, _box_params(objects.plan)
+    plan, trace, params = objects.plan, objects.plan.trace, _box_params(objects.plan)
     rows, device = _rows(column, objects, 4)
     sample = np.repeat(np.arange(len(plan)), objects.counts)
-    frame, is_relative = np.tile(trail.source_size[sample], 2), params.format in _RELATIVE
+    frame, is_relative = np.tile(trace.source_size[sample], 2), params.format in _RELATIVE
     boxes = to_xyxy(rows[:, :4], _LAYOUTS[params.format]) * (frame if is_relative else 1)
     is_inside = ((boxes >= -1e-5 * frame) & (boxes <= (1 + 1e-5) * frame)).all(axis=1)
     if not (params.clip or params.filter_invalid_bboxes):
@@ -151,46 +152,46 @@ def _carry_boxes(column: Column, objects: Objects) -> None:
         _refuse(column, objects, rows, ~is_valid, problem)
     boxes[~is_valid] = 0
 
-    if trail.mixers or not all(isinstance(entry, Move | Reformat) for entry in trail.history):
+    if trace.mixers or not all(isinstance(entry, Move | Reformat) for entry in trace.history):
         # Our own steps have mixed or judged the boxes, so the thresholds judge only those at the end.
-        (judged := copy.copy(trail)).history = [*trail.history]
+        (judged := copy.copy(trace)).history = [*trace.history]
         judged.history.append(BoxFilter(np.ones(len(plan), bool), min_visibility=params.min_visibility))
-        instances = Instances.on(trail.regions, np.array(objects.counts))
+        instances = Instances.on(trace.regions, np.array(objects.counts))
         boxes, keep = move_boxes(judged, instances, boxes)
         keep &= params.accepts(boxes)
     else:
-        instances = Instances.all(trail.regions, np.array(objects.counts))
-        boxes, keep = follow_boxes(trail, params, sample, boxes)
+        instances = Instances.all(trace.regions, np.array(objects.counts))
+        boxes, keep = follow_boxes(trace, params, sample, boxes)
     objects.instances = instances = instances.take(keep := keep & is_valid[instances.origin])
     rows, frame = rows[instances.origin], np.tile(plan.size[instances.sample], 2)
-    layout = trail.box_formats(_LAYOUTS[params.format])[instances.sample]
+    layout = trace.box_formats(_LAYOUTS[params.format])[instances.sample]
     rows[:, :4] = from_xyxy(boxes[keep] / (frame if is_relative else 1), layout)
     objects.deal(column, torch.from_numpy(rows).float(), device)
 
 
 def _carry_points(column: Column, objects: Objects, options: Options) -> None:
-    trail = objects.plan.trail
-    assert trail.ledger is not None and trail.ledger.points is not None
-    params = trail.ledger.points
-    if trail.mixers or options.keypoint_pairs:
+    trace = objects.plan.trace
+    assert trace.keyword_log is not None and trace.keyword_log.points is not None
+    params = trace.keyword_log.points
+    if trace.mixers or options.keypoint_pairs:
         raise InputError(
             f"to be mixed or swapped in pairs, {column.title} must have the shape (objects, points, 2 or 3)"
         )
     rows, device = _rows(column, objects, len(params.format))
-    objects.instances = instances = Instances.all(trail.regions, np.array(objects.counts))
+    objects.instances = instances = Instances.all(trace.regions, np.array(objects.counts))
     axes = [params.format.index(axis) for axis in "xy"]
     points = rows[:, axes]
     if params.remove_invisible:
-        is_inside = ((points >= 0) & (points < trail.source_size[instances.sample])).all(axis=1)
+        is_inside = ((points >= 0) & (points < trace.source_size[instances.sample])).all(axis=1)
         problem = "is not inside the image; KeypointParams(remove_invisible=False) allows that"
         _refuse(column, objects, rows, ~is_inside, problem)
-    rows[:, axes], keep = follow_points(trail, params, instances.sample, points)
+    rows[:, axes], keep = follow_points(trace, params, instances.sample, points)
     objects.instances = instances.take(keep)
     objects.deal(column, torch.from_numpy(rows[keep]).float(), device)
 
 
 def _carry_masks(column: Column, plan: Plan, options: Options) -> None:
-    if plan.trail.mask_fill not in (None, 0):
+    if plan.trace.mask_fill not in (None, 0):
         raise InputError(f'{column.title} can be padded only with 0; set fill_mask=0, or use one "mask"')
     column.role = "masks"
     carry_instance_masks(column, Objects([column], plan, options))
@@ -207,12 +208,12 @@ class _ChannelsLast:
 
 def _carry_mask(column: Column, plan: Plan, options: Options) -> None:
     """Albumentations' masks have any channels last."""
-    assert plan.trail.ledger is not None
-    masks, sizes = column.tensors(), plan.trail.source_size[:, ::-1].tolist()
+    assert plan.trace.keyword_log is not None
+    masks, sizes = column.tensors(), plan.trace.source_size[:, ::-1].tolist()
     if not all(mask.ndim == 3 and [*mask.shape[:2]] == size for mask, size in zip(masks, sizes, strict=True)):
         carry_semantic_mask(column, plan, options)
         return
     table = Table(len(masks), {column.key: [mask.permute(2, 0, 1) for mask in masks]})
     carry_semantic_mask(Column(table, column.key, column.names), plan, options)
     planes = table.cells[column.key]
-    column.write(planes if plan.trail.ledger.transposes_masks else _ChannelsLast(planes))
+    column.write(planes if plan.trace.keyword_log.transposes_masks else _ChannelsLast(planes))

@@ -17,28 +17,26 @@ class Kind:
 
     Attributes:
         carry: Called with the column, and its `Objects`; or if not `per_object`, the plan and the options.
-        sight: Gives where the objects are by now, as xyxy boxes or `Outlines`, if this kind can tell.
+        locate: Gives where the objects are by now, as xyxy boxes or `Outlines`, if this kind can tell.
     """
 
     noun: str
     carry: Callable[..., None]
     per_object: bool = True
-    sight: Callable[[Column, Objects], Any] | None = None
+    locate: Callable[[Column, Objects], Any] | None = None
 
 
 KINDS = {
-    "rotated_boxes": Kind("rotated boxes", rotated.carry_rotated_boxes, sight=rotated.sight_rotated_boxes),
-    "boxes": Kind("boxes", boxes.carry_boxes, sight=boxes.sight_boxes),
-    "polygons": Kind("polygons", polygons.carry_polygons, sight=polygons.sight_polygons),
-    "masks": Kind("instance masks", masks.carry_instance_masks, sight=masks.sight_masks),
+    "rotated_boxes": Kind("rotated boxes", rotated.carry_rotated_boxes, locate=rotated.locate_rotated_boxes),
+    "boxes": Kind("boxes", boxes.carry_boxes, locate=boxes.locate_boxes),
+    "polygons": Kind("polygons", polygons.carry_polygons, locate=polygons.locate_polygons),
+    "masks": Kind("instance masks", masks.carry_instance_masks, locate=masks.locate_masks),
     "keypoints": Kind("keypoints", keypoints.carry_keypoints),
     "mask": Kind("a semantic mask", semantic.carry_semantic_mask, per_object=False),
 }
 """Of those beside each other, the first decides which objects stay."""
 
 OBJECT_KINDS = tuple(name for name, kind in KINDS.items() if kind.per_object)
-NEWER_KINDS = ("polygons", "rotated_boxes")
-"""Version 0.1.0 let these keys pass: in any form where nothing moves, and always as text."""
 
 
 def objects_of(columns: list[Column], plan: Plan, options: Options) -> Objects:

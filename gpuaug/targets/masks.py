@@ -44,10 +44,10 @@ def carry_instance_masks(column: Column, objects: Objects) -> None:
         raise InputError(f'draw_polygons="instance_map" needs polygons, but {column.title} holds pixels')
     masks, plan, stride = _checked(column, objects), objects.plan, objects.options.mask_stride
     if column is objects.judge and objects.options.tight_boxes:
-        sight_masks(column, objects)
+        locate_masks(column, objects)
     instances, size, like = objects.instances, reduced(plan.size, stride), max(masks, key=len)
     shown = np.flatnonzero(instances.region >= 0)
-    rows, regions, job = instances.region[shown], plan.trail.regions, None
+    rows, regions, job = instances.region[shown], plan.trace.regions, None
     if len(instances.sample):
         matrix = regions.matrix[rows] @ matrices.stretch(np.full((len(rows), 2), float(stride)))
         planes = Regions(shown, instances.origin[shown], matrix, regions.region[rows] / stride)
@@ -57,16 +57,16 @@ def carry_instance_masks(column: Column, objects: Objects) -> None:
     column.write(InstanceMasks(job, layout, like.dtype, like.device, objects.options.backend))
 
 
-def sight_masks(column: Column, objects: Objects) -> Outlines:
+def locate_masks(column: Column, objects: Objects) -> Outlines:
     """The pixels' own outlines. An object of which no pixel would be drawn goes."""
     if isinstance(column.example, Outlines):
-        return polygons.sight_polygons(column, objects)
+        return polygons.locate_polygons(column, objects)
     stacks = [mask.detach().cpu().bool().numpy() for mask in _checked(column, objects) if len(mask)]
     return objects.follow(column, Outlines.joined([*map(Outlines.of_masks, stacks)]), needs_pixels=True)
 
 
 def _checked(column: Column, objects: Objects) -> list[Tensor]:
-    masks, sizes = column.tensors(), objects.plan.trail.source_size.tolist()
+    masks, sizes = column.tensors(), objects.plan.trace.source_size.tolist()
     for sample, (mask, (width, height)) in enumerate(zip(masks, sizes, strict=True)):
         if len(mask) and mask.shape[1:] != (height, width):
             raise column.error(sample, f"must have the shape (K, {height}, {width}), not {tuple(mask.shape)}")

@@ -14,7 +14,7 @@ from gpuaug.plan import polygons
 from gpuaug.plan.boxes import Instances, survivors, was_dropped
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.plan import Plan
-from gpuaug.plan.trail import BoxFilter, JudgedRegions
+from gpuaug.plan.trace import BoxFilter, JudgedRegions
 from gpuaug.targets.columns import Column
 from gpuaug.targets.table import Packed
 
@@ -35,17 +35,17 @@ class Objects:
         self, columns: list[Column], plan: Plan, options: Options, judges: tuple[str, ...] = ("boxes",)
     ) -> None:
         self.columns, self.plan, self.options = columns, plan, options
-        leader, trail = columns[0], plan.trail
+        leader, trace = columns[0], plan.trace
         self.counts = leader.lengths()
         self._check_lengths()
-        self.stepwise = leader.kind == "BoundingBoxes" and trail.keeps_torchvision_boxes and not trail.mixers
+        self.stepwise = leader.kind == "BoundingBoxes" and trace.keeps_torchvision_boxes and not trace.mixers
         self.judge = leader if leader.role in judges else None
         self.bounds: np.ndarray | None = None
         # In torchvision, not even boxes decide that an object has gone.
-        keeps_all = not trail.mixers and (self.stepwise or self.judge is None)
-        self.instances = (Instances.all if keeps_all else Instances.on)(trail.regions, np.array(self.counts))
-        if self.judge is None and isinstance(trail.regions, JudgedRegions) and trail.mixers:
-            self.instances = self.instances.take(~was_dropped(trail.regions, self.instances))
+        keeps_all = not trace.mixers and (self.stepwise or self.judge is None)
+        self.instances = (Instances.all if keeps_all else Instances.on)(trace.regions, np.array(self.counts))
+        if self.judge is None and isinstance(trace.regions, JudgedRegions) and trace.mixers:
+            self.instances = self.instances.take(~was_dropped(trace.regions, self.instances))
 
     @property
     def home(self) -> torch.device:
@@ -55,7 +55,7 @@ class Objects:
 
     def forward(self) -> np.ndarray:
         """Each instance's matrix from its image to its canvas."""
-        matrices = np.concatenate([np.linalg.inv(self.plan.trail.regions.matrix), np.eye(3)[None]])
+        matrices = np.concatenate([np.linalg.inv(self.plan.trace.regions.matrix), np.eye(3)[None]])
         return matrices[self.instances.region]
 
     def follow(
@@ -66,28 +66,28 @@ class Objects:
         needs_pixels: bool = False,
     ) -> Outlines:
         """What is left of each instance's outline, on its canvas. If `column` is the judge, some may go."""
-        trail, instances = self.plan.trail, self.instances
+        trace, instances = self.plan.trace, self.instances
         whole = seen = given.take(instances.origin)
-        if trail.reshaped:
-            lines = polygons.half_planes(trail.regions.in_source())
+        if trace.reshaped:
+            lines = polygons.half_planes(trace.regions.in_source())
             nowhere = np.broadcast_to((0.0, 0.0, -1.0), (1, *lines.shape[1:]))
             seen = whole.clipped(np.concatenate([lines, nowhere])[instances.region])
         moved = seen.moved(self.forward())
-        is_filtered = any(isinstance(entry, BoxFilter) for entry in trail.history)
+        is_filtered = any(isinstance(entry, BoxFilter) for entry in trace.history)
         if column is not self.judge or (self.stepwise and not is_filtered):
             return moved
         bounds = moved.bounds().clip(0, np.tile(self.plan.size[instances.sample], 2))
         sides = bounds[:, 2:] - bounds[:, :2] if sides_of is None else sides_of(moved)
-        keep = survivors(trail, instances, sides, seen.area() / whole.area().clip(1e-12))
+        keep = survivors(trace, instances, sides, seen.area() / whole.area().clip(1e-12))
         if needs_pixels:
             keep &= np.bincount(moved.spans(self.plan.size[instances.sample]).owner, minlength=len(keep)) > 0
-        keep |= not (trail.moved or self.options.tight_boxes)
+        keep |= not (trace.moved or self.options.tight_boxes)
         self.instances, self.bounds = instances.take(keep), bounds[keep] if self.options.tight_boxes else None
         return moved.take(np.flatnonzero(keep))
 
     def check_unit(self, column: Column, coordinates: np.ndarray) -> None:
         """Warn of coordinates in pixels that all lie where shares of the image's size would."""
-        is_tiny = coordinates.size and coordinates.max() <= 1.01 and self.plan.trail.source_size.min() >= 8
+        is_tiny = coordinates.size and coordinates.max() <= 1.01 and self.plan.trace.source_size.min() >= 8
         if is_tiny and (coordinates % 1).any():
             advice = (
                 'pass Compose(box_format="xyxyn") or "cxcywhn"' if column.role == "boxes" else "scale them"
@@ -99,7 +99,7 @@ class Objects:
 
     @property
     def reordered(self) -> bool:
-        return bool(self.plan.trail.mixers) or len(self.instances.origin) != sum(self.counts)
+        return bool(self.plan.trace.mixers) or len(self.instances.origin) != sum(self.counts)
 
     def _check_lengths(self) -> None:
         leader = self.columns[0]

@@ -57,7 +57,7 @@ class _Listed:
 
 
 def carry_polygons(column: Column, objects: Objects) -> None:
-    outlines, options, counts = sight_polygons(column, objects), objects.options, objects.counts_after()
+    outlines, options, counts = locate_polygons(column, objects), objects.options, objects.counts_after()
     form, home = options.draw_polygons or ("masks" if column.role == "masks" else None), objects.home
     if form is None:
         column.write(_Listed(outlines, counts, home))
@@ -68,7 +68,7 @@ def carry_polygons(column: Column, objects: Objects) -> None:
     column.write_as(form, _Drawn(spans, sample, stacks, home))
 
 
-def sight_polygons(column: Column, objects: Objects) -> Outlines:
+def locate_polygons(column: Column, objects: Objects) -> Outlines:
     parts = []
     for sample, value in enumerate(column.values):
         try:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan.plan import Plan
-from gpuaug.plan.trail import Trail
+from gpuaug.plan.trace import Trace
 from gpuaug.targets.padding import PixelMasks
 from gpuaug.targets.table import Packed, Table
 
@@ -47,20 +47,20 @@ def attach(images: Any, table: Table | None) -> None:
         setattr(image, _ATTRIBUTE, table.take(slice(row, row + 1)))
 
 
-def geometry(trail: Trail) -> dict[str, Any]:
-    if trail.mixers or trail.distortions:
-        name = next(iter(trail.mixers), None) or trail.distortions[0].name
+def geometry(trace: Trace) -> dict[str, Any]:
+    if trace.mixers or trace.distortions:
+        name = next(iter(trace.mixers), None) or trace.distortions[0].name
         raise ArgumentError(f"record_geometry=True needs one matrix for each image, and {name} has none")
-    matrix, size = trail.total_matrix().astype(np.float32), trail.source_size[:, ::-1].copy()
+    matrix, size = trace.total_matrix().astype(np.float32), trace.source_size[:, ::-1].copy()
     return {"matrix": Packed(torch.from_numpy(matrix)), "source_size": Packed(torch.from_numpy(size))}
 
 
 def padding(plan: Plan, home: torch.device) -> dict[str, Any]:
     """The pixel mask that `PadBatch` asked for. The images are on `home`."""
-    assert plan.trail.unpadded is not None
+    assert plan.trace.unpadded is not None
     if np.count_nonzero(plan.size - plan.size[0]):
         raise InputError("PadBatch's pixel mask needs all images to end in one size; put PadBatch last")
-    boxes = np.rint(plan.trail.unpadded).astype(np.int64)
+    boxes = np.rint(plan.trace.unpadded).astype(np.int64)
     size = torch.from_numpy(boxes[:, [3, 2]] - boxes[:, [1, 0]]).contiguous()
     return {
         "pixel_mask": PixelMasks(boxes, tuple(plan.size[0].tolist()), home),

@@ -8,7 +8,7 @@ from gpuaug.errors import InputError
 from gpuaug.options import Options
 from gpuaug.targets import rotated
 from gpuaug.targets.columns import PER_BOX, Column
-from gpuaug.targets.kinds import KINDS, NEWER_KINDS, OBJECT_KINDS
+from gpuaug.targets.kinds import KINDS, OBJECT_KINDS
 from gpuaug.targets.table import Table
 
 _TORCHVISION = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints", "Mask": "mask"}
@@ -80,8 +80,7 @@ def _role(column: Column, declared: str | None, options: Options, by_key: bool) 
         return "rotated_boxes"
     if declared is not None:
         return declared
-    is_remark = column.key in NEWER_KINDS and isinstance(column.example, str | bytes | bool)
-    if column.key in KINDS and by_key and not is_remark:
+    if column.key in KINDS and by_key:
         return str(column.key)
     if column.kind in _TORCHVISION:
         return _TORCHVISION[column.kind]

@@ -22,7 +22,7 @@ def carry_rotated_boxes(column: Column, objects: Objects) -> None:
     objects.deal(column, torch.from_numpy(boxes).float(), home)
 
 
-def sight_rotated_boxes(column: Column, objects: Objects) -> Outlines:
+def locate_rotated_boxes(column: Column, objects: Objects) -> Outlines:
     return _moved(column, objects, _given(column, objects)[1])[0]
 
 
@@ -36,7 +36,7 @@ def _moved(column: Column, objects: Objects, corners: np.ndarray) -> tuple[Outli
 
 def _given(column: Column, objects: Objects) -> tuple[str, np.ndarray, torch.device]:
     joined = objects.join(column)
-    format = torchvision_format(column, objects.plan.trail.source_size, tuple(FORMATS))
+    format = torchvision_format(column, objects.plan.trace.source_size, tuple(FORMATS))
     format = format or ("XYXYXYXY" if joined.shape[1:] == (8,) else "CXCYWHR")
     if len(joined) and joined.shape[1:] != (FORMATS[format],):
         shape = tuple(column.tensors()[sample := objects.sample_of(0)].shape)

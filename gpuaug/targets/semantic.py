@@ -13,7 +13,7 @@ from gpuaug.options import Options
 from gpuaug.plan import polygons
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.regions import Regions
-from gpuaug.plan.trail import Distortion
+from gpuaug.plan.trace import Distortion
 from gpuaug.render.backends import Backend
 from gpuaug.render.masks import MaskJob, distort, move_semantic, split
 from gpuaug.targets.columns import Column
@@ -52,25 +52,25 @@ class SemanticMasks:
 
 
 def carry_semantic_mask(column: Column, plan: Plan, options: Options) -> None:
-    masks, trail = column.tensors(), plan.trail
-    for sample, (mask, (width, height)) in enumerate(zip(masks, trail.source_size.tolist(), strict=True)):
+    masks, trace = column.tensors(), plan.trace
+    for sample, (mask, (width, height)) in enumerate(zip(masks, trace.source_size.tolist(), strict=True)):
         if mask.shape[-2:] != (height, width):
             raise column.error(
                 sample, f"must have the image's shape {(height, width)}, not {tuple(mask.shape)}"
             )
     if len(kinds := {(mask.dtype, mask.shape[:-2]) for mask in masks}) > 1:
         raise InputError(f"{column.title} differs in dtype or channels between samples: {kinds}")
-    given = trail.mask_fill if options.mask_fill is None else options.mask_fill
-    leg = next(((first.before, first.size) for first in trail.distortions), (trail.regions, plan.size))
+    given = trace.mask_fill if options.mask_fill is None else options.mask_fill
+    leg = next(((first.before, first.size) for first in trace.distortions), (trace.regions, plan.size))
     job = move_semantic(masks, *leg, _fill_for(masks[0].dtype, given))
-    if given is None and _is_black_and_white(job.source) and _shows_fill(trail.regions, plan.size):
+    if given is None and _is_black_and_white(job.source) and _shows_fill(trace.regions, plan.size):
         message = (
             f"{column.title} holds only 0 and 255, and its padding is 255 too, which usually means 'ignore'. "
             "If 255 is your foreground, pass Compose(mask_fill=0); mask_fill=255 says that it is not."
         )
         warnings.warn(message, GpuaugWarning, stacklevel=2)
     facts = (tuple(masks[0].shape[:-2]), column.wrapping(plan.size), options.backend)
-    column.write(SemanticMasks(job, trail.distortions, trail.regions, plan.size, *facts))
+    column.write(SemanticMasks(job, trace.distortions, trace.regions, plan.size, *facts))
 
 
 def _fill_for(dtype: torch.dtype, given: float | None) -> float:

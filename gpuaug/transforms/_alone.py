@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,28 +12,25 @@ from gpuaug.errors import InputError
 from gpuaug.images import as_image, check_pixels, plain, torchvision_kind
 from gpuaug.options import Options
 from gpuaug.pipeline import flow
+from gpuaug.pipeline.decoded import DecodeContext
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.recipe import Place, Recipe
-from gpuaug.pipeline.sources import Supply
+from gpuaug.pipeline.recipe import BatchPosition, Chain, Recipe
 from gpuaug.pipeline.stages import Stages
 from gpuaug.plan.draws import derive_seed
 from gpuaug.render.backends import choose_renderer, needs_kornia, renderer
+from gpuaug.render.context import RenderContext
 from gpuaug.render.memory import fresh
-from gpuaug.render.studio import Studio
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 from gpuaug.targets import recording
 from gpuaug.targets.table import Table
 from gpuaug.transforms import _arguments as arguments
-
-if TYPE_CHECKING:
-    from gpuaug.transforms._base import Transform
 
 # Below this, starting threads costs more than it saves.
 _PIXELS_A_THREAD = 200_000
 
 
 def call_alone(
-    transform: "Transform", images: Any, targets: Any, seed: int | None, epoch: int, step: int | None
+    transform: Chain, images: Any, targets: Any, seed: int | None, epoch: int, step: int | None
 ) -> Any:
     is_batch = isinstance(images, Tensor) and images.ndim == 4
     is_single = not is_batch and not isinstance(images, list | tuple)
@@ -53,13 +50,13 @@ def call_alone(
         step if step is None else arguments.whole("step", step, 0),
     )
     key, step = (seed, derive_seed(seed)) if step is None else (derive_seed(seed, step), step)
-    place = Place(key, epoch, rank=0, step=step, start=0)
+    position = BatchPosition(key, epoch, rank=0, step=step, start=0)
     named = [(f"sample {index}", source) for index, source in enumerate(sources)]
     table = None if per_sample is None else Table.of([{1: target} for target in per_sample])
     if table is None and recipe.options.record_geometry:
         table = Table(len(sources))
     inputs = Inputs.of(named, table)
-    order = flow.plan(inputs, recipe, place)
+    order = flow.plan(inputs, recipe, position)
 
     layout, device = recipe.options.memory_format, sources[0].device
     channels_last = layout == torch.channels_last if layout else is_batch and _is_channels_last(images)
@@ -67,9 +64,11 @@ def call_alone(
         choose_renderer(recipe.options.backend, device, needs_kornia(sources, transform.parameters()))
     )
     pixels = max(int(job.size.prod(axis=1).sum()) for job in order.program.passes)
-    with closing(Crew(min(torch.get_num_threads(), pixels // _PIXELS_A_THREAD + 1))) as crew:
-        studio = Studio(draw, device, recipe.dtype, channels_last, crew, fresh, fresh)
-        _, _, result, moved, records = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
+    with closing(RenderThreads(min(torch.get_num_threads(), pixels // _PIXELS_A_THREAD + 1))) as threads:
+        rendering = RenderContext(draw, device, recipe.dtype, channels_last, threads, fresh, fresh)
+        _, _, result, moved, records = flow.make(
+            inputs, recipe, position, rendering, DecodeContext(), Stages(), order
+        )
 
     views = result if isinstance(result, tuple) else (result,)
     outputs = [_like(view[0] if is_single else view, images) for view in views]

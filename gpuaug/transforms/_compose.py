@@ -21,18 +21,20 @@ from gpuaug.transforms._foreign import OnBatch
 
 Step = Callable[..., Any]
 
+TRANSLATORS: list[Callable[[Step], Transform | None]] = []
+"""Each gives another library's step as ours, or `None`. `interop/`, which is built on these, adds its own."""
+
 
 def adopt(step: Step) -> Transform:
     """Any step that a user may put in a chain, as one of ours."""
-    from gpuaug.interop import chains  # the one import that runs upwards: translations are made of transforms
-
     if isinstance(step, Transform):
         return step
     if isinstance(step, type) or not callable(step):
         hint = "; call it to make one" if isinstance(step, type) else ""
         raise ArgumentError(f"a step must be a transform, a Kornia module or a callable, not {step!r}{hint}")
-    if chains.library_of(step):
-        return chains.translate_step(step)
+    for translate in TRANSLATORS:
+        if (translated := translate(step)) is not None:
+            return translated
     if isinstance(step, nn.Module) and (type(step) is nn.Sequential or _kornia.is_sequential(step)):
         return Compose(_private.steps_of(step))
     return _kornia.KorniaGeometry(step) if _kornia.has_matrix(step) else OnBatch(step)
@@ -228,7 +230,7 @@ class SomeOf(_Container):
         return [((picks == index).sum(axis=1) > time, step) for index, step in steps for time in times]
 
 
-class ByRoute(_Container):
+class PerDataset(_Container):
     """Each sample gets the chain of the dataset that it came from."""
 
     def _plan(self, plan: Plan, draws: Draws) -> None:

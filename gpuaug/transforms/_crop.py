@@ -50,8 +50,8 @@ def pad(plan: Plan, before: np.ndarray, after: np.ndarray, fill: Colour, mode: s
         pieces.append(Piece(everyone, matrices.stretch(direction, offset), box))
     plan.compose(pieces, size, None, with_targets=False)
     shift = matrices.shift(before * plan.active[:, None])
-    plan.trail.warp(shift, plan.size, plan.active)
-    plan.trail.mirrored = True
+    plan.trace.warp(shift, plan.size, plan.active)
+    plan.trace.mirrored = True
 
 
 def propose_rectangles(size: np.ndarray, scale: Range, ratio: Range, draws: Draws) -> np.ndarray:

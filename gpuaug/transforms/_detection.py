@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan import matrices, polygons
-from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.draws import Draws, branch_for
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.regions import expand_ranges
@@ -89,7 +89,7 @@ def _holds_centre(window: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return np.all((window[:2] < centre) & (centre < window[2:]), axis=0)
 
 
-def _best_ious(seen: Sighting, samples: np.ndarray, tries: np.ndarray) -> np.ndarray:
+def _best_ious(seen: CurrentBoxes, samples: np.ndarray, tries: np.ndarray) -> np.ndarray:
     """For each try, the highest IoU among the boxes whose centres it holds, or -1. Every sample has a box."""
     start, stop = np.searchsorted(seen.sample, (samples, samples + 1))
     owner, rows = expand_ranges(start, counts := stop - start)

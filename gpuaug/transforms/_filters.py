@@ -8,7 +8,7 @@ import numpy as np
 from gpuaug.errors import ArgumentError
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.plan import Plan
-from gpuaug.plan.trail import BOX_FORMATS, BoxFilter, Clamp, Reformat
+from gpuaug.plan.trace import BOX_FORMATS, BoxFilter, Clamp, Reformat
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._base import Transform
 
@@ -46,7 +46,7 @@ class FilterBoxes(_BoxStep):
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
         limits = (self.min_size, self.min_area, self.min_visibility, self.max_aspect or math.inf)
-        plan.trail.history.append(BoxFilter(plan.active, *limits))
+        plan.trace.history.append(BoxFilter(plan.active, *limits))
 
 
 class SanitizeBoundingBoxes(FilterBoxes):
@@ -72,7 +72,7 @@ class ClampBoundingBoxes(_BoxStep):
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
         if self.clamping_mode is not None:
-            plan.trail.history.append(Clamp(plan.active, always=self.clamping_mode != "auto"))
+            plan.trace.history.append(Clamp(plan.active, always=self.clamping_mode != "auto"))
 
 
 class ConvertBoundingBoxFormat(_BoxStep):
@@ -88,11 +88,11 @@ class ConvertBoundingBoxFormat(_BoxStep):
             raise ArgumentError(f"format must be one of {BOX_FORMATS}, not {format!r}")
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
-        plan.trail.history.append(Reformat(plan.active, BOX_FORMATS.index(self.format)))
+        plan.trace.history.append(Reformat(plan.active, BOX_FORMATS.index(self.format)))
 
 
 class ToPureTensor(_BoxStep):
     """In a translated chain, makes `tv_tensors` come out as plain tensors."""
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
-        plan.trail.unwraps = True
+        plan.trace.unwraps = True

@@ -140,12 +140,12 @@ class OnBatch(Foreign):
             run = self._run_on_chosen(plan, drawn, chosen)
         else:
             # After a mixer, another sample may still show the image that this step changes in place.
-            shared = bool(plan.trail.mixers) and not is_kornias
+            shared = bool(plan.trace.mixers) and not is_kornias
             chosen, run = plan.active, functools.partial(self._run_seeded, seeds, shared)
             plan.operate(run)
         if self._distorts:
             repeat = run if is_kornias and self._name in _PURE_DISTORTIONS else None
-            plan.trail.distort(self._name, plan.size, np.flatnonzero(chosen), repeat)
+            plan.trace.distort(self._name, plan.size, np.flatnonzero(chosen), repeat)
         if is_kornias and self._name in ("Normalize", "Denormalize"):
             plan.normalised = np.where(plan.active, self._name == "Normalize", plan.normalised)
             plan.is_float = plan.is_float | plan.active

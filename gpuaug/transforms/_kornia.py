@@ -84,8 +84,8 @@ class KorniaGeometry(Foreign):
         if self._padding == "reflection" or (self._resample == "bicubic" and self._name in _KEEP_SIZE):
             # These have no fused form, but the matrix still moves the targets.
             self._run_on_chosen(plan, drawn, chosen)
-            plan.trail.warp(matrix, size, plan.active)
-            plan.trail.mirrored |= self._padding == "reflection"
+            plan.trace.warp(matrix, size, plan.active)
+            plan.trace.mirrored |= self._padding == "reflection"
         else:
             filter = arguments.filter_for(self._resample, self.step.flags.get("antialias", False))
             plan.warp(matrix, size, filter=filter, fill=self._fill(plan))

@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
-from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.draws import Draws, sample_seeds
 from gpuaug.plan.plan import Piece, Plan
 from gpuaug.plan.regions import expand_ranges
@@ -58,9 +58,6 @@ class Mosaic(Transform):
     """
 
     _mixes = True
-    # For pickles from before these were arguments.
-    degrees: Range = (0.0, 0.0)
-    shear = perspective = 0.0
 
     def __init__(
         self,
@@ -89,7 +86,7 @@ class Mosaic(Transform):
         self.perspective = arguments.number("perspective", perspective, 0, 1)
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
-        plan.trail.mixers["Mosaic"] = frozenset({"label"})
+        plan.trace.mixers["Mosaic"] = frozenset({"label"})
         size = plan.size if self.size is None else np.full(plan.size.shape, self.size[::-1])
         mixed = draws.chance(self.p)[:, None] & (self.until_epoch is None or plan.epoch < self.until_epoch)
         center = np.rint(size * draws.uniform(*self.center, shape=(2,)))
@@ -174,7 +171,7 @@ class _ClassMixer(RandomTransform):
         (partner,) = partners(draws, 1)
         check_equal_sizes(plan, partner, type(self).__name__)
         own_share = self._mix(plan, partner, _beta(draws, self.alpha), draws)
-        plan.trail.mix_labels(partner, np.where(plan.active, own_share, 1), self.num_classes)
+        plan.trace.mix_labels(partner, np.where(plan.active, own_share, 1), self.num_classes)
 
     def _mix(self, plan: Plan, partner: np.ndarray, own_share: np.ndarray, draws: Draws) -> np.ndarray:
         """Mix the pixels, and return the share that each sample really kept."""
@@ -188,7 +185,7 @@ class MixUp(_ClassMixer):
     """
 
     def _mix(self, plan: Plan, partner: np.ndarray, own_share: np.ndarray, draws: Draws) -> np.ndarray:
-        plan.trail.mixers["MixUp"] = _OBJECTS | {"mask"}
+        plan.trace.mixers["MixUp"] = _OBJECTS | {"mask"}
         _blend(plan, partner, own_share)
         return own_share
 
@@ -200,7 +197,7 @@ class CutMix(_ClassMixer):
     """
 
     def _mix(self, plan: Plan, partner: np.ndarray, own_share: np.ndarray, draws: Draws) -> np.ndarray:
-        plan.trail.mixers["CutMix"] = _OBJECTS
+        plan.trace.mixers["CutMix"] = _OBJECTS
         patch = _patches(plan.size, own_share, draws)
         _paste_patches(plan, partner, patch)
         return 1 - (patch[:, 2:] - patch[:, :2]).prod(axis=1) / plan.size.prod(axis=1)
@@ -216,12 +213,12 @@ class DetectionMixUp(RandomTransform):
         self.alpha = arguments.number("alpha", alpha, 0, open_ends=True)
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
-        plan.trail.mixers["DetectionMixUp"] = frozenset({"mask", "label"})
+        plan.trace.mixers["DetectionMixUp"] = frozenset({"mask", "label"})
         (partner,) = partners(draws, 1)
         check_equal_sizes(plan, partner, "DetectionMixUp")
         with plan.only(partner != np.arange(len(plan))):
             _blend(plan, partner, _beta(draws, self.alpha))
-            plan.trail.add_partners(plan.active, partner)
+            plan.trace.add_partners(plan.active, partner)
 
 
 class DetectionCutMix(RandomTransform):
@@ -237,7 +234,7 @@ class DetectionCutMix(RandomTransform):
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         if (seen := plan.boxes()) is None:
             raise InputError('DetectionCutMix needs targets with "boxes"; for class labels, use CutMix')
-        plan.trail.mixers["DetectionCutMix"] = frozenset({"label"})
+        plan.trace.mixers["DetectionCutMix"] = frozenset({"label"})
         (partner,) = partners(draws, 1)
         check_equal_sizes(plan, partner, "DetectionCutMix")
         everyone = np.arange(len(plan))
@@ -249,7 +246,7 @@ class DetectionCutMix(RandomTransform):
             _paste_patches(plan, partner, patch)
 
 
-def most_covered(seen: Sighting, samples: np.ndarray, covers: np.ndarray) -> np.ndarray:
+def most_covered(seen: CurrentBoxes, samples: np.ndarray, covers: np.ndarray) -> np.ndarray:
     """For each xyxy box of `covers`, the largest share that it covers of any box of its sample."""
     start, stop = np.searchsorted(seen.sample, (samples, samples + 1))
     owner, rows = expand_ranges(start, stop - start)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan import matrices
-from gpuaug.plan.boxes import Sighting
+from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.outlines import Spans
 from gpuaug.plan.plan import Plan
@@ -42,7 +42,7 @@ class CopyPaste(RandomTransform):
         seen, mirrors = plan.boxes(with_outlines=True), self.source == "mirror"
         if seen is None or seen.outlines is None:
             raise InputError('CopyPaste needs targets with "polygons", "masks" or "rotated_boxes"')
-        plan.trail.mixers["CopyPaste"] = frozenset({"mask", "label"})
+        plan.trace.mixers["CopyPaste"] = frozenset({"mask", "label"})
         partner = np.arange(len(plan)) if mirrors else partners(draws, 1)[0]
         check_equal_sizes(plan, partner, "CopyPaste")
         matrix = matrices.stretch(
@@ -53,10 +53,10 @@ class CopyPaste(RandomTransform):
         with plan.only(np.isin(np.arange(len(plan)), sample)):
             cutouts = spans._replace(owner=sample[spans.owner])
             plan.operate(functools.partial(_pasted, cutouts, mirrors), partner)
-        plan.trail.paste(sample, matrix, seen.region[rows], seen.rank[rows], seen.most)
+        plan.trace.paste(sample, matrix, seen.region[rows], seen.rank[rows], seen.most)
 
     def _choose(
-        self, seen: Sighting, active: np.ndarray, partner: np.ndarray, matrix: np.ndarray
+        self, seen: CurrentBoxes, active: np.ndarray, partner: np.ndarray, matrix: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each pasted object's new sample, which ascends, and its row in `seen`."""
         assert seen.outlines is not None

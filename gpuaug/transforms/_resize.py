@@ -200,8 +200,6 @@ class Letterbox(Transform):
     up to the next multiple of it, so the result's size depends on the image's shape.
     """
 
-    stride: int | None = None  # for pickles that lack it
-
     def __init__(self, size: Size, fill: Fill = 0, upscale: bool = True, stride: int | None = None) -> None:
         super().__init__()
         self.size = arguments.size(size)

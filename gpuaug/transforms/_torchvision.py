@@ -1,4 +1,4 @@
-"""The chain that a translation gives. Pickled transforms look for it here; `interop/` makes it."""
+"""The chain that a translation gives. `interop/` makes it."""
 
 import torch
 
@@ -15,7 +15,7 @@ class Stepwise(Compose):
     _dtype: torch.dtype | None = None
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
-        plan.trail.keeps_torchvision_boxes, plan.trail.mask_fill = True, self._mask_fill
+        plan.trace.keeps_torchvision_boxes, plan.trace.mask_fill = True, self._mask_fill
         plan.stepwise = True
         super()._plan(plan, draws)
         plan.stepwise = False

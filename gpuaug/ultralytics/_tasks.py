@@ -12,7 +12,7 @@ from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan import polygons, rotated
 from gpuaug.plan.boxes import to_xyxy
 from gpuaug.plan.outlines import Outlines
-from gpuaug.plan.trail import BOX_FORMATS
+from gpuaug.plan.trace import BOX_FORMATS
 
 Label = dict[str, Any]
 """One image's entry in the `labels` of Ultralytics' dataset. Its coordinates are from 0 to 1."""

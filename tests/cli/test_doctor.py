@@ -16,7 +16,7 @@ def test_a_sound_installation(capsys):
 def test_a_kernel_that_draws_wrongly_is_reported_with_a_remedy(capsys, monkeypatch):
     backends.choose_renderer("fused", torch.device("cpu"))
     monkeypatch.setattr(
-        "gpuaug.render.cpu.draw.draw", lambda job, images, means, canvas, crew: canvas.flat.zero_()
+        "gpuaug.render.cpu.draw.draw", lambda job, images, means, canvas, threads: canvas.flat.zero_()
     )
     assert main(["doctor", "--device", "cpu"]) == 1
     report = capsys.readouterr().out

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from gpuaug.decode import choice, choose_decoder, nvimgcodec, pillow, read, self_check, specimens
+from gpuaug.decode import check_images, choice, choose_decoder, nvimgcodec, pillow, read, self_check
 from gpuaug.decode.choice import disagreement
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
 from tests.decode.samples import (
@@ -67,7 +67,7 @@ def test_a_back_end_is_tried_with_no_other_behind_it():
 
 
 def test_the_self_check_sees_a_wrong_hand_off():
-    expected = by_pillow(file := specimens.jpegs()[0])
+    expected = by_pillow(file := check_images.jpegs()[0])
     right = read(file).decode()
     assert disagreement(right + 3, expected) is None
     wrong_layout = right.permute(1, 2, 0).reshape(right.shape)

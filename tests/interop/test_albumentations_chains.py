@@ -76,7 +76,7 @@ def test_boxes_and_keypoints_step_by_step(params):
 def test_dropout_shrinks_and_drops_targets(monkeypatch, params):
     noted = []
     monkeypatch.setattr(
-        values, "note", lambda trail, holes, note=values.note: (noted.append(holes), note(trail, holes))
+        values, "note", lambda trace, holes, note=values.note: (noted.append(holes), note(trace, holes))
     )
     chain = with_targets([A.CoarseDropout((3, 5), (0.2, 0.5), (0.2, 0.5), fill=77, p=1)], **params)
     inputs = {"image": picture(), **objects(60)}

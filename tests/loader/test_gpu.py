@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.pipeline import sources
+from gpuaug.pipeline import decoded
 from tests.loader.helpers import Files, assert_same, augment, picture
 
 pytestmark = pytest.mark.gpu
@@ -96,7 +96,7 @@ def test_the_cache_changes_nothing_and_is_freed_by_close(paths, decoder):
 
 def test_a_batch_over_the_budget(paths, decoder, monkeypatch):
     expected = list(make(paths, decoder=decoder))
-    monkeypatch.setitem(sources.DECODED_BYTES, "cuda", 6000)
+    monkeypatch.setitem(decoded.DECODED_BYTES, "cuda", 6000)
     assert_same(list(make(paths, decoder=decoder)), expected, atol=1 / 255)
 
 

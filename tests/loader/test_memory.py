@@ -9,7 +9,7 @@ import torch
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.pipeline import sources
+from gpuaug.pipeline import decoded
 from gpuaug.render.memory import BatchMemory
 from tests.loader.helpers import SLACK, Files, assert_same, augment, encoded, picture, write_pictures
 
@@ -90,7 +90,7 @@ def test_a_batch_over_the_budget_is_decoded_in_parts(
     files = [*paths, whole[: len(whole) // 2]]
     settings = {"transform": CHAINS[chain], "decoder": decoder, "on_error": "skip", "cache": cache}
     expected = list(make(files, 12, **settings))
-    monkeypatch.setitem(sources.DECODED_BYTES, default_device, 6000)
+    monkeypatch.setitem(decoded.DECODED_BYTES, default_device, 6000)
     assert_same(list(loader := make(files, 12, **settings)), expected)
     assert [entry.index for entry in loader.skipped] == [11]
     with pytest.raises(gpuaug.ImageError):
@@ -137,7 +137,7 @@ def test_full_size_images_between_passes_are_drawn_a_few_at_a_time(
         "memory_format": torch.channels_last,
     }
     expected, sizes, take = list(make(paths, 12, **settings)), [], BatchMemory.take
-    monkeypatch.setitem(sources.DECODED_BYTES, default_device, 8000)
+    monkeypatch.setitem(decoded.DECODED_BYTES, default_device, 8000)
     monkeypatch.setattr(
         BatchMemory, "take", lambda self, count, *rest: sizes.append(count) or take(self, count, *rest)
     )

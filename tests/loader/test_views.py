@@ -7,7 +7,7 @@ from torch.utils.data import default_collate
 import gpuaug
 from gpuaug import transforms as T
 from gpuaug.decode import Decoder
-from gpuaug.pipeline import sources
+from gpuaug.pipeline import decoded
 from tests.loader.helpers import Files, assert_same, augment
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -67,7 +67,7 @@ def test_a_bad_file_is_left_out_of_every_view(paths):
 
 def test_a_batch_over_the_memory_budget_is_the_same(paths, monkeypatch):
     expected = batches(Files(paths, boxes=True))
-    monkeypatch.setitem(sources.DECODED_BYTES, "cpu", 500)
+    monkeypatch.setitem(decoded.DECODED_BYTES, "cpu", 500)
     assert_same(batches(Files(paths, boxes=True)), expected, atol=1e-4)
 
 

@@ -9,7 +9,7 @@ import torch
 import gpuaug
 from gpuaug import transforms as T
 from gpuaug.decode import Decoder
-from gpuaug.pipeline import sources
+from gpuaug.pipeline import decoded as decoding
 from tests.decode.samples import encode, needs_dali
 from tests.loader.helpers import Files, assert_same
 from tests.render.cases import CASES
@@ -85,6 +85,6 @@ def test_only_the_region_is_decoded_unless_the_whole_is_needed(decoded, argument
 def test_a_mosaic_over_the_budget_decodes_each_photo_once(decoded, monkeypatch, chain, backend):
     expected = batches(chain, backend=backend)
     decoded.clear()
-    monkeypatch.setitem(sources.DECODED_BYTES, "cpu", 170_000)  # two photos
+    monkeypatch.setitem(decoding.DECODED_BYTES, "cpu", 170_000)  # two photos
     assert_same(batches(chain, backend=backend), expected, atol=1e-4)
     assert list(Counter(name for name, _ in decoded).values()) == [1] * len(FILES)

@@ -9,13 +9,13 @@ from gpuaug import transforms as T
 from gpuaug.loader.route import as_transform
 from gpuaug.options import Options
 from gpuaug.pipeline import flow
+from gpuaug.pipeline.decoded import DecodeContext
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.recipe import Place, Recipe
-from gpuaug.pipeline.sources import Supply
+from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.pipeline.stages import Stages
 from gpuaug.pipeline.together import plan_together
 from gpuaug.render.backends import renderer
-from gpuaug.render.studio import Studio
+from gpuaug.render.context import RenderContext
 from gpuaug.targets.table import Table
 from tests.loader.helpers import assert_same
 from tests.render.cases import CASES
@@ -43,7 +43,7 @@ def batches_for(has_classes):
         batches.append(
             (
                 Inputs.of([("a", image) for image in images], Table.of(rows).packed()),
-                Place(1, 2, 3, step, start),
+                BatchPosition(1, 2, 3, step, start),
             )
         )
         start += count + 1  # as if one had been skipped
@@ -51,8 +51,8 @@ def batches_for(has_classes):
 
 
 def made(inputs, recipe, place, order):
-    studio = Studio(renderer("numba"), torch.device("cpu"))
-    _, _, images, targets, _ = flow.make(inputs, recipe, place, studio, Supply(), Stages(), order)
+    studio = RenderContext(renderer("numba"), torch.device("cpu"))
+    _, _, images, targets, _ = flow.make(inputs, recipe, place, studio, DecodeContext(), Stages(), order)
     return images, targets.rows()
 
 

@@ -8,7 +8,7 @@ import torch
 from gpuaug.plan.program import SOLID, Colour, Filter, Rim
 
 
-def draw(job, images, curves, canvas, crew):
+def draw(job, images, curves, canvas, threads):
     for index, (width, height) in enumerate(job.size):
         picture = np.full((3, height, width), np.nan)
         for layer in range(job.first[index], job.first[index + 1]):

@@ -8,7 +8,7 @@ from gpuaug import transforms as T
 from gpuaug.options import Options
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.recipe import Place, Recipe
+from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.targets.table import Table
 from tests.render.conftest import noise
 from tests.render.fake_cuda import fake_cuda
@@ -55,7 +55,7 @@ def test_masks_add_at_most_ten_operations_a_batch(kind, count):
     target, options = TARGETS[kind]
     recipe = Recipe.of(T.Compose([T.Mosaic(24, degrees=30)], **options), Options())
     inputs = Inputs.of([("", torch.zeros(3, 20, 30))] * count, Table.of([target] * count))
-    order = flow.plan(inputs, recipe, Place(0, 0, 0, 0, 0))
+    order = flow.plan(inputs, recipe, BatchPosition(0, 0, 0, 0, 0))
     with fake_cuda() as watch:
         rows = order.targets.to(torch.device("cuda", 0)).rows()
         assert all(value.is_cuda for row in rows for value in row.values())

@@ -43,7 +43,7 @@ def planned(transform, count, height, width, seed=0):
 
 def drawn_matrices(transform, count, height, width, seed=0):
     plan, _ = planned(transform, count, height, width, seed)
-    return plan.trail.total_matrix()
+    return plan.trace.total_matrix()
 
 
 def pass_count(transform):

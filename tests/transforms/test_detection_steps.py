@@ -69,7 +69,7 @@ def test_fixed_size_crop():
         for left in range(5)
     )
     # The references take one random number for both axes.
-    ours = -planned(T.FixedSizeCrop((4, 8)), COUNT, HEIGHT, WIDTH)[0].trail.total_matrix()[:, :2, 2]
+    ours = -planned(T.FixedSizeCrop((4, 8)), COUNT, HEIGHT, WIDTH)[0].trace.total_matrix()[:, :2, 2]
     shares = np.random.default_rng(0).random(COUNT)
     assert_alike(ours, [(int((WIDTH - 8) * share), int((HEIGHT - 4) * share)) for share in shares])
 

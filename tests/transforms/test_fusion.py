@@ -148,7 +148,7 @@ def test_small_enlargements_add_up():
 def test_only_the_samples_that_would_regain_detail_pay_for_a_pass():
     plan, program = planned(T.Compose([T.Resize((15, 20)), T.RandomScale((1, 1.5))]), 32, 30, 40)
     (extra,) = program.stages
-    assert 0 < len(extra) == (plan.trail.total_matrix()[:, 0, 0] > 1.25 / 2).sum() < 32
+    assert 0 < len(extra) == (plan.trace.total_matrix()[:, 0, 0] > 1.25 / 2).sum() < 32
     large_photos = planned(presets.tiny_yolo(), 200, 3000, 4000)[1]
     assert not large_photos.stages
 

@@ -76,7 +76,7 @@ def test_random_perspective():
 
 def test_random_zoom_out():
     plan, _ = planned(T.RandomZoomOut(p=1), COUNT, HEIGHT, WIDTH)
-    before = plan.trail.total_matrix()[:, :2, 2]
+    before = plan.trace.total_matrix()[:, :2, 2]
     ours = np.concatenate([before, plan.size - before - (WIDTH, HEIGHT)], axis=1)
     assert_alike(ours, [draw["padding"] for draw in their_draws(v2.RandomZoomOut(p=1))])
 

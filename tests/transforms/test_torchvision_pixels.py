@@ -157,7 +157,7 @@ def test_random_resized_crop(mode):
 def test_random_zoom_out():
     transform, images = T.RandomZoomOut(RGB, (1, 3), p=1), noise(4, 3, 9, 12)
     plan, _ = planned(transform, 4, 9, 12)
-    corners = plan.trail.total_matrix()[:, :2, 2].astype(int)
+    corners = plan.trace.total_matrix()[:, :2, 2].astype(int)
     for image, result, corner, size in zip(
         images, transform(images, seed=0), corners, plan.size, strict=True
     ):

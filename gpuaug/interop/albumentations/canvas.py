@@ -11,10 +11,11 @@ from gpuaug.errors import InputError
 from gpuaug.interop.albumentations.step import Choices, Step
 from gpuaug.interop.translator import Translator, UntranslatableError
 from gpuaug.plan import matrices, polygons
-from gpuaug.plan.ledger import Reading, read_last_move_as
+from gpuaug.plan.keyword_log import Reading
+from gpuaug.plan.keyword_targets import read_last_move_as
 from gpuaug.plan.plan import Piece, Plan
 from gpuaug.plan.program import Colour, Filter, Rim
-from gpuaug.plan.trail import Move
+from gpuaug.plan.trace import Move
 from gpuaug.transforms import _arguments as arguments
 
 
@@ -54,7 +55,7 @@ def on_centres(matrix: np.ndarray) -> np.ndarray:
 
 def block_masks(plan: Plan, reason: str) -> None:
     """Masks that come with this batch must be refused."""
-    plan.trail.mask_obstacle = plan.trail.mask_obstacle or reason
+    plan.trace.mask_obstacle = plan.trace.mask_obstacle or reason
 
 
 def fill_colour(plan: Plan, fill: Any) -> np.ndarray:
@@ -91,7 +92,7 @@ class Resizing(Resampling):
         )
         if point_scale is not None:
             read_last_move_as(
-                plan.trail, Reading(matrix, matrices.stretch(point_scale[:, None].repeat(2, axis=1)))
+                plan.trace, Reading(matrix, matrices.stretch(point_scale[:, None].repeat(2, axis=1)))
             )
 
 
@@ -158,7 +159,7 @@ class Warping(Bordered, Resampling):
         is_blended = self.border_mode == Border.CONSTANT and self.interpolation != Inter.NEAREST
         rim = Rim.BLENDED if is_blended else Rim.HARD
         self._resample(plan, matrix, size, fill=self._surround(plan, fill), rim=rim)
-        read_last_move_as(plan.trail, reading)
+        read_last_move_as(plan.trace, reading)
 
 
 def _tile(plan: Plan, before: np.ndarray, after: np.ndarray, border: Border) -> None:
@@ -179,5 +180,5 @@ def _tile(plan: Plan, before: np.ndarray, after: np.ndarray, border: Border) -> 
         box = np.concatenate([start.clip(0, size), (start + old).clip(0, size)], axis=1)
         pieces.append(Piece(everyone, matrix, box))
     plan.compose(pieces, size, None)
-    plan.trail.history.append(Move(matrices.shift(before), plan.size, plan.active, clamps_boxes=True))
-    plan.trail.mirrored = True
+    plan.trace.history.append(Move(matrices.shift(before), plan.size, plan.active, clamps_boxes=True))
+    plan.trace.mirrored = True

@@ -14,7 +14,8 @@ from gpuaug.interop.albumentations.step import attributes
 from gpuaug.interop.translator import Form, Translator, UntranslatableError
 from gpuaug.options import Options
 from gpuaug.plan.draws import Draws
-from gpuaug.plan.ledger import BoxParams, Check, Ledger, PointParams, note
+from gpuaug.plan.keyword_log import BoxParams, Check, KeywordLog, PointParams
+from gpuaug.plan.keyword_targets import note
 from gpuaug.plan.plan import Plan
 from gpuaug.targets.keywords import BOX_FORMATS, POINT_FORMATS
 from gpuaug.transforms import _compose as ours
@@ -37,7 +38,7 @@ class Checked(Transform):
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
         self.step._plan(plan, draws)
-        note(plan.trail, Check(plan.active, final=False))
+        note(plan.trace, Check(plan.active, final=False))
 
     def _children(self) -> list[Transform]:
         return [self.step]
@@ -50,7 +51,7 @@ class Checked(Transform):
 
 
 class Chain(ours.RandomApply):
-    """The outermost `Compose`. It resamples as often as Albumentations, and keeps a ledger of its targets."""
+    """The outermost `Compose`. It resamples as often as Albumentations, and keeps a log of its targets."""
 
     _kinds: dict[str, str]
     _boxes: BoxParams | None
@@ -61,19 +62,22 @@ class Chain(ours.RandomApply):
     """Whether it ends in `ToTensorV2` with nothing to make floats of uint8 images."""
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
-        trail = plan.trail
-        ledger = trail.ledger = trail.ledger or Ledger()
-        for held, own in ((ledger.boxes, self._boxes), (ledger.points, self._points)):
+        trace = plan.trace
+        keyword_log = trace.keyword_log = trace.keyword_log or KeywordLog()
+        for held, own in ((keyword_log.boxes, self._boxes), (keyword_log.points, self._points)):
             if held and own and held != own:
                 raise ArgumentError(f"two Albumentations chains in one must agree, but have {held} and {own}")
-        ledger.kinds |= self._kinds
-        ledger.boxes, ledger.points = ledger.boxes or self._boxes, ledger.points or self._points
+        keyword_log.kinds |= self._kinds
+        keyword_log.boxes, keyword_log.points = (
+            keyword_log.boxes or self._boxes,
+            keyword_log.points or self._points,
+        )
         if self._mask_fill is not None:
-            trail.mask_fill = self._mask_fill if trail.mask_fill in (None, self._mask_fill) else math.nan
+            trace.mask_fill = self._mask_fill if trace.mask_fill in (None, self._mask_fill) else math.nan
         was_stepwise, plan.stepwise = plan.stepwise, True
         with plan.only(draws.chance(self.p)):
             plan_in_turn(self.transforms, plan, draws)
-            note(trail, Check(plan.active, final=True))
+            note(trace, Check(plan.active, final=True))
         plan.stepwise = was_stepwise
         if self._gives_bytes and (plan.is_float & plan.active).any():
             raise InputError(

@@ -11,7 +11,8 @@ from gpuaug.interop.albumentations.canvas import block_masks, fill_colour
 from gpuaug.interop.albumentations.step import Choices, Step, between
 from gpuaug.interop.translator import Form, Translator, UntranslatableError
 from gpuaug.plan.draws import Draws
-from gpuaug.plan.ledger import Holes, note
+from gpuaug.plan.keyword_log import Holes
+from gpuaug.plan.keyword_targets import note
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Colour
 from gpuaug.transforms import _arguments as arguments
@@ -71,8 +72,8 @@ class ToTensorV2(Step):
         translator.form = replace(translator.form, container="Tensor")
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
-        if plan.trail.ledger is not None:
-            plan.trail.ledger.transposes_masks = self.transpose_mask
+        if plan.trace.keyword_log is not None:
+            plan.trace.keyword_log.transposes_masks = self.transpose_mask
 
 
 class CoarseDropout(Step):
@@ -108,7 +109,7 @@ class CoarseDropout(Step):
             with plan.only(size[:, hole].min(axis=1) > 0):
                 if plan.active.any():
                     plan.paint(holes[:, hole], colours[:, hole])
-        note(plan.trail, Holes(plan.active, holes))
+        note(plan.trace, Holes(plan.active, holes))
         if self.fill_mask is not None:
             block_masks(plan, f"CoarseDropout has fill_mask={self.fill_mask}")
 

@@ -8,7 +8,8 @@ from gpuaug.interop.albumentations.canvas import Warping, on_centres
 from gpuaug.interop.albumentations.step import Choices, Step, between
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.draws import Draws
-from gpuaug.plan.ledger import Reading, read_last_move_as
+from gpuaug.plan.keyword_log import Reading
+from gpuaug.plan.keyword_targets import read_last_move_as
 from gpuaug.plan.matrices import affine_matrix
 from gpuaug.plan.plan import Plan
 from gpuaug.transforms import _arguments as arguments
@@ -27,7 +28,7 @@ class _Symmetry(Step):
         size = np.where(orientation[:, None] >= 5, plan.size[:, ::-1], plan.size)
         matrix = matrices.upright_to_stored(orientation, size)
         plan.warp(matrix, size, clamps_boxes=False)
-        read_last_move_as(plan.trail, Reading(matrix, on_centres(matrix)))
+        read_last_move_as(plan.trace, Reading(matrix, on_centres(matrix)))
 
 
 class HorizontalFlip(_Symmetry):

@@ -20,7 +20,7 @@ from gpuaug.render.cpu import colour, kernel, powers, simd, taps, upright, warpe
 from gpuaug.render.cpu.caching import cached
 from gpuaug.render.cpu.kernel import paint_image
 from gpuaug.render.cpu.simd import advance
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 
 _SIGNATURE = "i8(i8, i8, UniTuple(i8, 4), UniTuple(i8, 3), UniTuple(i8, 4), UniTuple(i8, 4))"
 
@@ -50,10 +50,10 @@ def entry_point() -> Callable[..., int]:
     return function
 
 
-def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, crew: Crew) -> None:
+def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, threads: RenderThreads) -> None:
     if canvas.flat.dtype not in (torch.float32, torch.uint8):
         images.make_addressable()  # before several threads would
-        crew.share(len(job), functools.partial(_draw_halves, job, images, curves, canvas))
+        threads.share(len(job), functools.partial(_draw_halves, job, images, curves, canvas))
         return
     packed, paint = tables.addressed(job, images, canvas), entry_point()
     whole = packed.whole.ctypes.data
@@ -73,7 +73,7 @@ def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, crew:
         aligned = -(-memory.ctypes.data // 64) * 64
         paint(start, stop, addresses, counts, target, (aligned, *layout))
 
-    crew.share(len(job), paint_share)
+    threads.share(len(job), paint_share)
 
 
 def _draw_halves(
@@ -84,7 +84,7 @@ def _draw_halves(
     wide = torch.empty(max(lengths[start:stop]), dtype=torch.float32, device="cpu")
     for index in range(start, stop):
         single = replace(canvas.part(index, index + 1), flat=wide, offset=np.zeros(1, np.int64))
-        draw(job.part(index, index + 1), images, curves, single, Crew(1))
+        draw(job.part(index, index + 1), images, curves, single, RenderThreads(1))
         target = canvas.flat.detach().narrow(0, int(canvas.offset[index]), lengths[index])
         with torch.inference_mode(target.is_inference()):
             target.copy_(wide[: lengths[index]])

@@ -12,13 +12,13 @@ from gpuaug.render.canvas import Canvas, to_dtype
 from gpuaug.render.eager.colour import recolour
 from gpuaug.render.eager.coverage import covered, send
 from gpuaug.render.eager.sampling import sample
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 
 # Pixels worked on at once: a CPU wants temporaries that fit its cache, and a GPU few, large launches.
 _CHUNK_PIXELS_CPU, _CHUNK_PIXELS_OTHER = 1 << 18, 1 << 24
 
 
-def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, crew: Crew) -> None:
+def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, threads: RenderThreads) -> None:
     like = canvas.flat.new_empty(0, dtype=torch.promote_types(canvas.flat.dtype, torch.float32))
     for start, stop in _chunks(job, _CHUNK_PIXELS_CPU if like.device.type == "cpu" else _CHUNK_PIXELS_OTHER):
         pixels = _paint(job.part(start, stop), images, curves, like)[:, : canvas.channels]

@@ -16,7 +16,7 @@ from gpuaug.render.cpu import powers, simd
 from gpuaug.render.cpu.caching import cached
 from gpuaug.render.cpu.effects import clahe, convolution, jpeg, lab, median, noise, rows
 from gpuaug.render.cpu.simd import advance
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 
 _FORMS: dict[type, ModuleType] = {
     effects.Convolution: convolution,
@@ -28,7 +28,7 @@ _FORMS: dict[type, ModuleType] = {
 
 
 def apply(
-    effect: effects.Effect, images: Pixels, numbers: np.ndarray, allocator: Allocator, crew: Crew
+    effect: effects.Effect, images: Pixels, numbers: np.ndarray, allocator: Allocator, threads: RenderThreads
 ) -> Canvas:
     """These drawn images under the effect, as planes of float32."""
     form, channels = _FORMS[type(effect)], 3 if images.strides[numbers[0], 0] else 1
@@ -51,7 +51,7 @@ def apply(
         aligned = -(-scratch.ctypes.data // 64) * 64
         run(start, stop, table.ctypes.data, settings.ctypes.data, settings.shape[1], aligned)
 
-    crew.share(len(numbers), run_share)
+    threads.share(len(numbers), run_share)
     return canvas
 
 

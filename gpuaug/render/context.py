@@ -6,18 +6,18 @@ import torch
 
 from gpuaug.render.backends import Draw
 from gpuaug.render.canvas import Allocator, allocate
-from gpuaug.render.threads import Crew
+from gpuaug.render.threads import RenderThreads
 
 
 @dataclass(frozen=True)
-class Studio:
+class RenderContext:
     """`allocator` gives the memory of the result, and `scratch` that of the images before it."""
 
     draw: Draw
     device: torch.device
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
-    crew: Crew = field(default_factory=lambda: Crew(1))
+    threads: RenderThreads = field(default_factory=lambda: RenderThreads(1))
     allocator: Allocator = allocate
     scratch: Allocator = allocate
 

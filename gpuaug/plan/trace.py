@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
+from gpuaug.plan.keyword_log import KeywordLog
 from gpuaug.plan.motion import Motion
 from gpuaug.plan.regions import Regions, repeated
 from gpuaug.plan.scene import Piece
-
-if TYPE_CHECKING:
-    from gpuaug.plan.ledger import Ledger
 
 BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH")
 
@@ -80,7 +78,7 @@ class Distortion:
     function: Callable[..., Any] | None
 
 
-class Trail:
+class Trace:
     def __init__(self, size: np.ndarray) -> None:
         self.source_size = size
         self.history: list[Move | BoxFilter | Clamp | Reformat | Discard] = []
@@ -99,7 +97,7 @@ class Trail:
         """If a pixel mask is wanted, the xyxy part of each canvas that is not a batch's padding."""
         self.mask_obstacle: str | None = None
         """Why masks would not come out as a translated chain gives them, if they would not."""
-        self.ledger: Ledger | None = None
+        self.keyword_log: KeywordLog | None = None
         """Kept by an Albumentations chain."""
         self.unwraps = False
         """Whether `tv_tensors` come out as plain tensors."""
@@ -141,18 +139,18 @@ class Trail:
                 formats[entry.active] = entry.format
         return formats
 
-    def repeated(self, times: int) -> "Trail":
-        """A trail to go on with separately, as if the batch had come `times` over. If mixed, only once."""
+    def repeated(self, times: int) -> "Trace":
+        """A trace to go on with separately, as if the batch had come `times` over. If mixed, only once."""
         assert times == 1 or not (self.mixers or self.distortions)
-        trail = repeated(self, times)
-        trail.history = [repeated(entry, times) for entry in self.history]
-        trail._pending = [repeated(motion, times) for motion in self._pending]
-        trail.mixers, trail.distortions = dict(self.mixers), list(self.distortions)
-        trail.ledger = self.ledger and self.ledger.repeated(times)
+        trace = repeated(self, times)
+        trace.history = [repeated(entry, times) for entry in self.history]
+        trace._pending = [repeated(motion, times) for motion in self._pending]
+        trace.mixers, trace.distortions = dict(self.mixers), list(self.distortions)
+        trace.keyword_log = self.keyword_log and self.keyword_log.repeated(times)
         if self._regions is not None and times > 1:
             regions = self._regions.repeated(len(self.source_size), times)
-            trail._regions = replace(regions, source=regions.sample)
-        return trail
+            trace._regions = replace(regions, source=regions.sample)
+        return trace
 
     def keep_only(self, active: np.ndarray, region: np.ndarray, rank: np.ndarray, most: int) -> None:
         """Of the active samples' boxes, keep the `rank`-th of the image in each `region`."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpuaug.datasets import _looks, _table_clues
+from gpuaug.datasets import _mask_or_photo, _table_candidates
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing, image_stem, stem
 from gpuaug.datasets._source import canonical, spaced, split_words
 from gpuaug.datasets._text import read_part
@@ -35,7 +35,7 @@ _TABLES_A_FOLDER = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Clue:
+class Candidate:
     path: str
     kind: str
     """`"labels"` of one image, a `"mask"`, or a `"table"` for many images."""
@@ -44,22 +44,25 @@ class Clue:
 
 
 class Survey:
-    """The clues around some of a dataset's images. The folders of other splits are not listed."""
+    """The candidates around some of a dataset's images. The folders of other splits are not listed."""
 
     def __init__(self, top: str, images: list[str], files: Files) -> None:
         self._top, self._images, self._files = top, images, files
         self._folders = dict.fromkeys(path.rpartition(os.sep)[0] for path in images)
 
-    def clues(self, explained: Callable[[str], bool] = lambda path: False) -> list[Clue]:
+    def candidates(self, explained: Callable[[str], bool] = lambda path: False) -> list[Candidate]:
         found = [
-            clue
+            candidate
             for listing, holder in self._listings()
-            for clue in (*self._labels(listing, holder, explained), *self._masks(listing, holder))
-            if not explained(clue.path)
+            for candidate in (*self._labels(listing, holder, explained), *self._masks(listing, holder))
+            if not explained(candidate.path)
         ]
-        if 2 * sum(clue.kind == "labels" for clue in found) >= len(self._images):
+        if 2 * sum(candidate.kind == "labels" for candidate in found) >= len(self._images):
             return found
-        return [replace(clue, decisive=False) if clue.kind == "labels" else clue for clue in found]
+        return [
+            replace(candidate, decisive=False) if candidate.kind == "labels" else candidate
+            for candidate in found
+        ]
 
     def _listings(self) -> Iterator[tuple[Listing, str | None]]:
         """The images' folders, those above them, and any label folders in either, with that label folder."""
@@ -118,7 +121,7 @@ class Survey:
 
     def _labels(
         self, listing: Listing, holder: str | None, explained: Callable[[str], bool]
-    ) -> Iterator[Clue]:
+    ) -> Iterator[Candidate]:
         prefix, tables = os.path.join(listing.path, ""), 0
         apart = self._beside_image_folder(holder)
         for name in listing.ending(*_SIDECARS, *_TABLES):
@@ -127,15 +130,15 @@ class Survey:
             # Some tools write `a.jpg.json`.
             folder = self._folder_of.get(image_stem(stem(name)))
             if folder and name.lower().endswith(_SIDECARS) and (holder or listing.image_named(stem(name))):
-                yield Clue(path, "labels", apart or not holder)
+                yield Candidate(path, "labels", apart or not holder)
             elif _NOT_LABELS.search(name) or not name.lower().endswith(_TABLES):
                 continue
             elif (tables := tables + 1) <= _TABLES_A_FOLDER:
-                decisive = _table_clues.weigh(path, apart, self._folder_of.get)
+                decisive = _table_candidates.weigh(path, apart, self._folder_of.get)
                 if decisive is not None:
-                    yield Clue(path, "table", decisive)
+                    yield Candidate(path, "table", decisive)
 
-    def _masks(self, listing: Listing, holder: str | None) -> Iterator[Clue]:
+    def _masks(self, listing: Listing, holder: str | None) -> Iterator[Candidate]:
         names, served = listing.images, listing.path in self._folders
         if self._beside_image_folder(holder):
             masks, served = names, True
@@ -145,7 +148,7 @@ class Survey:
             masks = (
                 self._marked(listing) or self._twins(listing) or self._drawn(listing) or _suffixed(listing)
             )
-        return (Clue(os.path.join(listing.path, name), "mask", served) for name in masks)
+        return (Candidate(os.path.join(listing.path, name), "mask", served) for name in masks)
 
     def _held(self, listing: Listing, holder: str) -> list[str]:
         """The namesakes of photos in a folder that is named like masks, as a class of photos may be too."""
@@ -156,8 +159,8 @@ class Survey:
         if is_plain and is_lossless:
             return names
         photos = [self._photos[subject(name)] for name in names]
-        is_apart = is_plain or is_lossless or not _looks.may_be_masks(photos)
-        return names if is_apart and _looks.may_be_masks(_paths(listing, names)) else []
+        is_apart = is_plain or is_lossless or not _mask_or_photo.may_be_masks(photos)
+        return names if is_apart and _mask_or_photo.may_be_masks(_paths(listing, names)) else []
 
     def _marked(self, listing: Listing) -> list[str]:
         """`a_mask.png`, where there is an `a.jpg`."""
@@ -198,7 +201,10 @@ class Survey:
             is_plain = (
                 len(others) == 1 and other.ending(*_JPEG) and read_part(masks[0], 25, 1) in (b"\0", b"\3")
             )
-            if is_plain or (_looks.has_few_colours(masks) and _looks.has_shades(_paths(other, other.images))):
+            if is_plain or (
+                _mask_or_photo.has_few_colours(masks)
+                and _mask_or_photo.has_shades(_paths(other, other.images))
+            ):
                 return listing.images
         return []
 
@@ -209,9 +215,9 @@ def _suffixed(listing: Listing) -> list[str]:
     by_stem = {image_stem(name): name for name in listing.images} if lossless else {}
     pairs = {name: by_stem.get(without_suffix(name)) for name in lossless}
     photos = {name: photo for name, photo in pairs.items() if photo and photo != name}
-    if 4 * len(photos) < len(listing.images) or not _looks.has_few_colours(_paths(listing, photos)):
+    if 4 * len(photos) < len(listing.images) or not _mask_or_photo.has_few_colours(_paths(listing, photos)):
         return []
-    return [*photos] if _looks.has_shades(_paths(listing, photos.values())) else []
+    return [*photos] if _mask_or_photo.has_shades(_paths(listing, photos.values())) else []
 
 
 def _paths(listing: Listing, names: Iterable[str]) -> list[str]:

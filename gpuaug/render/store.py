@@ -9,7 +9,7 @@ from gpuaug.render.canvas import Canvas
 from gpuaug.render.gather import stacked
 
 
-class Drawn:
+class ImageStore:
     def __init__(self, sources: Pixels, total: int) -> None:
         self._count, room = len(sources), total - len(sources)
         self.pixels = sources.take(np.arange(len(sources)), room) if room else sources

@@ -22,7 +22,7 @@ DECODED_BYTES = {"cpu": 256 << 20, "cuda": 1 << 30}
 
 
 @dataclass(frozen=True)
-class Supply:
+class DecodeContext:
     """What provides pixels. The defaults are for a transform called alone, which leaves all where it is.
 
     Attributes:
@@ -47,33 +47,33 @@ class UndecodableError(Exception):
         self.errors = errors
 
 
-class Sources:
+class DecodedImages:
     """A batch's own images. All are in `pixels`, unless that would exceed the budget.
 
     Attributes:
         waiting: The files that `serve` decodes a few at a time instead.
     """
 
-    def __init__(self, inputs: Inputs, supply: Supply, regions: np.ndarray | None = None) -> None:
-        self.supply, self._inputs = supply, inputs
+    def __init__(self, inputs: Inputs, decoding: DecodeContext, regions: np.ndarray | None = None) -> None:
+        self.decoding, self._inputs = decoding, inputs
         self.pixels, self._first_row = Pixels(len(inputs)), 0
         self.waiting: Files | None = None
         if inputs.tensors:
             images = list(inputs.tensors.values())
-            images = images if supply.device is None else _uploaded(images, supply.device)
+            images = images if decoding.device is None else _uploaded(images, decoding.device)
             self.pixels.put(np.array(list(inputs.tensors)), images)
-        if supply.cache is not None:
-            self._take_from(supply.cache)
-        files = inputs.files(regions if supply.takes_regions and supply.cache is None else None)
-        if inputs.tensors or supply.cache is not None:
+        if decoding.cache is not None:
+            self._take_from(decoding.cache)
+        files = inputs.files(regions if decoding.takes_regions and decoding.cache is None else None)
+        if inputs.tensors or decoding.cache is not None:
             files = files.only(self.pixels.lacks(files.number))
         if len(files):
-            if 3 * np.dot(*files.decoded_size.T) <= supply.budget:
+            if 3 * np.dot(*files.decoded_size.T) <= decoding.budget:
                 self._decode(files, self.pixels)
             else:
                 self.waiting = files
 
-    def take(self, rows: np.ndarray) -> "Sources":
+    def take(self, rows: np.ndarray) -> "DecodedImages":
         """A range of the images. Errors still name the whole batch's rows."""
         part = copy.copy(self)
         part.pixels, part._first_row = self.pixels.take(rows), self._first_row + int(rows[0])
@@ -87,7 +87,7 @@ class Sources:
             yield 0, len(job), images
             return
         costs = dict(zip(files.number.tolist(), _decoded_bytes(files).tolist(), strict=True))
-        for start, stop, numbers in within_budget(job, costs, self.supply.budget):
+        for start, stop, numbers in within_budget(job, costs, self.decoding.budget):
             held = images.take(np.arange(len(images)))
             if numbers:
                 self._decode(files.only(np.isin(files.number, numbers)), held)
@@ -104,10 +104,10 @@ class Sources:
             cache.get(entry[rows], self.pixels, rows)
 
     def _decode(self, files: Files, pixels: Pixels) -> None:
-        assert self.supply.decoder is not None
-        if errors := self.supply.decoder().decode_into(pixels, files):
+        assert self.decoding.decoder is not None
+        if errors := self.decoding.decoder().decode_into(pixels, files):
             raise UndecodableError({self._first_row + number: error for number, error in errors.items()})
-        if (cache := self.supply.cache) is None:
+        if (cache := self.decoding.cache) is None:
             return
         inputs = self._inputs
         for number in files.number[_decoded_bytes(files) <= cache.budget - cache.nbytes].tolist():
