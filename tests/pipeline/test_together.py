@@ -50,9 +50,9 @@ def batches_for(has_classes):
     return batches
 
 
-def made(inputs, recipe, place, order):
-    studio = RenderContext(renderer("numba"), torch.device("cpu"))
-    _, _, images, targets, _ = flow.make(inputs, recipe, place, studio, DecodeContext(), Stages(), order)
+def made(inputs, recipe, position, order):
+    rendering = RenderContext(renderer("numba"), torch.device("cpu"))
+    _, _, images, targets, _ = flow.make(inputs, recipe, position, rendering, DecodeContext(), Stages(), order)
     return images, targets.rows()
 
 
@@ -61,10 +61,10 @@ def test_the_same_bits(name):
     recipe = Recipe.of(as_transform(CHAINS[name]), Options())
     batches = batches_for(name in CASES and CASES[name].classes)
     orders = plan_together(batches, recipe) or [None] * len(batches)
-    for (inputs, place), order in zip(batches, orders, strict=True):
+    for (inputs, position), order in zip(batches, orders, strict=True):
         if order is not None:
-            assert order.place == place
-            assert_same(made(inputs, recipe, place, order), made(inputs, recipe, place, None))
+            assert order.position == position
+            assert_same(made(inputs, recipe, position, order), made(inputs, recipe, position, None))
     if name in SHARED | NEVER_SHARED:
         assert any(orders) == (name in SHARED)
 

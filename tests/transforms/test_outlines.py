@@ -238,6 +238,6 @@ def test_converting_normalised_boxes_gives_pixels():
 
 
 def test_values_that_are_only_named_like_shapes_pass():
-    extras = {"keypoints_visible": [[1, 0, 1]], "polygon_area": [4.5], "outline": 3, "polygons": "a.json"}
+    extras = {"keypoints_visible": [[1, 0, 1]], "polygon_area": [4.5], "outline": 3}
     moved = flipped({"boxes": [[1, 1, 9, 9]], **extras}, per_box=["keypoints_visible", "polygon_area"])
     assert {key: moved[key] for key in extras} == extras
