@@ -8,6 +8,8 @@ from types import ModuleType
 
 from gpuaug import _stored, datasets, presets, targets, transforms
 from gpuaug.decode import EncodedImage, read
+from gpuaug.diagnostics.profile import profile
+from gpuaug.diagnostics.verify import verify
 from gpuaug.errors import (
     ArgumentError,
     DatasetError,
@@ -20,8 +22,6 @@ from gpuaug.errors import (
 )
 from gpuaug.interop.accelerate import prepare
 from gpuaug.loader import DataLoader
-from gpuaug.loader.profile import profile
-from gpuaug.loader.verify import verify
 
 __version__ = "0.2.0"
 

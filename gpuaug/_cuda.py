@@ -1,5 +1,6 @@
 """All that only CUDA needs: pinned memory and streams. On other devices each piece does nothing."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -87,7 +88,7 @@ class Later:
 
 
 class SideStream:
-    """The one stream on which a loader works, so that loading overlaps the training step."""
+    """A stream on which a loader works, so that loading overlaps the training step."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -100,13 +101,14 @@ class SideStream:
         return torch.cuda.current_stream(self._device).record_event()
 
     @contextmanager
-    def after(self, mark: torch.cuda.Event | None) -> Iterator[None]:
-        """Work on the side stream, behind `mark`: a dataset's own CUDA tensors are complete by then."""
-        if self._stream is None or mark is None:
+    def working(self, after: torch.cuda.Event | None = None) -> Iterator[None]:
+        """Work on the side stream, and if a mark is given, behind that."""
+        if self._stream is None:
             yield
             return
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            self._stream.wait_event(mark)
+            if after is not None:
+                self._stream.wait_event(after)
             yield
 
     def hand_over(self, mark: torch.cuda.Event | None, tensors: Iterable[Tensor]) -> None:
@@ -128,13 +130,18 @@ def keep_for_current_stream(tensors: Iterable[Tensor]) -> None:
 
 
 def device_in_use() -> torch.device | None:
-    """The CUDA device on which this process has tensors, the current one first. Does not start CUDA."""
+    """The CUDA device on which this process holds memory. Does not start CUDA.
+
+    Of several, it is the one that was made current, or else this rank's, or else the fullest. Device 0 is
+    current by default and collects stray tensors, so its being current says nothing.
+    """
     if not torch.cuda.is_initialized():
         return None
-    indices = (torch.cuda.current_device(), *range(torch.cuda.device_count()))
-    return next(
-        (torch.device("cuda", index) for index in indices if torch.cuda.memory_allocated(index)), None
-    )
+    held = {index: torch.cuda.memory_allocated(index) for index in range(torch.cuda.device_count())}
+    favoured = (torch.cuda.current_device() or -1, int(os.environ.get("LOCAL_RANK", -1)))
+    index = next((index for index in favoured if held.get(index)), None)
+    index = max(held, key=held.__getitem__) if index is None else index
+    return torch.device("cuda", index) if held[index] else None
 
 
 def timestamp(device: torch.device) -> torch.cuda.Event:

@@ -1,13 +1,15 @@
 """Every use of another library's private names. `tests/test_private_names.py` tries each by itself."""
 
 import ctypes
+import functools
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 from torch.utils.data import DataLoader, get_worker_info
 from torch.utils.data._utils import collate, pin_memory
@@ -30,13 +32,15 @@ def promised_length(loader: DataLoader[Any]) -> int | None:
 
 
 class FedLoader(DataLoader[Any]):
-    """A stock loader whose fetchers get their indices from `feed`, even a stream's, which has no sampler."""
+    """A stock loader whose fetchers get the indices that we give, even a stream's, which has no sampler."""
 
-    feed: Iterable[Any]  # Persistent workers keep to the one that they started with.
+    @functools.cached_property
+    def _index_sampler(self) -> Any:  # Persistent workers keep to the one that they started with.
+        return _Feed()
 
-    @property
-    def _index_sampler(self) -> Any:
-        return self.feed
+    def iterate(self, batches: Iterable[Any], generator: torch.Generator | None) -> Iterator[Any]:
+        self._index_sampler.batches, self.generator = batches, generator
+        return iter(self)
 
     def expect_length(self, length: int | None) -> None:
         """Warn, as the user's loader would, if a stream gives more than its `len()` promised."""
@@ -47,19 +51,38 @@ class FedLoader(DataLoader[Any]):
         self._iterator = None
 
 
+class _Feed:
+    batches: Iterable[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)
+
+
 def stop_workers(iterator: Any) -> None:
     if hasattr(iterator, "_shutdown_workers"):
         iterator._shutdown_workers()
 
 
 def pinned(batch: Any) -> Any:
-    """What `pin_memory=True` makes of a batch."""
-    return pin_memory.pin_memory(batch)
+    """What `pin_memory=True` makes of a batch, except that tensors on a device are left alone."""
+    with _PinningOnlyOnHost():
+        return pin_memory.pin_memory(batch)
+
+
+class _PinningOnlyOnHost(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_needless = func is Tensor.pin_memory and not args[0].is_cpu
+        return args[0] if is_needless else func(*args, **kwargs or {})
 
 
 def collate_with(items: Any, functions: dict[Any, Callable[..., Any]]) -> Any:
     """`default_collate`, with other functions for some types."""
     return collate.collate(items, collate_fn_map=collate.default_collate_fn_map | functions)
+
+
+def collate_as(kind: type, function: Callable[..., Any]) -> None:
+    """Teach `default_collate` a class of ours."""
+    collate.default_collate_fn_map[kind] = function
 
 
 def show_workers_dataset(dataset: Any) -> None:

@@ -1,14 +1,23 @@
-"""Memory that the training process and its workers both see."""
+"""Memory that the training process and its workers both see, and messages that travel in it."""
 
+import io
+import itertools
 import mmap
 import os
+import pickle
 import weakref
+from collections.abc import Sequence
 from multiprocessing import reduction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+_ALIGNMENT = 64
+_IN_USE = 0
+_NUMPY_DTYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+_NUMPY_DTYPES |= {torch.float16, torch.float32, torch.float64}
 
 
 class Block:
@@ -42,3 +51,91 @@ class Block:
 
 def _received(descriptor: Any) -> Block:
     return Block(descriptor.detach())
+
+
+class Message(NamedTuple):
+    """What goes through a queue. It carries its `block` only the first time that this is used.
+
+    The block holds a flag, some buffers end to end, and a pickle. The sender sets the flag, and the receiver
+    clears it when the last view of a buffer has gone.
+    """
+
+    address: tuple[int, int]
+    block: Block | None
+    pickle_start: int
+    pickle_stop: int
+
+
+class Outbox:
+    """One sender's blocks. There are as many as it has messages on their way at once."""
+
+    def __init__(self, sender: int) -> None:
+        self._sender = sender
+        self._blocks: list[Block] = []
+
+    def pack(self, value: Any, buffers: Sequence[Any]) -> Message:
+        lengths = [len(data) for data in buffers]
+        room = (-(-length // _ALIGNMENT) * _ALIGNMENT for length in lengths)
+        *starts, end = itertools.accumulate(room, initial=_ALIGNMENT)
+        _Pickler(file := io.BytesIO(), protocol=5).dump((value, starts, lengths))
+
+        number, is_new = self._free_block(end + file.tell())
+        memory = self._blocks[number].bytes.data
+        memory[_IN_USE] = 1
+        for start, data in zip([*starts, end], [*buffers, file.getbuffer()], strict=True):
+            memory[start : start + len(data)] = data
+        return Message(
+            (self._sender, number), self._blocks[number] if is_new else None, end, end + file.tell()
+        )
+
+    def _free_block(self, nbytes: int) -> tuple[int, bool]:
+        """A block's number, and whether the receiver has yet to see it."""
+        free = (number for number, block in enumerate(self._blocks) if not block.bytes[_IN_USE])
+        number = next(free, len(self._blocks))
+        if is_new := number == len(self._blocks) or len(self._blocks[number].bytes) < nbytes:
+            self._blocks[number : number + 1] = [Block.of(nbytes + nbytes // 2)]
+        return number, is_new
+
+
+class Inbox:
+    """The senders' blocks, in the receiving process."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[tuple[int, int], Block] = {}
+
+    def unpack(self, message: Message) -> tuple[Any, list[np.ndarray]]:
+        """The value is copied out, since the user may keep it. The buffers stay in the block."""
+        if message.block is not None:
+            self._blocks[message.address] = message.block
+        shared = self._blocks[message.address].bytes
+        # Made from the buffer, and not by slicing, so that its slices refer to it and not to `shared`.
+        lent = np.frombuffer(shared.data, np.uint8)
+        weakref.finalize(lent, _give_back, shared, os.getpid()).atexit = False
+        value, starts, lengths = pickle.loads(lent[message.pickle_start : message.pickle_stop].data)
+        return value, [lent[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+
+
+def _give_back(shared: np.ndarray, borrower: int) -> None:
+    if os.getpid() == borrower:  # and not a fork that has dropped its copy of the views
+        shared[_IN_USE] = 0
+
+
+class _Pickler(pickle.Pickler):
+    """Arrays and tensors in forms that load quickly. torch's own way runs `torch.load` for each."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.dtype.kind in "biuf":
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(np.ascontiguousarray(value)))
+        if not isinstance(value, Tensor):
+            return NotImplemented
+        if type(value).__module__.startswith("torchvision.tv_tensors"):
+            return _as_subclass, (value.as_subclass(Tensor), type(value), vars(value))
+        is_ordinary = type(value) is Tensor and value.is_cpu and value.layout == torch.strided
+        if is_ordinary and not value.requires_grad and value.dtype in _NUMPY_DTYPES:
+            return torch.from_numpy, (value.numpy(),)
+        return NotImplemented
+
+
+def _as_subclass(tensor: Tensor, kind: type[Tensor], attributes: dict[str, Any]) -> Tensor:
+    vars(wrapped := tensor.as_subclass(kind)).update(attributes)
+    return wrapped

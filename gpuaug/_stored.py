@@ -8,6 +8,10 @@ from typing import Any
 # By the module that a pickle names: each class there, and where it is now.
 _MOVED = {
     "transforms._options": {"Options": "options:Options"},
+    "loader.epochs": {"Epochs": "loader.resume:Epochs"},
+    "loader.live": {"Live": "loader.runtime:Runtime"},
+    "loader.skipped": {"Skipped": "loader.skipping:Skipped"},
+    "loader.stages": {"Meters": "pipeline.stages:Meters"},
     "plan.ledger": {"BoxParams": "plan.keyword_log:BoxParams", "PointParams": "plan.keyword_log:PointParams"},
 }
 

@@ -90,7 +90,7 @@ images, targets = next(iter(loader))
 assert images[:, 0].min() > 0.98 and images[:, 1:].max() < 0.02
 assert targets[1]["boxes"].tolist() == [[0, 0, 4, 4]]
 assert main(["doctor", "--device", "cpu"]) == 0
-print(*loader._engines())
+print(*gpuaug.diagnostics.describe.engines(loader))
 """
 
 

@@ -55,8 +55,7 @@ def test_torch_takes_a_streams_indices_from_the_feed_and_checks_its_length():
             return 1
 
     loader = _private.FedLoader(Sized(range(9)), 4, collate_fn=list)
-    loader.feed = [[None] * 2, [None] * 3]
-    assert list(loader) == [[0, 1], [2, 3, 4]]
+    assert list(loader.iterate([[None] * 2, [None] * 3], None)) == [[0, 1], [2, 3, 4]]
     len(stock := DataLoader(Sized(range(9))))
     loader.expect_length(_private.promised_length(stock))
     with pytest.warns(UserWarning, match="Length of IterableDataset"):
@@ -66,8 +65,7 @@ def test_torch_takes_a_streams_indices_from_the_feed_and_checks_its_length():
 def test_torchs_workers_can_be_stopped():
     before = running()
     loader = _private.FedLoader(range(9), num_workers=1, persistent_workers=True)
-    loader.feed = [[0]]
-    kept = iter(loader)
+    kept = loader.iterate([[0]], None)
     assert running() - before
     loader.stop_persistent_workers()
     assert not running() - before and iter(loader) is not kept

@@ -15,6 +15,7 @@ import gpuaug
 from gpuaug.bench import machine
 from gpuaug.bench.photos import LongEpoch, Photo, Photos
 from gpuaug.bench.timing import Batch, Batches, Contender
+from gpuaug.diagnostics.describe import engines
 from gpuaug.loader.ranks import share_of_cores
 
 BASELINE = "baseline"
@@ -78,7 +79,7 @@ def ours(job: Job, key: str, label: str, dataset: Any, **options: Any) -> Conten
         with closing(loader):
             batches = iter(loader)
             yield next(batches)
-            details["decoder"], details["renderer"] = loader._engines()
+            details["decoder"], details["renderer"] = engines(loader)
             yield from batches
 
     first_epoch = -(-len(job.photos.samples) // job.batch_size) if options.get("cache") else 0

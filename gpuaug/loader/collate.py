@@ -1,19 +1,22 @@
-"""From a finished batch to what the loop gets."""
+"""The last stage: a batch's placeholders are filled in with what its jobs have rendered."""
 
-from collections.abc import Hashable, Iterator, Mapping
+import copy
+from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from gpuaug import _private
 from gpuaug.errors import InputError
 from gpuaug.images import torchvision_kind
-from gpuaug.loader import items
-from gpuaug.loader.reading import Prepared
+from gpuaug.interop.translator import Form
+from gpuaug.loader.host import Empty, HostBatch, Samples
 from gpuaug.loader.settings import Settings
 from gpuaug.options import Options
 from gpuaug.pipeline.flow import RenderedBatch
+from gpuaug.pipeline.placeholders import Values
 from gpuaug.render.execute import Images
 from gpuaug.targets import recording, roles, trees
 from gpuaug.targets.columns import PER_BOX
@@ -21,20 +24,48 @@ from gpuaug.targets.table import Packed, Table
 from gpuaug.targets.views import ViewTables
 
 
-def stacked(
-    made: RenderedBatch, prepared: Prepared, settings: Settings, device: torch.device
+def fill(
+    batch: HostBatch, rendered: Sequence[RenderedBatch], settings: Settings, device: torch.device
+) -> tuple[Any, Iterable[Tensor]]:
+    """The batch's items without placeholders, and the tensors that they are views of, which CUDA asks for."""
+    if type(batch.items) is not Samples:
+        values = Values(rendered, device, batch.items.calls)
+        return values.fill(batch.items.tree), values.tensors
+    job = rendered[0] if rendered and rendered[0].inputs else None
+    if settings.collate_fn is not None:
+        samples = _samples(job, batch.items, settings.host.form, device)
+        return samples or Empty.BATCH, trees.tensors_in(samples)
+    return (Empty.BATCH, ()) if job is None else _stacked(job, batch.items, settings, device)
+
+
+def finish(filled: Any, batch: HostBatch, settings: Settings, device: torch.device | None) -> Any:
+    """What is left for the user's thread. `device` is where the batch was rendered, if it was."""
+    if filled is Empty.BATCH:
+        return filled
+    if type(batch.items) is Samples and device is not None:
+        if settings.collate_fn is not None:
+            return trees.move(settings.collate_fn(filled if settings.host.batched else filled[0]), device)
+        if settings.host.form is None:
+            return filled
+    if settings.given_device is not None:
+        return trees.move(filled, settings.given_device)
+    return _private.pinned(filled) if settings.pins and batch.jobs else filled
+
+
+def _stacked(
+    job: RenderedBatch, samples: Samples, settings: Settings, device: torch.device
 ) -> tuple[Any, Iterator[Tensor]]:
-    """The default collation, and the tensors that all of it is a view of, which only CUDA asks for."""
-    inputs, _, images, targets, records = made
+    """The default collation."""
+    inputs, _, images, targets, records = job
     assert targets is not None
     views = [_one_tensor(view, inputs.name) for view in (images if isinstance(images, tuple) else [images])]
-    if settings.route.translated is None:
-        columns = targets.merged(lambda table: _columns(table, settings.recipe.options, device))
+    if settings.host.form is None:
+        columns = targets.merged(lambda table: _columns(table, settings.host.recipe.options, device))
     else:
-        columns = trees.move(default_collate(targets.rows()), device)
+        columns = default_collate(targets.rows())
     image = views if isinstance(images, tuple) else views[0]
     recording.attach(image, records)
-    batch = items.rebuild(prepared.shells[inputs.slot[0]], image, columns, batched=True)
+    batch = _rebuild(samples.shells[inputs.slot[0]], image, columns, batched=True)
     return batch, _bases(views, targets, columns)
 
 
@@ -56,35 +87,48 @@ def _bases(views: list[Tensor], targets: Table | ViewTables, columns: dict[Any, 
     yield from trees.tensors_in(columns, in_lists=not targets.is_flat)
 
 
-def by_collate_fn(
-    made: RenderedBatch | None, prepared: Prepared, settings: Settings, device: torch.device
-) -> Any:
-    """What the user's `collate_fn` makes of the finished samples."""
-    samples = dict(prepared.blanks)
-    if made is not None and made.targets is not None:
-        if isinstance(made.images, tuple):
-            by_view = [_per_sample(view, settings) for view in made.images]
+def _samples(
+    job: RenderedBatch | None, samples: Samples, form: Form | None, device: torch.device
+) -> list[Any]:
+    """The finished items, for the user's `collate_fn`."""
+    items = dict(samples.blanks)
+    if job is not None and job.targets is not None:
+        if isinstance(job.images, tuple):
+            by_view = [_per_sample(view, form) for view in job.images]
             images: list[Any] = [list(views) for views in zip(*by_view, strict=True)]
         else:
-            images = _per_sample(made.images, settings)
-            recording.attach(images, made.records)
-        for slot, image, rest in zip(
-            made.inputs.slot.tolist(), images, made.targets.rows(device), strict=True
-        ):
-            samples[slot] = items.rebuild(prepared.shells[slot], image, rest)
-    listed = [samples[slot] for slot in sorted(samples)]
-    return trees.move(settings.collate_fn(listed if settings.sampling.batched else listed[0]), device)
+            images = _per_sample(job.images, form)
+            recording.attach(images, job.records)
+        for slot, image, rest in zip(job.inputs.slot.tolist(), images, job.targets.rows(device), strict=True):
+            items[slot] = _rebuild(samples.shells[slot], image, rest)
+    return [items[slot] for slot in sorted(items)]
 
 
-def _per_sample(images: Images, settings: Settings) -> list[Tensor]:
+def _per_sample(images: Images, form: Form | None) -> list[Tensor]:
     images = images.detach() if isinstance(images, Tensor) else images
     # Not `unbind`, whose views autograd would forbid a collate_fn to change in place.
     each = [images[row] for row in range(len(images))]
-    if (form := settings.route.translated) is not None and form.container == "Image":
+    if form is not None and form.container == "Image":
         from torchvision.tv_tensors import Image
 
         return [image.as_subclass(Image) for image in each]
     return each
+
+
+def _rebuild(like: Any, image: Any, rest: dict[Any, Any], batched: bool = False) -> Any:
+    """An item of the shape of `like`. As in torch, a batch of plain tuples is a list."""
+    if isinstance(like, Mapping):
+        values = {**{key: image if key == "image" else rest.get(key) for key in like}, **rest}
+        if type(like) is dict or not isinstance(like, MutableMapping):
+            return values
+        (same_kind := copy.copy(like)).update(values)
+        return same_kind
+    if not isinstance(like, tuple | list):
+        return image
+    parts = [image, *rest.values()]
+    if hasattr(like, "_fields"):
+        return type(like)(*parts)
+    return parts if batched or isinstance(like, list) else tuple(parts)
 
 
 def _columns(table: Table, options: Options, device: torch.device) -> dict[Any, Any]:

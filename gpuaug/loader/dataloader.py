@@ -2,14 +2,12 @@
 
 import copy
 import functools
-import multiprocessing
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Literal
 
 import torch
-from torch.utils.data import Dataset, IterableDataset, default_collate, default_convert
+from torch.utils.data import Dataset, IterableDataset
 
 from gpuaug import _cuda, _private
 from gpuaug.decode import DECODERS
@@ -17,39 +15,23 @@ from gpuaug.decode.cache import parse_budget
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
 from gpuaug.interop import accelerate
 from gpuaug.loader import ranks
-from gpuaug.loader.describe import describe
-from gpuaug.loader.engine import Engine, Setup
-from gpuaug.loader.epoch import Epoch
-from gpuaug.loader.epochs import Epochs, sampler_epoch, tell_sampler
-from gpuaug.loader.iterator import LoaderIterator
-from gpuaug.loader.live import Live
-from gpuaug.loader.lookahead import Equipment
+from gpuaug.loader.device import DeviceSetup
+from gpuaug.loader.epoch import Epoch, LoaderIterator, Services
+from gpuaug.loader.host import HostBatch
 from gpuaug.loader.order import Order
-from gpuaug.loader.released import WrittenForHost
-from gpuaug.loader.route import Route, as_transform, choose_route, minding_collate_fn
-from gpuaug.loader.settings import Sampling, Settings
-from gpuaug.loader.skipped import SkipLog, Skipped
-from gpuaug.loader.stages import Meters
+from gpuaug.loader.resume import Epochs, sampler_epoch, tell_sampler
+from gpuaug.loader.runtime import Runtime
+from gpuaug.loader.settings import PASSED_ON, Sampling, Settings
+from gpuaug.loader.skipping import SkipLog, Skipped
+from gpuaug.loader.source import Source, as_transform, choose_source
 from gpuaug.options import Options
-from gpuaug.pipeline.recipe import BatchPosition, Recipe
+from gpuaug.pipeline.recipe import BatchPosition
+from gpuaug.pipeline.stages import Meters
 from gpuaug.plan.draws import derive_seed
-from gpuaug.render.backends import Backend, choose_renderer
+from gpuaug.render.backends import Backend
 from gpuaug.takeover import causes
-from gpuaug.takeover.report import Report, Tally
-from gpuaug.targets import trees
-from gpuaug.transforms import Compose
+from gpuaug.takeover.report import Tally
 from gpuaug.transforms import _arguments as arguments
-
-_NO_STEPS = Compose([])
-# torch's arguments that only its own machinery needs.
-_PASSED_ON = (
-    "pin_memory",
-    "pin_memory_device",
-    "timeout",
-    "worker_init_fn",
-    "multiprocessing_context",
-    "prefetch_factor",
-)
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -59,8 +41,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     Args:
         transform: Batch-wise augmentation, such as a `gpuaug.transforms.Compose`.
-        device: By default the current CUDA device if there is one, else the CPU. An explicit one never falls
-            back.
+        device: Where the images are made and the whole batch is delivered; it never falls back. By default it
+            is the current CUDA device if there is one. If only the import has changed, the images go to the
+            GPU that the script is using, if any, and the labels stay on the host.
         seed: Fixes the shuffle and the draws. By default both follow `generator` or torch's global seed.
         backend: "kornia" or "fused"; "auto" is the transform's own choice.
         decoder: "dali", "nvimgcodec" or "pillow"; "auto" is DALI where it is installed, or else on a GPU
@@ -136,7 +119,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """A loader with the arguments of a stock one that a library has built, and with these keywords."""
         if type(loader) is not torch.utils.data.DataLoader:
             raise ArgumentError(f"expected torch's own DataLoader, not {type(loader).__name__}")
-        names = ["num_workers", "collate_fn", "generator", "persistent_workers", "in_order", *_PASSED_ON]
+        names = ["num_workers", "collate_fn", "generator", "persistent_workers", "in_order", *PASSED_ON]
         if loader.batch_size is None and loader.batch_sampler is not None:
             names += ["batch_sampler"]
         else:
@@ -159,7 +142,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands. Small, and loadable with `torch.load(weights_only=True)`."""
-        return self._epochs.state(self._sampling(), self._live.draws_base_seed)
+        return self._epochs.state(self._sampling(), self._runtime.draws_base_seed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` continue where `state` was saved. Rank 0's state serves every rank."""
@@ -167,30 +150,24 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def close(self) -> None:
         """End all iterators, threads and workers, and free the cache. Iterating again starts them anew."""
-        self._live.close()
+        self._runtime.close()
 
     def __iter__(self) -> Any:
         self._check_arguments()
-        route, live = self._route(), self._live
-        if route.obstacle is not None:
-            self._complain(causes.complaint(route.obstacle))
-        elif route.survey is not None and (idle := self._given("dtype", "memory_format")):
+        source, runtime = self._source(), self._runtime
+        if source.obstacle is not None:
+            self._complain(causes.complaint(source.obstacle))
+        elif source.survey is not None and (idle := self._given("dtype", "memory_format")):
             self._complain(f"{idle[0]}= has no effect: the dataset's own chain decides that")
         # As in torch, persistent workers serve one iterator, which each `iter()` restarts.
-        reused = next(iter(live.iterators), None) if self.persistent_workers else None
+        reused = next(iter(runtime.iterators), None) if self.persistent_workers else None
         if reused is not None:
             reused.close()
-        epoch, sampling = self._start_epoch(route), self._sampling()
-        iterator = LoaderIterator(epoch, sampling.index_sampler) if reused is None else reused
-        iterator.serve(epoch, functools.partial(self._confirm_epoch, route, sampler_epoch(sampling)))
-        live.iterators.add(iterator)
+        epoch = self._start_epoch(source)
+        iterator = LoaderIterator() if reused is None else reused
+        iterator.serve(epoch, functools.partial(self._confirm_epoch, sampler_epoch(self._sampling())))
+        runtime.iterators.add(iterator)
         return iterator
-
-    def __str__(self) -> str:
-        route = self._route()
-        return describe(
-            self._settings(route), self.device, functools.partial(self._setup, route), self._tally
-        )
 
     def __getattr__(self, name: str) -> Any:
         if name == _private.ACCELERATE_MARK:
@@ -198,12 +175,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property
-    def _live(self) -> Live:
-        self._process: Live = self._process.here()
+    def _runtime(self) -> Runtime:
+        self._process: Runtime = self._process.here()
         return self._process
 
     def _start_afresh(self) -> None:
-        self._epochs, self._process, self._meters = Epochs(), Live(), Meters()
+        self._epochs, self._process, self._meters = Epochs(), Runtime(), Meters()
         self._skipped: dict[Any, Skipped] = {}
         self._warned: str | None = None
         self._tally: Tally | None = None
@@ -234,7 +211,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             as_transform(self.transform)
         if self.device is not None:
             _cuda.check_available(self.device)
-        self._options()
+        Options(self.backend, self.dtype, self.memory_format)
 
     def _complain(self, message: str, depth: int = 3) -> None:
         if self.strict:
@@ -243,59 +220,29 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             self._warned = message
             warnings.warn(message, GpuaugWarning, stacklevel=depth)
 
+    def _given(self, *keywords: str) -> list[str]:
+        return [name for name in keywords if getattr(self, name)]
+
     def _sampling(self) -> Sampling:
-        return Sampling(
-            self.dataset,
-            _private.index_sampler(self),
-            self.batch_size,
-            self.batch_sampler is not None,
-            self.drop_last,
-            self.generator,
-            self.seed,
-            self.num_workers,
-            self.persistent_workers,
-            self.in_order,
+        return Sampling.of(self)
+
+    def _source(self) -> Source:
+        return choose_source(self.dataset, self.collate_fn, self.transform, self.take_over)
+
+    def _device_setup(self, settings: Settings) -> DeviceSetup:
+        may_give_gpu_tensors = settings.source.runs_user_code and not settings.sampling.num_workers
+        return DeviceSetup(
+            settings.device or ranks.own_device(None),
+            self.decoder,
+            self.threads or ranks.share_of_cores(),
+            self.cache,
+            self.reduced_decode,
+            shares_stream=self.cache is not None or may_give_gpu_tensors,
         )
 
-    def _route(self) -> Route:
-        route = choose_route(self.dataset, self.transform, self.take_over)
-        return minding_collate_fn(route, self.dataset, self.collate_fn)
-
-    def _device_for(self, route: Route) -> torch.device | str | int | None:
-        return "cpu" if route.on_host and self.device is None else self.device
-
-    def _settings(self, route: Route) -> Settings:
-        sampling, is_cpu = self._sampling(), _cuda.will_be_cpu(self._device_for(route))
-        recipe = replace(
-            Recipe.of(route.transform or _NO_STEPS, self._options()),
-            moves_targets=route.moves_targets,
-            guarded=route.translated is None,
-            crops=self.cache is None and self.decoder in ("auto", "dali") and is_cpu,
-        )
-        if recipe.options.keypoint_pairs is None and route.keypoint_pairs:
-            recipe = replace(recipe, options=replace(recipe.options, keypoint_pairs=route.keypoint_pairs))
-        stock = {name: getattr(self, name) for name in _PASSED_ON}
-        collate_fn = self.collate_fn
-        if route.on_host and not is_cpu and collate_fn not in (default_collate, default_convert):
-            collate_fn = WrittenForHost(collate_fn)
-        pins = route.on_host and self.pin_memory and self.device is None and torch.accelerator.is_available()
-        rules = (collate_fn, pins, self.on_error == "skip", self.reduced_decode, self.cache is not None)
-        _, world = ranks.rank_and_world(sampling.index_sampler)
-        settings = Settings(sampling, stock, route, recipe, *rules, world, _private.promised_length(self))
-        # A daemon, such as a `Pool`'s process, may not have children. Our threads can do what is ours.
-        is_ours = not route.runs_user_code and self.worker_init_fn is None
-        return (
-            settings.without_workers()
-            if self.num_workers and is_ours and multiprocessing.current_process().daemon
-            else settings
-        )
-
-    def _start_epoch(self, route: Route) -> Epoch:
-        settings, device = (
-            self._settings(route),
-            None if self.device is None else _cuda.resolve_device(self.device),
-        )
-        sampling, fetcher = settings.sampling, self._live.fetcher_for(settings)
+    def _start_epoch(self, source: Source) -> Epoch:
+        settings, runtime = Settings.of(self, source), self._runtime
+        sampling, fetcher = settings.sampling, runtime.fetcher_for(settings)
         cursor, (rank, _) = self._epochs.begin(sampling), ranks.rank_and_world(sampling.index_sampler)
         seed, generator, shuffle_seed = self._epochs.seed or 0, self.generator, None
         if self._epochs.seed_shuffles:
@@ -306,56 +253,36 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if not fetcher.draws_base_seed:
             generator = torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
         lead = 0 if sampling.is_stream else self.num_workers * (self.prefetch_factor or 2)
-        engine = functools.cache(functools.partial(self._engine, route))
-        self._tally = tally = Tally(route.survey is not None and route.survey.decodes)
-        return Epoch(
-            settings,
-            Equipment(engine, None if self.cache is None else engine().cache, self._meters),
-            fetcher,
-            Order(sampling.index_sampler, cursor, lead, shuffle_seed),
-            cursor,
-            BatchPosition(seed, cursor.epoch, rank, cursor.batches, cursor.samples),
-            generator,
-            SkipLog(self._skipped, self.max_skipped),
-            functools.partial(self._pass_on, route, device),
-            functools.partial(self._hear, tally),
-        )
 
-    def _confirm_epoch(self, route: Route, expected: int | None, epoch: Epoch) -> Epoch:
+        resources = functools.cache(lambda: runtime.resources_for(self._device_setup(settings)))
+        self._tally = Tally(source.survey is not None and source.survey.decodes)
+        services = Services(
+            resources,
+            None if self.cache is None else resources().cache,
+            self._meters,
+            SkipLog(self._skipped, self.max_skipped),
+            functools.partial(self._observe, source, self._tally),
+        )
+        order = Order(sampling.index_sampler, cursor, lead, shuffle_seed)
+        first = BatchPosition(seed, cursor.epoch, rank, cursor.batches, cursor.samples)
+        return Epoch(settings, services, fetcher, order, first, generator)
+
+    def _confirm_epoch(self, expected: int | None, epoch: Epoch) -> Epoch:
         """A resumed Lightning run sets the sampler's epoch only after it has called `iter()`."""
         if sampler_epoch(self._sampling()) == expected or epoch.cursor is not self._epochs.cursor:
             return epoch
         epoch.close()
-        return self._start_epoch(route)
+        return self._start_epoch(epoch.settings.source)
 
-    def _pass_on(self, route: Route, device: torch.device | None, batch: Any) -> Any:
-        """A batch that torch made."""
-        idle = self._given("dtype", "memory_format", "cache", "reduced_decode")
-        if idle and route.obstacle is None and route.survey is None:
-            self._complain(f"{idle[0]}= has no effect: without a transform=, these batches are torch's own")
-        return batch if device is None else trees.move(batch, device)
-
-    def _hear(self, tally: Tally, report: Report) -> None:
-        tally.add(report)
-        if tally.obstacle is not None and (self.strict or not tally.has_warned):
-            tally.has_warned = True
-            self._complain(causes.complaint(tally.obstacle), depth=7)
-
-    def _given(self, *keywords: str) -> list[str]:
-        return [name for name in keywords if getattr(self, name)]
-
-    def _options(self) -> Options:
-        return Options(self.backend, self.dtype, self.memory_format)
-
-    def _setup(self, route: Route) -> Setup:
-        threads, device = self.threads or ranks.share_of_cores(), ranks.own_device(self._device_for(route))
-        return Setup(device, self.decoder, threads, self.cache, self.reduced_decode)
-
-    def _engine(self, route: Route) -> Engine:
-        return self._live.engine_for(self._setup(route))
-
-    def _engines(self) -> tuple[str, str]:
-        """The decoder and the renderer that are really used."""
-        route = self._route()
-        setup, recipe = self._setup(route), self._settings(route).recipe
-        return setup.choose_decoder(), choose_renderer(recipe.options.backend, setup.device)
+    def _observe(self, source: Source, tally: Tally, batch: HostBatch) -> None:
+        """Keep count for `print(loader)`, and say so if we turn out to be of no use."""
+        tally.add(batch.report)
+        if source.survey is not None:
+            if tally.obstacle is not None and (self.strict or not tally.has_warned):
+                tally.has_warned = True
+                self._complain(causes.complaint(tally.obstacle), depth=7)
+        elif batch.is_finished and not (source.is_ours or source.obstacle):
+            for idle in self._given("dtype", "memory_format", "cache", "reduced_decode")[:1]:
+                self._complain(
+                    f"{idle}= has no effect: without a transform=, these batches are torch's own", 7
+                )

@@ -1,207 +1,253 @@
-"""One epoch's batches, handed out in turn. A batch counts as given only once the loop has it."""
+"""One epoch's batches, fetched ahead and handed out in turn.
 
-import functools
+    Lookahead._fetch    order.py gives indices, and workers.py has source.py make a `HostBatch` of them
+    Lookahead._prepare  host.py reads and plans it, unless a worker has done so
+    Lookahead._start    device.py decodes and renders it, and collate.py fills in its placeholders
+    Epoch.next          hands it to the loop
+
+The user's thread does the fetching, so datasets and samplers run where torch would run them, and there is no
+coordinating thread that could hang. A batch counts as given only once the loop has it.
+"""
+
 import itertools
 import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from gpuaug import _private
-from gpuaug.errors import DatasetError, Error, GpuaugWarning, ImageError
-from gpuaug.loader.batch import NOTHING, Batch
-from gpuaug.loader.fetch import Fetcher
-from gpuaug.loader.lookahead import Equipment, Lookahead, Turn
-from gpuaug.loader.order import Cursor, Order, Progress, checksum_after
-from gpuaug.loader.reading import Prepared
+from gpuaug import _cuda, _private
+from gpuaug.decode import DecodedCache
+from gpuaug.errors import DatasetError, Error, GpuaugWarning
+from gpuaug.loader import collate, device
+from gpuaug.loader.device import DeviceResources, PendingBatch
+from gpuaug.loader.host import Empty, HostBatch, Unread
+from gpuaug.loader.order import Order, checksum_after
 from gpuaug.loader.settings import Settings
-from gpuaug.loader.skipped import SkipLog
-from gpuaug.loader.stages import share
+from gpuaug.loader.skipping import SkipLog
+from gpuaug.loader.source import Source, size_of
+from gpuaug.loader.workers import Fetcher
 from gpuaug.pipeline.decoded import UndecodableError
+from gpuaug.pipeline.jobs import Job
 from gpuaug.pipeline.recipe import BatchPosition
+from gpuaug.pipeline.stages import Meters, share
 from gpuaug.plan.draws import derive_seed
-from gpuaug.takeover.report import Report
+from gpuaug.targets import trees
 
-_UNDECODABLE = object()
+# Without workers, the host half takes several batches at once, up to the first of these limits.
+_GROUP_BATCHES, _GROUP_SAMPLES, _GROUP_BYTES = 32, 256, 8 << 20
+
+
+@dataclass(frozen=True)
+class Services:
+    """What the loader provides to an epoch.
+
+    Attributes:
+        resources: Is first called when there is something to render: torch's own batches need no device.
+        cache: That of the resources, which the host half needs before then.
+        observe: Is shown each batch before it is handed out.
+    """
+
+    resources: Callable[[], DeviceResources]
+    cache: DecodedCache | None
+    meters: Meters
+    skip_log: SkipLog
+    observe: Callable[[HostBatch], None]
+
+
+class LoaderIterator:
+    """What `iter(loader)` gives. When the last reference to it goes, its work and its workers stop."""
+
+    def serve(self, epoch: "Epoch", confirm: "Callable[[Epoch], Epoch] | None") -> None:
+        """Take on an epoch. `confirm` may replace it, just before its first batch."""
+        self._epoch, self._confirm = epoch, confirm
+
+    def __iter__(self) -> "LoaderIterator":
+        return self
+
+    def __next__(self) -> Any:
+        return self._give(Epoch.next)
+
+    def next_and_whether_last(self) -> tuple[Any, bool]:
+        return self._give(lambda epoch: (epoch.next(), epoch.is_exhausted()))
+
+    def close(self) -> None:
+        self._confirm = None
+        self._epoch.close()
+
+    __del__ = close
+
+    def __len__(self) -> int:
+        return len(self._epoch.settings.sampling.index_sampler)
+
+    def __getstate__(self) -> None:
+        raise NotImplementedError("a loader's iterator cannot be pickled; save loader.state_dict() instead")
+
+    def _give(self, take: "Callable[[Epoch], Any]") -> Any:
+        if self._confirm is not None:
+            self._epoch, self._confirm = self._confirm(self._epoch), None
+        progress = self._epoch.cursor.progress
+        try:
+            return take(self._epoch)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._epoch.cursor.progress = progress  # A saved state must not count the batch.
+            self._epoch.pause_after(error)
+            raise
 
 
 class Epoch:
-    """From `cursor` to the epoch's end.
-
-    Args:
-        first: The place of the batch at `cursor`.
-        generator: Seeds new workers.
-        pass_on: Does what is left to do for a batch that torch made.
-        hear: Is told what became of each batch's recorded calls.
-    """
+    """From the order's cursor, which stands at `first`, to the epoch's end. `generator` seeds new workers."""
 
     def __init__(
         self,
         settings: Settings,
-        equipment: Equipment,
+        services: Services,
         fetcher: Fetcher,
         order: Order,
-        cursor: Cursor,
         first: BatchPosition,
         generator: torch.Generator | None,
-        skip_log: SkipLog,
-        pass_on: Callable[[Any], Any],
-        hear: Callable[[Report], None],
     ) -> None:
-        self._settings, self._equipment, self._fetcher, self._order = settings, equipment, fetcher, order
-        self.cursor, self._first, self._skip_log, self._pass_on = cursor, first, skip_log, pass_on
+        self.settings, self._services, self._fetcher, self._order = settings, services, fetcher, order
+        self.cursor, self._first = order.cursor, first
         self._pid, self._is_closed, self._was_interrupted = os.getpid(), False, False
-        self._hear = hear
-        self._spare: Prepared | None = None
-        self._ahead = Lookahead(settings, equipment, fetcher, order, order.issued, first, generator)
+        self._spare: HostBatch | None = None
+        self._ahead = Lookahead(settings, services, fetcher, order, first, generator)
 
     def next(self) -> Any:
-        """If this raises anything but `StopIteration`, the caller must call `take_back`."""
         if self._pid != os.getpid():
             raise Error("an iterator cannot be used across a fork; call iter(loader) in the child")
         if self._is_closed:
             raise StopIteration
         if self._was_interrupted:
             self._recover()
-        cursor, turns = self.cursor, self._ahead.turns
-        for step in [*itertools.takewhile(lambda step: step < cursor.batches, turns)]:
-            del turns[step]
+        if not self.settings.sampling.num_workers and self.settings.source.has_changed():
+            self._follow_changed_chain()
+        cursor = self.cursor
         while True:
             self._order.handing_out(cursor.batches + 1)
-            if (turn := self._ahead.turn(cursor.batches)) is None:
+            if (pending := self._ahead.get(cursor.batches)) is None:
                 cursor.finished = True
                 self.close()
-                self._skip_log.check(cursor.samples, final=True)
+                self._services.skip_log.check(cursor.samples, final=True)
                 raise StopIteration
-            result = NOTHING if turn.is_spent else self._deliver(turn)
-            checksum = checksum_after(cursor.checksum, turn.indices)
-            cursor.progress = cursor.batches + 1, cursor.samples + turn.size, checksum
-            if result is not NOTHING:
-                return result
-
-    def take_back(self, progress: Progress, error: BaseException) -> None:
-        """The loop got `error` in place of a batch, so a saved state must not count that batch."""
-        self.cursor.progress = progress
-        self._was_interrupted |= not isinstance(error, Exception) or _private.is_dead_worker(error)
-        # The traceback may keep the iterator alive for long. Using it again restarts the threads.
-        if self._pid == os.getpid():
-            self._ahead.rest(cancel=self._was_interrupted and self._settings.can_rewind)
+            batch = Empty.BATCH if pending.is_spent else self._deliver(pending)
+            checksum = checksum_after(cursor.checksum, pending.indices)
+            cursor.progress = cursor.batches + 1, cursor.samples + pending.host.size, checksum
+            if batch is not Empty.BATCH:
+                return batch
 
     def is_exhausted(self) -> bool:
-        return self._ahead.turn(self.cursor.batches) is None
+        return self._ahead.get(self.cursor.batches) is None
+
+    def pause_after(self, error: BaseException) -> None:
+        """The error's traceback may keep the iterator alive for long. Using it again restarts the threads."""
+        self._was_interrupted |= not isinstance(error, Exception) or _private.is_dead_worker(error)
+        if self._pid == os.getpid():
+            self._ahead.rest(cancel=self._was_interrupted and self.settings.can_rewind)
 
     def close(self) -> None:
         if not self._is_closed and self._pid == os.getpid():
             self._is_closed = True
             self._ahead.close()
 
-    def _deliver(self, turn: Turn) -> Any:
+    def _deliver(self, pending: PendingBatch) -> Any:
+        settings, host = self.settings, pending.host
         try:
-            if turn.report is not None:
-                self._hear(turn.report)
-            result = self._result_of(turn, self._ahead, then=self._ahead.move_on)
-            self._skip_log.note(turn.place.step, self._with_indices(turn))
-            self._skip_log.check(self.cursor.samples + turn.size, final=False)
-            if result is NOTHING and self._settings.world > 1:
-                result = self._stand_in(turn)
-        except Exception as error:
-            if error is turn.error and _private.is_timeout(error):
-                self._ahead.fetch_again(turn)
-            # An error that its own traceback leads to would keep the workers until the collector runs.
-            turn.is_spent, turn.error, turn.ours = True, None, None
-            raise
-        if result is NOTHING:
-            turn.is_spent, turn.ours = True, None
-        return result
-
-    def _result_of(self, turn: Turn, ahead: Lookahead, then: Callable[[Turn], None] | None = None) -> Any:
-        if turn.error is not None:
-            raise turn.error
-        if (batch := turn.ours) is None:
-            return NOTHING if turn.failures and len(turn.failures) == turn.size else self._pass_on(turn.plain)
-        assert ahead.threads is not None
-        start = time.perf_counter()
-        batch.wait()
-        waited = time.perf_counter() - start
-        if then is not None:
-            then(turn)
-        start = time.perf_counter()
-        try:
-            result, turn.failures = batch.finish(ahead.threads.shop), batch.failures
-        except UndecodableError:
-            result = _UNDECODABLE
-        if result is _UNDECODABLE:  # The dataset may skip or replace the file, or else raises its own error.
-            result, turn.failures = self._out_of_turn(self._settings.unrecorded(), turn.indices, turn.place)
-        share(waited + time.perf_counter() - start, batch.stages.elapsed, self._equipment.meters.waited)
-        if self._settings.sampling.is_stream and self._settings.skips and self._settings.world > 1:
-            self._spare = batch.sound_part() or self._spare
-        return result
-
-    def _with_indices(self, turn: Turn) -> list[tuple[Any, ImageError]]:
-        if not turn.failures:
-            return []
-        indices = (
-            []
-            if turn.indices is None
-            else list(turn.indices)
-            if self._settings.sampling.batched
-            else [turn.indices]
-        )
-        return [
-            (indices[slot] if len(indices) == turn.size else None, error)
-            for slot, error in sorted(turn.failures.items())
-        ]
-
-    def _stand_in(self, turn: Turn) -> Any:
-        """Samples of a batch nearby, with new draws. Without a batch, the other ranks would wait for ever."""
-        is_stream = self._settings.sampling.is_stream
-        for result in self._from_stream(turn) if is_stream else self._from_neighbours(turn):
-            if result is not NOTHING:
-                return result
-        raise DatasetError(
-            "no image of a batch, or of those around it, could be read, and the other ranks would wait for "
-            f"it; the first was {turn.failures[min(turn.failures)]}"
-        )
-
-    def _from_neighbours(self, turn: Turn) -> Iterator[Any]:
-        for indices in self._order.neighbours(turn.place.step):
-            indices = [*indices][: turn.size] if self._settings.sampling.batched else indices
-            yield self._out_of_turn(self._settings, indices, turn.place)[0]
-
-    def _out_of_turn(
-        self, settings: Settings, indices: Any, place: BatchPosition
-    ) -> tuple[Any, dict[int, ImageError]]:
-        """One batch, fetched by itself, and the samples that it skipped."""
-        settings = settings.for_one_batch()
-        source = (Fetcher(settings), [indices], {place.step: indices}.get, place, _generator_for(place))
-        with closing(Lookahead(settings, self._equipment, *source)) as ahead:
-            turn = ahead.turn(place.step)
-            return (NOTHING, {}) if turn is None else (self._result_of(turn, ahead), turn.failures)
-
-    def _from_stream(self, turn: Turn) -> Iterator[Any]:
-        ahead = self._ahead
-        later = [other.ours for step, other in ahead.turns.items() if other.ours and step > turn.place.step]
-        for spare in itertools.chain([self._spare], (batch.sound_part() for batch in later)):
-            if spare is not None and ahead.threads is not None:
-                ahead.threads.make(
-                    batch := Batch(turn.place, collect=functools.partial(spare.first, turn.size))
+            if pending.error is not None:
+                raise pending.error
+            began = time.perf_counter()
+            device.wait(pending)
+            waited = time.perf_counter() - began
+            self._ahead.move_past(pending)
+            batch = self._finish(pending, settings, waited)
+            self._services.observe(host)
+            if host.failures:
+                indices = (
+                    pending.indices if settings.host.batched or pending.indices is None else [pending.indices]
                 )
-                yield self._result_of(Turn(turn.place, None, turn.size, batch), ahead)
+                self._services.skip_log.note(pending.position.step, host.failures, indices, host.size)
+                self._services.skip_log.check(self.cursor.samples + host.size, final=False)
+            if settings.sampling.is_stream and settings.host.skips and settings.world > 1:
+                self._spare = _sound_part(pending) or self._spare
+            if batch is Empty.BATCH and settings.world > 1:
+                batch = self._stand_in(pending)
+        except Exception as error:
+            if error is pending.error and _private.is_timeout(error):
+                self._ahead.fetch_again(pending)
+            # An error that its own traceback leads to would keep the workers until the collector runs.
+            pending.is_spent, pending.error = True, None
+            raise
+        pending.is_spent = batch is Empty.BATCH
+        return batch
+
+    def _finish(self, pending: PendingBatch, settings: Settings, waited: float = 0) -> Any:
+        """What is left for this thread."""
+        host, began = pending.host, time.perf_counter()
+        for message, category in host.warnings:
+            warnings.warn(message, category, stacklevel=1)
+        try:
+            if host.is_finished:
+                device.raise_fault(host, settings)
+                return collate.finish(host.items, host, settings, None)
+            batch = device.take(pending, settings, self._services.resources())
+            share(waited + time.perf_counter() - began, pending.stages.elapsed, self._services.meters.waited)
+            return batch
+        except UndecodableError as error:  # A placeholder has been collated for which there is no image.
+            source = settings.source.without(host.failures | error.errors)
+        batch, host.failures = self._out_of_turn(source, pending.indices, pending.position)
+        return batch
+
+    def _out_of_turn(self, source: Source, indices: Any, position: BatchPosition) -> tuple[Any, Any]:
+        """One batch, fetched by itself, and its failures."""
+        fetcher = Fetcher(settings := self.settings.for_one_batch(source))
+        try:
+            fetcher.start(settings, [indices], position, _generator_for(position), self._services.cache)
+            host = fetcher.fetch(position)
+            if type(host.items) is Unread:
+                fetcher.worker.host.prepare([(host, position)])
+        finally:
+            fetcher.stop()
+        return self._finish(PendingBatch(host, position, indices), settings), host.failures
+
+    def _stand_in(self, pending: PendingBatch) -> Any:
+        """Samples of a batch nearby, with new draws. Without a batch, the other ranks would wait for ever."""
+        batches = (
+            self._from_stream(pending) if self.settings.sampling.is_stream else self._from_neighbours(pending)
+        )
+        if (
+            batch := next((batch for batch in batches if batch is not Empty.BATCH), Empty.BATCH)
+        ) is Empty.BATCH:
+            raise DatasetError(
+                "no image of a batch, or of those around it, could be read, and the other ranks would wait "
+                f"for it; the first was {pending.host.failures[min(pending.host.failures)]}"
+            )
+        return batch
+
+    def _from_neighbours(self, pending: PendingBatch) -> Iterator[Any]:
+        for indices in self._order.neighbours(pending.position.step):
+            indices = [*indices][: pending.host.size] if self.settings.host.batched else indices
+            yield self._out_of_turn(self.settings.source, indices, pending.position)[0]
+
+    def _from_stream(self, pending: PendingBatch) -> Iterator[Any]:
+        later = [other for step, other in self._ahead.pending.items() if step > pending.position.step]
+        for spare in filter(None, itertools.chain([self._spare], map(_sound_part, later))):
+            assert spare.inputs is not None
+            inputs = spare.inputs.take(np.arange(min(pending.host.size, len(spare.inputs))))
+            stand_in = PendingBatch(replace(spare, inputs=inputs, failures={}), pending.position)
+            yield device.take(stand_in, self.settings, self._services.resources())
 
     def _recover(self) -> None:
-        """An interrupt may have left anything half done, and the workers dead, so fetch from the cursor."""
-        if self._settings.can_rewind:
-            self._ahead.close(persistent_too=True)
-            self._order = order = self._order.rewound()
-            place = self._first._replace(step=self.cursor.batches, start=self.cursor.samples)
-            source = (self._fetcher, order, order.issued, place, _generator_for(place))
-            self._ahead = Lookahead(self._settings, self._equipment, *source)
+        """An interrupt may have left anything half done, and the workers dead."""
+        if self.settings.can_rewind:
+            self._restart()
         elif self._ahead.is_fetching:
-            what = "a stream" if self._settings.sampling.is_stream else "a loader with in_order=False"
+            what = "a stream" if self.settings.sampling.is_stream else "a loader with in_order=False"
             message = (
                 f"{what} cannot be rewound, so samples that the interrupt caught in mid-fetch may be missing"
             )
@@ -209,7 +255,172 @@ class Epoch:
             warnings.warn(message, GpuaugWarning, stacklevel=4)
         self._was_interrupted = False
 
+    def _follow_changed_chain(self) -> None:
+        """With torch, the very next batch would show the change, so what we have made ahead is dropped."""
+        self.settings = replace(self.settings, source=self.settings.source.recorded)  # type: ignore[attr-defined]
+        self._fetcher = Fetcher(self.settings)
+        self._restart()
 
-def _generator_for(place: BatchPosition) -> torch.Generator:
+    def _restart(self) -> None:
+        """Fetch again from the cursor."""
+        self._ahead.close(persistent_too=True)
+        self._order = order = self._order.rewound()
+        position = self._first._replace(step=self.cursor.batches, start=self.cursor.samples)
+        arguments = (self._fetcher, order, position, _generator_for(position))
+        self._ahead = Lookahead(self.settings, self._services, *arguments)
+
+
+class Lookahead:
+    """The batches that are on their way, from the one at `first` on.
+
+    Attributes:
+        pending: By step.
+        is_fetching: Still true after an interrupt that came in mid-fetch.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        services: Services,
+        fetcher: Fetcher,
+        order: Order,
+        first: BatchPosition,
+        generator: torch.Generator | None,
+    ) -> None:
+        self.settings, self._services, self._fetcher, self._order = settings, services, fetcher, order
+        self._next = first
+        self.pending: dict[int, PendingBatch] = {}
+        self.is_fetching = self._is_exhausted = False
+        self._resources: DeviceResources | None = None
+        self._depth, self._group, self._reserve = 0, 1, 0  # torch's own batches are not read ahead
+        fetcher.start(settings, order, first, generator, services.cache)
+
+    def get(self, step: int) -> PendingBatch | None:
+        """`None` after the last. It and the next few have been started, and those before it are dropped."""
+        for earlier in [*itertools.takewhile(lambda other: other < step, self.pending)]:
+            del self.pending[earlier]
+        self._fetch_until(step + 1)
+        self._start(step, step + self._depth)
+        return self.pending.get(step)
+
+    def move_past(self, pending: PendingBatch) -> None:
+        """This batch is about to be handed out, so start another."""
+        if not self._depth:
+            return
+        end = pending.position.step + 1 + self._depth
+        self._start(pending.position.step + 1, end)
+        if pending.preparing is None or self.settings.sampling.is_stream:
+            return
+        # How far we read ahead never depends on timing, so that a run can be repeated.
+        size, weight = max(pending.host.size, 1), pending.host.weight or _GROUP_BYTES
+        self._group = max(min(_GROUP_BATCHES, _GROUP_SAMPLES // size, _GROUP_BYTES // weight), 1)
+        if self.settings.source.runs_user_code:  # which may be slow, so no one step waits for many batches
+            self._reserve = min(2 * self._group - 2, self._reserve + 1)
+            self._fetch_until(end + self._reserve)
+        elif self._next.step < end + self._group // 2:
+            self._fetch_until(self._next.step + self._group)
+        while len(unread := self._unread()) >= self._group or (unread and self._is_exhausted):
+            self._prepare(unread[: self._group])
+
+    def fetch_again(self, pending: PendingBatch) -> None:
+        """The last one was not a batch after all."""
+        self._next = self.pending.pop(pending.position.step).position
+
+    def rest(self, cancel: bool = False) -> None:
+        """End the threads. What they have been given is finished first, or with `cancel` dropped."""
+        for pending in self.pending.values() if cancel else ():
+            for task in (task for task in (pending.work, pending.preparing) if task):
+                task.cancel()
+        if self._resources is not None:
+            self._resources.rest()
+        self._fetcher.worker.host.readers.close()
+
+    def close(self, persistent_too: bool = False) -> None:
+        self._is_exhausted = True
+        if any(pending.work or pending.preparing for pending in self.pending.values()):
+            self.rest(cancel=True)  # After a whole epoch the threads are idle, and stay for the next.
+        self.pending.clear()
+        self._fetcher.stop(persistent_too)
+
+    def _fetch_until(self, end: int) -> None:
+        while (position := self._next).step < end and not self._is_exhausted:
+            # Nothing is read past an error: a dead worker would raise it again and again.
+            if (last := self.pending.get(position.step - 1)) and last.error is not None:
+                return
+            self.is_fetching = True
+            if (pending := self._fetch(position)) is None:
+                self._is_exhausted, self.is_fetching = True, False
+                return
+            following = position._replace(step=position.step + 1, start=position.start + pending.host.size)
+            self.pending[position.step], self._next, self.is_fetching = pending, following, False
+
+    def _fetch(self, position: BatchPosition) -> PendingBatch | None:
+        began, settings = time.perf_counter(), self.settings
+        try:
+            pending = PendingBatch(self._fetcher.fetch(position), position)
+        except StopIteration:
+            return None
+        except Exception as error:  # raised in its turn, after the batches before it
+            _private.untie(error)
+            indices = self._order.issued(position.step) if settings.in_order else None
+            return PendingBatch(HostBatch(size_of(indices, settings.host.batched)), position, indices, error)
+        pending.indices = self._order.issued(position.step) if settings.in_order else None
+        share(time.perf_counter() - began, pending.host.elapsed or {"read": 1}, self._services.meters.waited)
+        if self._resources is None and not pending.host.is_finished:
+            self._resources = self._services.resources()
+            self._depth = 1 + self._resources.setup.workers if settings.reads_ahead else 0
+        return pending
+
+    def _unread(self) -> list[PendingBatch]:
+        return [
+            each for each in self.pending.values() if not each.preparing and type(each.host.items) is Unread
+        ]
+
+    def _prepare(self, group: list[PendingBatch]) -> None:
+        """Have the host thread read and plan these batches, in one call."""
+        host = self._fetcher.worker.host
+        assert self._resources is not None
+        stream, meters = self._resources.stream, self._services.meters
+        batches = [(pending.host, pending.position) for pending in group]
+        mark = stream.mark() if self.settings.source.runs_user_code else None
+
+        def prepare() -> None:
+            began = time.thread_time()
+            given = trees.tensors_in([batch.items.items for batch, _ in batches]) if mark else ()
+            on_gpu = [tensor for tensor in given if tensor.is_cuda]
+            with stream.working(
+                after=mark if on_gpu else None
+            ):  # Only then must we wait for the user's stream.
+                _cuda.keep_for_current_stream(on_gpu)
+                host.prepare(batches)
+            meters.host_cpu += time.thread_time() - began
+
+        task = self._resources.submit("host", prepare)
+        for pending in group:
+            pending.preparing = task
+
+    def _start(self, first: int, end: int) -> None:
+        """Give these steps' batches to the device half."""
+        for step in range(first, max(end, first + 1)):
+            self._fetch_until(step + 1)
+            if (pending := self.pending.get(step)) is None or pending.work or pending.is_spent:
+                continue
+            if not pending.preparing and type(pending.host.items) is Unread:
+                self._prepare(self._unread()[: self._group])
+            if self._resources is not None and self._depth and not pending.host.is_finished:
+                device.start(pending, self.settings, self._resources)
+
+
+def _sound_part(pending: PendingBatch) -> HostBatch | None:
+    """A stream's batch, less the samples that are known to be bad, and yet to be planned."""
+    device.wait(pending)
+    if not (inputs := pending.host.inputs):
+        return None
+    rows = np.flatnonzero([slot not in pending.host.failures for slot in inputs.slot.tolist()])
+    jobs = [Job(job.recipe) for job in pending.host.jobs]
+    return replace(pending.host, inputs=inputs.take(rows), jobs=jobs) if len(rows) else None
+
+
+def _generator_for(position: BatchPosition) -> torch.Generator:
     """For the seeds of workers that torch would not have started, so that its generators stay as they are."""
-    return torch.Generator().manual_seed(derive_seed(*place))
+    return torch.Generator().manual_seed(derive_seed(*position))

@@ -73,7 +73,7 @@ class Order:
     """
 
     def __init__(self, index_sampler: Any, cursor: Cursor, lead: int, shuffle_seed: int | None) -> None:
-        self._sampler, self._cursor, self._lead = index_sampler, cursor, lead
+        self._sampler, self.cursor, self._lead = index_sampler, cursor, lead
         self._generator = generator_of(index_sampler)
         self._shuffle_seed, self._seeded = shuffle_seed, shuffle_seed is not None
         self._own_state = cursor.global_state
@@ -91,7 +91,7 @@ class Order:
         # torch calls this before it draws its workers' seed and, with workers, again after. Some samplers
         # shuffle here and others on the first `next`, so torch's order needs each call passed on.
         if not self._replays and not self._pulled:
-            self._cursor.global_state = self._cursor.generator_state = None
+            self.cursor.global_state = self.cursor.generator_state = None
             with self._noting_states():
                 self._batches = iter(self._sampler)
         return self._issue()
@@ -120,12 +120,10 @@ class Order:
 
     def rewound(self) -> "Order":
         """An order to iterate again after an interrupt. If that hit the sampler, it is replayed."""
-        return (
-            Order(self._sampler, self._cursor, self._lead, self._shuffle_seed) if self._is_pulling else self
-        )
+        return Order(self._sampler, self.cursor, self._lead, self._shuffle_seed) if self._is_pulling else self
 
     def _issue(self) -> Iterator[Any]:
-        for number in itertools.count(self._cursor.batches):
+        for number in itertools.count(self.cursor.batches):
             if (indices := self._batch(number)) is _END:
                 return
             yield indices
@@ -133,7 +131,7 @@ class Order:
     def _batch(self, number: int) -> Any:
         while self._pulled <= number and not self._ended:
             self._is_pulling = True
-            if self._pulled < self._cursor.batches:
+            if self._pulled < self.cursor.batches:
                 self._catch_up()
             if (indices := self._pull()) is not _END:
                 self._log[self._pulled - 1] = indices
@@ -141,7 +139,7 @@ class Order:
         return self._log.get(number, _END)
 
     def _catch_up(self) -> None:
-        cursor = self._cursor
+        cursor = self.cursor
         checksum: int | None = 0
         for number in range(cursor.batches):
             checksum = checksum_after(checksum, indices := self._pull())
@@ -171,8 +169,8 @@ class Order:
             if self._own_state is not None and (self._seeded or not self._pulled):
                 stack.enter_context(self._own_global_state(self._own_state))
             if not self._pulled:
-                if self._replays and self._generator is not None and self._cursor.generator_state is not None:
-                    self._generator.set_state(self._cursor.generator_state)
+                if self._replays and self._generator is not None and self.cursor.generator_state is not None:
+                    self._generator.set_state(self.cursor.generator_state)
                 stack.enter_context(self._noting_states())
             if self._batches is None:
                 self._batches = iter(self._sampler)
@@ -189,8 +187,8 @@ class Order:
         }
         yield
         for name, (generator, state) in before.items():
-            if getattr(self._cursor, name) is None and not _same(generator.get_state(), state):
-                setattr(self._cursor, name, state)
+            if getattr(self.cursor, name) is None and not _same(generator.get_state(), state):
+                setattr(self.cursor, name, state)
 
     @contextmanager
     def _holding_back(self, generator: torch.Generator) -> Iterator[None]:

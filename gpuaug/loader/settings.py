@@ -1,5 +1,6 @@
-"""The loader's arguments, frozen when an epoch starts. Only `dataloader.py` sees the loader itself."""
+"""The loader's arguments, frozen when an epoch starts."""
 
+import multiprocessing
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,15 +9,27 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, default_collate
 
-from gpuaug.loader.reading import Rules
-from gpuaug.loader.route import Route
+from gpuaug import _cuda, _private
+from gpuaug.loader import ranks
+from gpuaug.loader.host import HostSettings
+from gpuaug.loader.source import Source
 from gpuaug.options import Options
 from gpuaug.pipeline.recipe import Recipe
-from gpuaug.takeover.jobs import Terms
-from gpuaug.takeover.survey import Survey
+from gpuaug.takeover.requests import JobOptions
 from gpuaug.transforms import Compose
 from gpuaug.transforms._colour import ColourTransform
 from gpuaug.transforms._values import Conversion
+
+NO_STEPS = Compose([])
+PASSED_ON = (
+    "pin_memory",
+    "pin_memory_device",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+)
+"""torch's arguments that only its own machinery needs."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +38,9 @@ class Sampling:
 
     dataset: Any
     index_sampler: Any
-    batch_size: int | None
+    is_stream: bool
     batched: bool
+    batch_size: int | None
     drop_last: bool
     generator: torch.Generator | None
     seed: int | None
@@ -34,66 +48,94 @@ class Sampling:
     persistent_workers: bool
     in_order: bool
 
-    @property
-    def is_stream(self) -> bool:
-        return isinstance(self.dataset, IterableDataset)
+    @classmethod
+    def of(cls, loader: Any) -> "Sampling":
+        names = (
+            "batch_size",
+            "drop_last",
+            "generator",
+            "seed",
+            "num_workers",
+            "persistent_workers",
+            "in_order",
+        )
+        return cls(
+            loader.dataset,
+            _private.index_sampler(loader),
+            isinstance(loader.dataset, IterableDataset),
+            loader.batch_sampler is not None,
+            *(getattr(loader, name) for name in names),
+        )
 
 
 @dataclass(frozen=True)
 class Settings:
-    """See `DataLoader`. `stock` holds torch's other arguments, which are only passed on."""
+    """See `DataLoader`.
+
+    Attributes:
+        stock: The arguments in `PASSED_ON`.
+        collate_fn: The user's, if it runs after rendering. Without batching it is torch's `default_convert`.
+        device: Where batches are decoded and rendered. `None` is this rank's default, which is looked up only
+            when it is needed, because that starts CUDA.
+        given_device: The loader's `device=`, where whole batches are delivered.
+        renders_ahead: Kornia's modules and callables use the global generators, so they stay on the
+            user's thread.
+    """
 
     sampling: Sampling
     stock: dict[str, Any]
-    route: Route
-    recipe: Recipe
-    collate_fn: Callable[[Any], Any]
+    source: Source
+    host: HostSettings
+    collate_fn: Callable[[Any], Any] | None
+    device: torch.device | None
+    given_device: torch.device | None
     pins: bool
-    skips: bool
-    reduces: bool
-    caches: bool
+    renders_ahead: bool
     world: int
     promised_length: int | None
 
-    @property
-    def rules(self) -> Rules:
-        options, transform = self.recipe.options, self.route.transform
-        masks = ("mask", *(key for key, kind in options.kinds if kind == "mask"))
-        steps = () if transform is None else transform.modules()
-        may_move = not all(
-            isinstance(step, Compose | torch.nn.ModuleList | ColourTransform | Conversion) for step in steps
+    @classmethod
+    def of(cls, loader: Any, source: Source) -> "Settings":
+        sampling, stock = Sampling.of(loader), {name: getattr(loader, name) for name in PASSED_ON}
+        device = given = None if loader.device is None else _cuda.resolve_device(loader.device)
+        if given is None and source.is_one_import:
+            device = _cuda.device_in_use() or torch.device("cpu")
+        is_default = loader.collate_fn is default_collate and sampling.batched
+        host = _host_settings(loader, source, _cuda.will_be_cpu(device), sampling.batched, not is_default)
+        settings = cls(
+            sampling,
+            stock | {"pin_memory": loader.pin_memory and (source.collates_in_place or not source.takes_all)},
+            source,
+            host,
+            None if is_default else loader.collate_fn,
+            device,
+            given,
+            loader.pin_memory and torch.accelerator.is_available(),
+            host.plans,
+            ranks.rank_and_world(sampling.index_sampler)[1],
+            _private.promised_length(loader),
         )
-        is_drawn_anew = may_move or options.draw_polygons is not None or options.mask_stride > 1
-        return Rules(
-            self.reduces,
-            passes_blanks=self.own_collate_fn is not None,
-            mask_keys=tuple(key for key in masks if key not in options.passthrough),
-            takes_outlines=is_drawn_anew and "masks" not in options.passthrough,
-            notes_indices=options.record_source,
+        # A daemon, such as a `Pool`'s process, may not have children. Our threads can do what is ours.
+        is_all_ours = not source.runs_user_code and loader.worker_init_fn is None
+        return (
+            settings.without_workers()
+            if is_all_ours and multiprocessing.current_process().daemon
+            else settings
         )
-
-    @property
-    def terms(self) -> Terms:
-        return Terms(Options(self.recipe.options.backend), self.recipe.crops, self.reduces, self.caches)
-
-    @property
-    def own_collate_fn(self) -> Callable[[Any], Any] | None:
-        """The user's, or without batching torch's `default_convert`; `None` for the default collation."""
-        return None if self.collate_fn is default_collate and self.sampling.batched else self.collate_fn
 
     @cached_property
-    def draws_in_background(self) -> bool:
-        """Kornia's modules and callables use the global generators, so they stay on the user's thread."""
-        return not self.recipe.transform._uses_global_generator()
-
-    @property
     def in_order(self) -> bool:
         """Batches that are known to be ours always come in order."""
-        return self.sampling.in_order or self.route.is_ours or not self.sampling.num_workers
+        return self.sampling.in_order or self.source.is_ours or not self.sampling.num_workers
 
-    @property
+    @cached_property
     def can_rewind(self) -> bool:
         return self.in_order and not self.sampling.is_stream
+
+    @cached_property
+    def reads_ahead(self) -> bool:
+        """Without workers, torch runs a script's code only when the loop asks for its batch, and so do we."""
+        return self.sampling.num_workers > 0 or not self.source.collates_in_place
 
     def without_workers(self) -> "Settings":
         stock = self.stock | {"timeout": 0, "prefetch_factor": None, "multiprocessing_context": None}
@@ -101,13 +143,36 @@ class Settings:
             self, sampling=replace(self.sampling, num_workers=0, persistent_workers=False), stock=stock
         )
 
-    def unrecorded(self) -> "Settings":
-        return replace(self, route=replace(self.route, survey=Survey()))
-
-    def for_one_batch(self) -> "Settings":
+    def for_one_batch(self, source: Source) -> "Settings":
         """For a batch out of turn. A dataset that is written for workers may not work without one."""
-        if not (self.sampling.num_workers and self.route.runs_user_code):
-            return self.without_workers()
-        return replace(
-            self, sampling=replace(self.sampling, num_workers=1, persistent_workers=False, in_order=True)
-        )
+        if not (self.sampling.num_workers and source.runs_user_code):
+            return replace(self.without_workers(), source=source)
+        sampling = replace(self.sampling, num_workers=1, persistent_workers=False, in_order=True)
+        return replace(self, sampling=sampling, source=source)
+
+
+def _host_settings(
+    loader: Any, source: Source, is_cpu: bool, batched: bool, has_collate_fn: bool
+) -> HostSettings:
+    transform = source.transform or NO_STEPS
+    recipe = Recipe.of(transform, Options(loader.backend, loader.dtype, loader.memory_format))
+    options, crops = recipe.options.over(Options(**source.options)), is_cpu and loader.cache is None
+    crops &= loader.decoder in ("auto", "dali")
+    masks = ("mask", *(key for key, kind in options.kinds if kind == "mask"))
+    may_move = not all(
+        isinstance(step, Compose | torch.nn.ModuleList | ColourTransform | Conversion)
+        for step in transform.modules()
+    )
+    is_drawn_anew = may_move or options.draw_polygons is not None or options.mask_stride > 1
+    return HostSettings(
+        Recipe(transform, options, recipe.dtype, source.moves_targets, source.form is None, crops),
+        plans=not transform._uses_global_generator(),
+        form=source.form,
+        options=JobOptions(options.backend, crops, loader.reduced_decode, loader.cache is not None),
+        batched=batched,
+        skips=loader.on_error == "skip",
+        passes_blanks=has_collate_fn,
+        mask_keys=tuple(key for key in masks if key not in options.passthrough),
+        takes_outlines=is_drawn_anew and "masks" not in options.passthrough,
+        notes_indices=options.record_source,
+    )

@@ -1,53 +1,125 @@
-"""The host half inside torch's workers.
+"""Runs a source in torch's own machinery, with its workers or without, and brings the batches back.
 
-torch tells a worker nothing but indices. So each batch of them travels as a `Ticket`, which on arrival leaves
-the batch's place and the epoch's transform with the worker, and turns into the bare indices.
+torch tells a worker nothing but indices. So each batch of them travels as a `BatchRequest`, which on arrival
+leaves the batch's position and the epoch's settings with the worker, and turns into the bare indices. The
+answer comes back as a `SharedBatch`.
 """
 
+import itertools
 import pickle
 import signal
 import time
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from torch.utils.data import get_worker_info
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
 
 from gpuaug import _private
-from gpuaug._shared_memory import Block
-from gpuaug.decode import catalogue
+from gpuaug._shared_memory import Block, Inbox, Message, Outbox
+from gpuaug.decode import DecodedCache, catalogue
 from gpuaug.decode.opener import Opener
-from gpuaug.errors import Error, GpuaugWarning
-from gpuaug.loader.host import Host
-from gpuaug.loader.parcels import Outbox, Parcel
-from gpuaug.loader.reading import Fetched, Prepared, Rules
+from gpuaug.errors import Error
+from gpuaug.loader.host import Host, HostBatch, HostSettings, Unread
+from gpuaug.loader.settings import NO_STEPS, Settings
+from gpuaug.loader.source import Source, size_of
 from gpuaug.pipeline.recipe import BatchPosition, Recipe
-from gpuaug.takeover.recorder import Recorder
 
 
-def briefing_for(number: int, rules: Rules, recipe: Recipe | None) -> bytes:
-    """What is the same all through an epoch. `number` tells it from the last one that the workers had.
+class Fetcher:
+    """A stock `DataLoader` with the user's settings. With persistent workers it outlives an epoch."""
 
-    A user's class is not sent: a pickle has only its name, and a worker may know another class by that name,
-    or see other globals. Workers plan such a recipe only in the epoch for which they inherit it by a fork.
-    """
-    is_sent = recipe is not None and recipe.transform._is_all_ours()
-    return pickle.dumps((number, rules, recipe if is_sent else None))
+    def __init__(self, settings: Settings) -> None:
+        sampling, source = settings.sampling, settings.source
+        self.signature, self.is_persistent = self.signature_of(settings), sampling.persistent_workers
+        self.worker = _Worker(source, settings.stock["worker_init_fn"])
+        self._starts = 0
+        own: dict[str, Any] = {"sampler": [], "batch_size": None}
+        if sampling.is_stream:
+            own = {"batch_size": sampling.batch_size, "drop_last": sampling.drop_last}
+        own |= {"collate_fn": self.worker.fetch, "worker_init_fn": self.worker.start}
+        self._loader = _private.FedLoader(
+            source.dataset if sampling.is_stream else _Indices(),
+            num_workers=sampling.num_workers,
+            persistent_workers=self.is_persistent,
+            in_order=settings.in_order,
+            **settings.stock | own,
+        )
+
+    @staticmethod
+    def signature_of(settings: Settings) -> tuple[Any, ...]:
+        """Persistent workers hold a copy of the source, which serves as long as this stays the same."""
+        source = settings.source
+        facts = (source.takes_all, source.runs_user_code, source.collates_in_place)
+        return type(source), *facts, settings.sampling.num_workers
+
+    @property
+    def draws_base_seed(self) -> bool:
+        """torch draws a seed for its workers at each `iter()`, but for persistent ones only at the first."""
+        return not (self.is_persistent and self._starts)
+
+    def start(
+        self,
+        settings: Settings,
+        batches: Iterable[Any],
+        first: BatchPosition,
+        generator: torch.Generator | None,
+        cache: DecodedCache | None,
+    ) -> None:
+        """Fetch `batches` of indices, the first of which stands at `first`. `generator` seeds new workers."""
+        sampling, worker = settings.sampling, self.worker
+        self._cache, self._inbox = cache, Inbox()
+        self._starts, worker.host = self._starts + 1, Host(settings.host)
+        if sampling.is_stream:
+            batches = itertools.repeat([None] * (sampling.batch_size or 1) if sampling.batched else None)
+            self._loader.expect_length(settings.promised_length)
+        if sampling.num_workers:
+            shared = None if cache is None else cache.share_catalogue()
+            if shared is not worker.catalogue:
+                self._loader.stop_persistent_workers()
+            worker.catalogue, worker.inherited = shared, {self._starts: settings.host}
+            sent = pickle.dumps((self._starts, _sendable(settings.host)))
+            batches = self._requests = _Requests(batches, sampling.batched, first, sent, cache)
+        else:
+            settings.source.begin()
+        self._iterator = self._loader.iterate(batches, generator)
+
+    def fetch(self, position: BatchPosition) -> HostBatch:
+        """The next batch, which really stands at `position`. Without workers it may come `Unread`."""
+        if not self._loader.num_workers:
+            opener = Opener(None if self._cache is None else self._cache.catalogue.listings)
+            self.worker.position, self.worker.opener = position, opener
+            with opener.answering_sizes():
+                return next(self._iterator)
+        if type(answer := next(self._iterator)) is not SharedBatch:
+            return answer
+        self._requests.shift = position.step - answer.nominal[0], position.start - answer.nominal[1]
+        return answer.open(self._inbox, self.worker.host.settings.recipe)
+
+    def stop(self, persistent_too: bool = False) -> None:
+        self._inbox = Inbox()
+        if self._starts:
+            self.worker.host.readers.close()
+        if persistent_too or not self.is_persistent:
+            _private.stop_workers(getattr(self, "_iterator", None))
+            self._loader.stop_persistent_workers()
 
 
-class Ticket(NamedTuple):
+class BatchRequest(NamedTuple):
     """It is sent as plain values, since each class in a pickle costs the training process an import.
 
     Attributes:
         nominal: The step and start that the batch would have if all before it were whole.
+        settings: The epoch's, pickled.
         cached: How many entries the cache has.
     """
 
     indices: Any
-    place: tuple[int, ...]
+    position: tuple[int, ...]
     nominal: tuple[int, int]
-    briefing: bytes
+    settings: bytes
     cached: int
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,99 +127,159 @@ class Ticket(NamedTuple):
 
 
 @dataclass
-class Sent:
-    """A worker's answer to a ticket."""
+class SharedBatch:
+    """A `HostBatch` in shared memory. Its files and decoded images stay there while they are needed."""
 
-    parcel: Parcel
-    size: int
+    message: Message
     nominal: tuple[int, int]
-    elapsed: dict[str, float]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _sent, (tuple(self.parcel), self.size, self.nominal, self.elapsed)
+    @classmethod
+    def of(cls, batch: HostBatch, outbox: Outbox, recipe: Recipe, nominal: tuple[int, int]) -> "SharedBatch":
+        """The loader's own `recipe` is left out, for the training process has it."""
+        bulk, layouts = [], {}
+        if (inputs := batch.inputs) is not None:
+            images = {row: _memory_of(image) for row, image in inputs.tensors.items()}
+            bulk = [*inputs.file, *(data for data, _ in images.values())]
+            layouts = {row: layout for row, (_, layout) in images.items()}
+            batch.inputs = replace(inputs, file=[], tensors={})
+        for job in batch.jobs:
+            job.recipe = None if job.recipe is recipe else job.recipe  # type: ignore[assignment]
+        return cls(outbox.pack((batch, layouts), bulk), nominal)
+
+    def open(self, inbox: Inbox, recipe: Recipe) -> HostBatch:
+        (batch, layouts), bulk = inbox.unpack(self.message)
+        if (inputs := batch.inputs) is not None:
+            inputs.file.extend(bulk[: len(inputs)])
+            for (row, (dtype, shape, strides)), data in zip(
+                layouts.items(), bulk[len(inputs) :], strict=True
+            ):
+                inputs.tensors[row] = torch.frombuffer(data, dtype=dtype).as_strided(shape, strides)
+        for job in batch.jobs:
+            job.recipe = job.recipe or recipe
+        return batch
 
 
-def _sent(parcel: tuple[Any, ...], *others: Any) -> Sent:
-    return Sent(Parcel(*parcel), *others)
-
-
-@dataclass
-class Worker:
-    """Our part of a worker process. It is the `worker_init_fn`, and calls the user's.
+class _Worker:
+    """Our part of a worker process or, without workers, of the calling thread.
 
     Attributes:
-        inherited: The recipe by the first briefing's number. Only a fork gets it.
-        outlives_ctrl_c: A terminal sends that to the workers too, and a loop may go on after it.
+        inherited: By its number, the settings of the epoch that made the workers. Only a fork gets them.
     """
 
-    user_init: Callable[[int], None] | None
-    catalogue_block: Block | None
-    outlives_ctrl_c: bool
-    inherited: dict[int, Recipe | None]
+    host: Host
+    position: BatchPosition
+    opener: Opener
+
+    def __init__(self, source: Source, user_init: Callable[[int], None] | None) -> None:
+        self._source, self._user_init = source, user_init
+        self.catalogue: Block | None = None
+        self.inherited: dict[int, HostSettings] = {}
+        self._request: BatchRequest | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "inherited": {}}
+        return {**vars(self), "inherited": {}, "host": None}
 
-    def __call__(self, number: int) -> None:
+    def start(self, number: int) -> None:
+        """The `worker_init_fn`."""
         global _current
-        _current, self._number, self._briefing = self, number, b""
-        self._catalogue = None if self.catalogue_block is None else catalogue.Copy(self.catalogue_block)
-        self._host: Host | None = None
-        if self.outlives_ctrl_c:
+        _current, self._number = self, number
+        self._listings = None if self.catalogue is None else catalogue.Copy(self.catalogue)
+        if self._source.is_ours:  # A terminal sends Ctrl-C to the workers too, and a loop may go on after it.
             signal.signal(
                 signal.SIGINT, lambda *_: None
-            )  # unlike ignoring it, this does not pass to subprocesses
-        if isinstance(dataset := getattr(get_worker_info(), "dataset", None), Recorder):
-            _private.show_workers_dataset(dataset.dataset)
-        if self.user_init is not None:
-            self.user_init(number)
+            )  # Unlike ignoring it, this does not pass to subprocesses.
+        _private.show_workers_dataset(self._source.dataset)
+        self._source.begin()
+        if self._user_init is not None:
+            self._user_init(number)
 
-    def begin(self, ticket: Ticket) -> None:
-        self._ticket, self._began = ticket, time.perf_counter()
-        self._opener = Opener(None if self._catalogue is None else self._catalogue.up_to(ticket.cached))
-        self._opener.answer_sizes()
+    def receive(self, request: BatchRequest) -> None:
+        if self._request is None or request.settings != self._request.settings:
+            if self._request is not None:
+                self.host.readers.close()
+            start, settings = pickle.loads(request.settings)
+            self.host = Host(self.inherited.get(start, settings), is_worker=True)
+            # Messages that an abandoned epoch never opened would keep their blocks for good.
+            self._outbox = Outbox(self._number)
+        self._request, self.position, self._began = (
+            request,
+            BatchPosition(*request.position),
+            time.perf_counter(),
+        )
+        self.opener = Opener(None if self._listings is None else self._listings.up_to(request.cached))
+        self.opener.answer_sizes()
 
-    @property
-    def place(self) -> BatchPosition:
-        return BatchPosition(*self._ticket.place)
-
-    def send(self, items: list[Any], is_indexed: bool, batched: bool) -> Sent:
-        ticket = self._ticket
-        indices = (ticket.indices if batched else [ticket.indices]) if is_indexed else None
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", GpuaugWarning)
-            host = self._host_for(ticket.briefing)
-            (prepared,) = host.prepare([Fetched.of(items, indices, self.place, self._opener)])
-        if prepared.error is not None and not isinstance(prepared.error, Error):
-            raise prepared.error  # torch brings it over with its traceback, even if it cannot be pickled
-        prepared.warnings = [(str(warning.message), warning.category) for warning in caught]
-        return self.post(prepared, len(items))
-
-    def post(self, prepared: Prepared, size: int) -> Sent:
-        self._host_for(self._ticket.briefing)  # which renews the outbox
-        planning, prepared.elapsed = prepared.elapsed["plan"], {}
-        elapsed = {"read": time.perf_counter() - self._began - planning, "plan": planning}
-        return Sent(self._outbox.pack(prepared), size, self._ticket.nominal, elapsed)
-
-    def _host_for(self, briefing: bytes) -> Host:
-        if self._host is None or briefing != self._briefing:
-            if self._host is not None:
-                self._host.readers.close()
-            # Parcels that an abandoned epoch never opened would keep their blocks for good.
-            self._outbox, self._briefing = Outbox(self._number), briefing
-            number, rules, recipe = pickle.loads(briefing)
-            self._host = Host(rules, self.inherited.get(number, recipe))
-        return self._host
+    def fetch(self, given: Any) -> HostBatch | SharedBatch:
+        """The `collate_fn`. torch gives it a batch's indices, or a stream's items."""
+        host = self.host
+        batch = self._source.fetch(given, host, self.position, self.opener)
+        if self._request is None or batch.is_finished:
+            return batch
+        if type(batch.items) is Unread:
+            host.prepare([(batch, self.position)])
+        if batch.error is not None and not isinstance(batch.error, Error):
+            raise batch.error  # torch brings it over with its traceback, even if it cannot be pickled
+        planning = batch.elapsed.get("plan", 0)
+        batch.elapsed = {"read": time.perf_counter() - self._began - planning, "plan": planning}
+        return SharedBatch.of(batch, self._outbox, host.settings.recipe, self._request.nominal)
 
 
-_current: Worker | None = None
-
-
-def current() -> Worker:
-    assert _current is not None
-    return _current
+_current: _Worker
 
 
 def _arrive(*fields: Any) -> Any:
-    current().begin(ticket := Ticket(*fields))
-    return ticket.indices
+    _current.receive(request := BatchRequest(*fields))
+    return request.indices
+
+
+class _Requests:
+    """Batches of indices, as requests to the workers.
+
+    A request's position is a forecast. It fails after a batch that comes back short or not at all, as where a
+    stream's shards end unevenly. Such batches are planned again, and `shift` mends the later forecasts.
+    """
+
+    def __init__(
+        self,
+        batches: Iterable[Any],
+        batched: bool,
+        first: BatchPosition,
+        settings: bytes,
+        cache: DecodedCache | None,
+    ) -> None:
+        self._batches, self._batched, self._first = batches, batched, first
+        self._settings, self._cache = settings, cache
+        self.shift = (0, 0)
+
+    def __iter__(self) -> Iterator[BatchRequest]:
+        return self._requests(iter(self._batches))  # at once, for some samplers shuffle here
+
+    def _requests(self, batches: Iterator[Any]) -> Iterator[BatchRequest]:
+        seed, epoch, rank, first_step, start = self._first
+        for step, indices in enumerate(batches, first_step):
+            position = (seed, epoch, rank, step + self.shift[0], start + self.shift[1])
+            cached = 0 if self._cache is None else len(self._cache.catalogue.listings)
+            yield BatchRequest(indices, position, (step, start), self._settings, cached)
+            start += size_of(indices, self._batched)
+
+
+class _Indices(Dataset[Any]):
+    """torch's loader gets this in place of the dataset, which only the source calls."""
+
+    def __getitem__(self, indices: Any) -> Any:
+        return indices
+
+
+def _sendable(settings: HostSettings) -> HostSettings:
+    """A user's class is not sent: a pickle has only its name, and a worker may know another by that name."""
+    if settings.plans and settings.recipe.transform._is_all_ours():
+        return settings
+    return settings._replace(recipe=replace(settings.recipe, transform=NO_STEPS), plans=False)
+
+
+def _memory_of(image: Tensor) -> tuple[memoryview, tuple[Any, ...]]:
+    """A `(C, H, W)` image's bytes, and what it takes to make the image of them again."""
+    image = image.cpu()
+    image = image if image.permute(1, 2, 0).is_contiguous() else image.contiguous()
+    flat = image.as_strided((image.numel(),), (1,)).view(torch.uint8)
+    return flat.numpy().data, (image.dtype, tuple(image.shape), image.stride())

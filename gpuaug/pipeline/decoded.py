@@ -18,7 +18,7 @@ from gpuaug.pixels import Pixels
 from gpuaug.plan.program import Pass
 
 DECODED_BYTES = {"cpu": 256 << 20, "cuda": 1 << 30}
-"""The most that a loader's lane holds decoded at once, unless one image needs more by itself."""
+"""The most that a device worker holds decoded at once, unless one image needs more by itself."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class WorkOrder:
     regions: np.ndarray | None
     """The xyxy part of each image that the program reads, if decoding only that would pay."""
     targets: Table | ViewTables | None
+    shapes: np.ndarray | None = None
+    """Each result's channels, height and width."""
 
 
 class RenderedBatch(NamedTuple):
@@ -55,7 +57,8 @@ def plan(inputs: Inputs, recipe: Recipe, position: BatchPosition) -> WorkOrder:
     """Draw the random numbers, say how the pixels are to be made, and move the targets."""
     scene, program = plan_pixels(inputs, recipe, position)
     check_floats(inputs, program, recipe.dtype)
-    return order_for(inputs, recipe, position, program, move_targets(inputs, recipe, scene))
+    order = order_for(inputs, recipe, position, program, move_targets(inputs, recipe, scene))
+    return replace(order, shapes=np.insert(scene.size[:, ::-1], 0, scene.channels, axis=1))
 
 
 def make(

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from gpuaug.takeover import causes, hooks, pending
-from gpuaug.takeover.cargo import Cargo
-from gpuaug.takeover.generators import Watch
+from gpuaug.takeover.arguments import Arguments
+from gpuaug.takeover.generators import GeneratorWatch
+from gpuaug.takeover.input_image import InputImage
 from gpuaug.takeover.snapshot import Snapshot
-from gpuaug.takeover.source import Source
-from gpuaug.takeover.steps import Step, Stretch
+from gpuaug.takeover.steps import Segment, Step
 from gpuaug.takeover.undecoded import Undecoded
 
 
@@ -22,33 +22,35 @@ class Call:
     """Some `steps`, which have yet to be run on `source`.
 
     Attributes:
-        stretch: All the steps as ours; `None` if some must run per sample first.
+        segment: All the steps as ours; `None` if some must run per sample first.
         promised: The class and dtype of the result.
         parent: The call whose result this one was given. Its steps come first in `steps`.
         whole: The user's chain, where running its steps in turn would not be quite the same.
         slot: The sample that the result went into, and `number` which of its calls this is.
         results: The real ones, once there was a `cause` to make them.
+        planned: What stands for them otherwise, once the batch is planned.
     """
 
     item: "Item | None"
-    source: Source
+    source: InputImage
     steps: tuple[Step, ...]
-    stretch: Stretch | None
+    segment: Segment | None
     snapshot: Snapshot
     promised: tuple[type, torch.dtype | None]
     generators: frozenset[str]
-    cargo: Cargo | None = None
+    arguments: Arguments | None = None
     parent: "Call | None" = None
     whole: Any = None
     slot: int | None = None
     number: int = 0
     results: list[Any] | None = None
     cause: str | None = None
+    planned: Sequence[Any] = ()
     handles: list[weakref.ref[Any]] = field(default_factory=list)
 
     def stand_ins(self) -> list[Any]:
         """What the user's code gets in place of the image, and of each target that moves."""
-        targets = () if self.cargo is None else self.cargo.targets.values()
+        targets = () if self.arguments is None else self.arguments.targets.values()
         kinds = [self.promised, *((target.kind, target.dtype) for target in targets)]
         made = [pending.pending(self, part, *kind) for part, kind in enumerate(kinds)]
         self.handles = [weakref.ref(stand_in) for stand_in in made]
@@ -72,10 +74,10 @@ class Call:
             value, steps = self.parent.results[0], self.steps[len(self.parent.steps) :]
         if self.whole is not None:
             return [self.whole(image=value)["image"]]
-        if self.cargo is None:
+        if self.arguments is None:
             return [run_steps(steps, value)]
         # Given one tuple, a v2 step does just what it does with several arguments.
-        return self.cargo.take_apart(run_steps(steps, self.cargo.put_together([value])))
+        return self.arguments.take_apart(run_steps(steps, self.arguments.put_together([value])))
 
 
 def run_steps(steps: Sequence[Step], value: Any) -> Any:
@@ -91,10 +93,9 @@ class Item:
         refused: For each chain that ran at once, the cause, if there is one to tell.
         spoiled: Why the result cannot be trusted, so that the dataset must be called again.
         seeded: By seed, the Albumentations chain that has it.
-        looked_up: How many calls `lookup` has answered at once.
     """
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: GeneratorWatch) -> None:
         self.watch = watch
         self.calls: list[Call] = []
         self.images: list[weakref.ref[Any]] = []
@@ -102,9 +103,8 @@ class Item:
         self.spoiled: str | None = None
         self.seeded: dict[int, Any] = {}
         self.touched_a_target = False
-        self.looked_up = 0
 
-    def shared(self, source: Source) -> Source:
+    def shared(self, source: InputImage) -> InputImage:
         """Several views of one image have one source."""
         last = self.calls[-1].source if self.calls else None
         return last if last is not None and last.same_as(source) else source
@@ -159,7 +159,7 @@ class Item:
     def _run_doubtful(self) -> None:
         used = [call for call in self.calls if call.slot is not None]
         families: dict[Call, int] = {}
-        sources: dict[int | None, set[Source]] = {}
+        sources: dict[int | None, set[InputImage]] = {}
         for call in used:
             root = _lineage(call)[-1]
             families[root] = families.get(root, 0) + 1
@@ -172,7 +172,7 @@ class Item:
                 self.run_for_real(call, causes.touched("as the input of several chains"))
             elif (
                 has_company
-                and (call.stretch is None or call.stretch.resamples)
+                and (call.segment is None or call.segment.resamples)
                 and call.source.looks_like_mask()
             ):
                 self.run_for_real(call, causes.LOOKS_LIKE_MASK)

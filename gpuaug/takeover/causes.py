@@ -25,7 +25,6 @@ KEPT = (
     "list, dict or dataclass, and use the loader's cache= to keep images."
 )
 CHANGED = "The chain is changed while its result is in use. Make one chain for each setting."
-UNSENDABLE = "The items cannot be pickled, so workers must collate them. Return only what collate_fn needs."
 TARGETS = (
     "The chain is given a second image, or targets that we cannot move as it would. Give it one image, with "
     "boxes and masks as tv_tensors."
@@ -38,10 +37,6 @@ SCORED_MASK = (
     f"torchvision's. If that does no harm, {_LEVEL_2}"
 )
 GREY = 'A grey image meets three means. Use convert("RGB"), or give Normalize one mean.'
-COLLATE_FN = (
-    "Its collate_fn changes the dataset or asks for its worker, but ours would run later, in the training "
-    "process. Move that part into __getitem__ or the training loop."
-)
 DEFAULT_DTYPE = "torch's default dtype is not float32, which our kernels give. Convert the batch instead."
 LOOKS_LIKE_MASK = "The chain is given what looks like a mask, whose values must stay exact."
 

@@ -68,7 +68,7 @@ _KINDS = {
 ALL = frozenset(_KINDS)
 
 
-class Watch:
+class GeneratorWatch:
     """Serves one batch."""
 
     def __init__(self) -> None:

@@ -10,23 +10,22 @@ from PIL.JpegImagePlugin import JpegImageFile
 from torch import Tensor
 
 from gpuaug.interop.translator import Form
-from gpuaug.takeover import cargo as cargoes
-from gpuaug.takeover import causes, hooks, lookup, undecoded
+from gpuaug.takeover import arguments as call_arguments
+from gpuaug.takeover import causes, hooks, undecoded
+from gpuaug.takeover.arguments import Arguments
 from gpuaug.takeover.calls import Call, Item, promise_of, run_steps
-from gpuaug.takeover.cargo import Cargo
+from gpuaug.takeover.input_image import InputImage, described, form_of
 from gpuaug.takeover.pending import Pending
 from gpuaug.takeover.snapshot import Snapshot
-from gpuaug.takeover.source import Source, described, form_of
 from gpuaug.takeover.steps import (
-    BATCH_WISE,
+    Segment,
     Step,
-    Stretch,
-    first_stretch,
+    first_segment,
     in_turn,
     is_albumentations,
     is_known,
-    itinerary,
     leaves,
+    placement,
     refusal,
 )
 from gpuaug.takeover.survey import Survey
@@ -52,12 +51,12 @@ class Chain:
         self.needs_colour = _needs_colour(list(leaves(real)))
         self.is_for_images = any(map(is_known, leaves(real)))
         self.outcomes: dict[tuple[int, Form], tuple[type, torch.dtype]] = {}
-        self._stretches: dict[tuple[int, Form], Stretch | None] = {}
+        self._segments: dict[tuple[int, Form], Segment | None] = {}
 
-    def stretch(self, start: int, form: Form) -> Stretch | None:
-        if (start, form) not in self._stretches:
-            self._stretches[start, form] = first_stretch(self.steps[start:], form)
-        return self._stretches[start, form]
+    def segment(self, start: int, form: Form) -> Segment | None:
+        if (start, form) not in self._segments:
+            self._segments[start, form] = first_segment(self.steps[start:], form)
+        return self._segments[start, form]
 
 
 class Listener:
@@ -67,7 +66,7 @@ class Listener:
         item: The call of the dataset that is under way.
         reseeds: The dataset counts on the global generators, so random chains run for real.
         defers_steps: Steps that we lack may wait for the whole batch, so that those before them are ours.
-        itineraries: Where the steps of each chain run.
+        placements: Where the steps of each chain run.
     """
 
     item: Item
@@ -75,7 +74,7 @@ class Listener:
     def __init__(self, survey: Survey) -> None:
         self.reseeds, self._makes_chains = survey.restores, survey.makes_chains
         self.defers_steps = self.defers_decoding = self.moves_targets = True
-        self.itineraries: dict[Any, str] = {}
+        self.placements: dict[Any, str] = {}
         self._chains: dict[int, Chain] = {}
         self.handlers: hooks.Handlers = {
             **{(kind, "__call__"): self._on_call for kind in survey.kinds},
@@ -132,18 +131,11 @@ class Listener:
         steps, first, obstacle = chain.steps, None, None
         for at in range(start, len(steps)):
             form = form_of(value)
-            if form is not None and (stretch := chain.stretch(at, form)) is not None:
-                if at + stretch.count == len(steps) and lookup.is_due(value, form, stretch):
-                    if lookup.can_convert(stretch):
-                        self._note_itinerary(chain, at, form, defers=False, last="by one table")
-                        self._learn(chain, first, promise_of(stretch.form.container, stretch.form.dtype))
-                        self.item.looked_up += 1
-                        return lookup.converted(value, steps[at:])
-                    call, obstacle = None, obstacle or causes.TOO_LITTLE
-                elif at + stretch.count == len(steps):
-                    promised = self._promise(stretch, is_alone=at == 0)
-                    call = promised and self._record(chain, at, value, form, stretch, promised)
-                    obstacle = obstacle or (None if promised else self._ending(stretch))
+            if form is not None and (segment := chain.segment(at, form)) is not None:
+                if at + segment.count == len(steps):
+                    promised = self._promise(segment, is_alone=at == 0)
+                    call = promised and self._record(chain, at, value, form, segment, promised)
+                    obstacle = obstacle or (None if promised else self._ending(segment))
                 else:
                     first, promised = first or (at, form), chain.outcomes.get((at, form))
                     may_wait = self.defers_steps and promised and first == (at, form)
@@ -163,16 +155,16 @@ class Listener:
             self._refuse(chain, obstacle or causes.unusable("floats outside 0 to 1"))
         return value
 
-    def _promise(self, stretch: Stretch, is_alone: bool) -> tuple[type, torch.dtype | None] | None:
+    def _promise(self, segment: Segment, is_alone: bool) -> tuple[type, torch.dtype | None] | None:
         """A chain that ends in a PIL image is recorded too, for another may follow it."""
-        container = stretch.form.container
-        if container == "array" or not (is_alone if container == "PIL" else stretch.is_worth_it):
+        container = segment.form.container
+        if container == "array" or not (is_alone if container == "PIL" else segment.is_worth_it):
             return None
-        return promise_of(container, stretch.form.dtype)
+        return promise_of(container, segment.form.dtype)
 
-    def _ending(self, stretch: Stretch) -> str:
+    def _ending(self, segment: Segment) -> str:
         kinds = {"array": "a NumPy array", "PIL": "a PIL image"}
-        container = stretch.form.container
+        container = segment.form.container
         return causes.no_tensor(kinds[container]) if container in kinds else causes.TOO_LITTLE
 
     def _learn(self, chain: Chain, first: tuple[int, Form] | None, outcome: Any) -> bool:
@@ -180,7 +172,7 @@ class Listener:
         if first is None or not self.defers_steps or not issubclass(outcome[0], Tensor):
             return False
         if first not in chain.outcomes:
-            rest = [chain.stretch(at, first[1]) for at in range(first[0], len(chain.steps))]
+            rest = [chain.segment(at, first[1]) for at in range(first[0], len(chain.steps))]
             is_worth_it = any(
                 s and s.is_worth_it_on_the_host and at + s.count < len(rest) for at, s in enumerate(rest)
             )
@@ -188,8 +180,8 @@ class Listener:
             if not (is_worth_it and is_pure and self._in_order(chain)):
                 return False
             chain.outcomes[first] = outcome
-            if (chain.steps, False) not in self.itineraries:
-                self._note_itinerary(chain, *first, defers=True)
+            if (chain.steps, False) not in self.placements:
+                self._note_placement(chain, *first, defers=True)
         return True
 
     def _in_order(self, chain: Chain) -> bool:
@@ -202,34 +194,38 @@ class Listener:
         start: int,
         image: Any,
         form: Form,
-        stretch: Stretch | None,
+        segment: Segment | None,
         promised: Any,
         **more: Any,
     ) -> Call | None:
         if type(image) is JpegImageFile:
             self._defer(image)
-        if not self._in_order(chain) or (source := Source.of(image, form)) is None:
+        if not self._in_order(chain) or (source := InputImage.of(image, form)) is None:
             return None
         if source.channels == 1 and chain.needs_colour:
             if start == 0:
                 self._refuse(chain, causes.GREY)
             return None
-        self._note_itinerary(chain, start, form, defers=stretch is None)
-        return self._add(chain, self.item.shared(source), chain.steps[start:], stretch, promised, **more)
+        self._note_placement(chain, start, form, defers=segment is None)
+        return self._add(chain, self.item.shared(source), chain.steps[start:], segment, promised, **more)
 
-    def _note_itinerary(
-        self, chain: Chain, start: int, form: Form, defers: bool, last: str = BATCH_WISE
-    ) -> None:
+    def _note_placement(self, chain: Chain, start: int, form: Form, defers: bool) -> None:
         """One that defers steps replaces the one from before, when the chain was only rehearsed."""
-        if (chain.steps, defers) not in self.itineraries and len(self.itineraries) < _MOST_CHAINS:
-            self.itineraries.pop((chain.steps, False), None)
-            self.itineraries[chain.steps, defers] = itinerary(chain.steps, start, form, defers, last)
+        if (chain.steps, defers) not in self.placements and len(self.placements) < _MOST_CHAINS:
+            self.placements.pop((chain.steps, False), None)
+            self.placements[chain.steps, defers] = placement(chain.steps, start, form, defers)
 
     def _add(
-        self, chain: Chain, source: Source, steps: Any, stretch: Stretch | None, promised: Any, **more: Any
+        self,
+        chain: Chain,
+        source: InputImage,
+        steps: Any,
+        segment: Segment | None,
+        promised: Any,
+        **more: Any,
     ) -> Call:
         self.item.watch.jump(chain.generators)
-        call = Call(self.item, source, steps, stretch, chain.snapshot, promised, chain.generators, **more)
+        call = Call(self.item, source, steps, segment, chain.snapshot, promised, chain.generators, **more)
         self.item.calls.append(call)
         return call
 
@@ -238,21 +234,21 @@ class Listener:
         parent: Call = given.promise
         if (
             parent.results is not None
-            or parent.stretch is None
-            or parent.cargo
+            or parent.segment is None
+            or parent.arguments
             or parent.item is not self.item
         ):
             return None
         steps = parent.steps + chain.steps
-        stretch = first_stretch(steps, parent.source.form) if parent.snapshot.holds() else None
-        if stretch is None or stretch.count < len(steps) or stretch.form.container == "array":
+        segment = first_segment(steps, parent.source.form) if parent.snapshot.holds() else None
+        if segment is None or segment.count < len(steps) or segment.form.container == "array":
             return None
         if parent.whole is not None or given.has_attributes or not self._in_order(chain):
             return None
-        self.itineraries.pop((parent.steps, False), None)
-        self.itineraries[steps, False] = f"batch-wise: {', '.join(step.name for step in steps)}"
-        promised = promise_of(stretch.form.container, stretch.form.dtype)
-        return self._add(chain, parent.source, steps, stretch, promised, parent=parent)
+        self.placements.pop((parent.steps, False), None)
+        self.placements[steps, False] = f"batch-wise: {', '.join(step.name for step in steps)}"
+        promised = promise_of(segment.form.container, segment.form.dtype)
+        return self._add(chain, parent.source, steps, segment, promised, parent=parent)
 
     def _with_targets(self, chain: Chain, run: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         """v2's `chain(image, target)`. Steps that we lack run at once, with all before them."""
@@ -264,35 +260,35 @@ class Listener:
             if all(later.is_known for later in chain.steps[at:]):
                 if not isinstance(inputs, dict | list | tuple):
                     return self._image(chain, inputs, at)
-                if isinstance(cargo := self._record_cargo(chain, at, inputs), str):
-                    self._refuse(chain, cargo)
+                if isinstance(arguments := self._record_arguments(chain, at, inputs), str):
+                    self._refuse(chain, arguments)
                     return run_steps(chain.steps[at:], inputs)
-                if cargo:
-                    return cargo
+                if arguments:
+                    return arguments
             elif not step.is_known:
                 obstacle = causes.unknown(f"{step.name} has no batch-wise form")
             inputs = step(*inputs) if len(args) > 1 else step(inputs)
         self._refuse(chain, causes.RESEEDS if self.reseeds and chain.generators else obstacle)
         return inputs
 
-    def _record_cargo(self, chain: Chain, start: int, inputs: Any) -> Any:
+    def _record_arguments(self, chain: Chain, start: int, inputs: Any) -> Any:
         """The stand-ins; or why the real steps must run from here; or `None` to try a later start."""
-        cargo: Cargo | None = cargoes.lone_image(inputs)
-        if cargo is None or (form := form_of(image := cargo.leaves[cargo.image_at])) is None:
+        arguments: Arguments | None = call_arguments.lone_image(inputs)
+        if arguments is None or (form := form_of(image := arguments.leaves[arguments.image_at])) is None:
             return None
-        stretch, steps = chain.stretch(start, form), chain.steps[start:]
-        if stretch is None or stretch.count < len(steps) or not (promised := self._promise(stretch, False)):
+        segment, steps = chain.segment(start, form), chain.steps[start:]
+        if segment is None or segment.count < len(steps) or not (promised := self._promise(segment, False)):
             return None
-        if isinstance(image, Tensor) and not stretch.resamples:  # taking the targets along would cost more
+        if isinstance(image, Tensor) and not segment.resamples:  # taking the targets along would cost more
             return causes.TOO_LITTLE
-        if not cargoes.load(cargo, inputs, steps, self.moves_targets):
+        if not call_arguments.choose_targets(arguments, inputs, steps, self.moves_targets):
             return None
-        has_masks = any(target.kind.__name__ == "Mask" for target in cargo.targets.values())
-        if has_masks and stretch.resamples and not chain.generators:
+        has_masks = any(target.kind.__name__ == "Mask" for target in arguments.targets.values())
+        if has_masks and segment.resamples and not chain.generators:
             return causes.SCORED_MASK
-        cargo.leaves[cargo.image_at] = None
-        call = self._record(chain, start, image, form, stretch, promised, cargo=cargo)
-        return call and cargo.put_together(call.stand_ins())
+        arguments.leaves[arguments.image_at] = None
+        call = self._record(chain, start, image, form, segment, promised, arguments=arguments)
+        return call and arguments.put_together(call.stand_ins())
 
     def _keywords(self, chain: Chain, run: Callable[..., Any], args: Any, data: dict[str, Any]) -> Any:
         """Albumentations' `chain(image=...)`. With targets, real steps run until none would move them."""
@@ -309,22 +305,22 @@ class Listener:
         has_targets = len(data) > 1 or bool(real.processors)
         start = next(at for at in range(len(steps) + 1) if _is_tail(chain, at, form, has_targets))
         if start == len(steps):
-            last = chain.stretch(start - 1, form) if steps else None
+            last = chain.segment(start - 1, form) if steps else None
             self._refuse(chain, self._ending(last) if last else causes.unknown(refusal(steps[-1], form)))
             return run(**data)
         if start or has_targets:
             (head := copy.copy(real)).transforms = real.transforms[:start]
             data = head(**data)
         image, form = data["image"], form_of(data["image"])
-        stretch = form and chain.stretch(start, form)
+        segment = form and chain.segment(start, form)
         if (
             form
-            and stretch
-            and stretch.count == len(steps) - start
-            and (promised := self._promise(stretch, False))
+            and segment
+            and segment.count == len(steps) - start
+            and (promised := self._promise(segment, False))
         ):
             whole = None if start or has_targets else real
-            if call := self._record(chain, start, image, form, stretch, promised, whole=whole):
+            if call := self._record(chain, start, image, form, segment, promised, whole=whole):
                 if has_targets:  # `ToTensorV2` converts masks too
                     data = steps[-1].real(**{**data, "image": np.zeros((1, 1, 3), np.uint8)})
                 return {**data, "image": call.stand_ins()[0]}
@@ -351,12 +347,12 @@ def _is_tail(chain: Chain, start: int, form: Form, has_targets: bool) -> bool:
     """Whether an Albumentations chain's steps from `start` on can be ours."""
     if not (steps := chain.steps[start:]):
         return True
-    stretch = chain.stretch(start, form)
+    segment = chain.segment(start, form)
     if (
-        stretch is None
-        or stretch.count < len(steps)
+        segment is None
+        or segment.count < len(steps)
         or steps[-1].name != "ToTensorV2"
-        or not stretch.is_worth_it
+        or not segment.is_worth_it
     ):
         return False
     lineages = ({base.__name__ for base in type(leaf).__mro__} for s in steps[:-1] for leaf in leaves(s.real))

@@ -15,7 +15,7 @@ _NO_CHANGE = {"float": torch.float32, "long": torch.int64, "byte": torch.uint8}
 
 
 class Promise(Protocol):
-    def real(self, how: str, is_too_late: bool = False, part: int = 0) -> Any:
+    def real(self, how: str, is_too_late: bool = False, part: Any = 0) -> Any:
         """A part of the result. `is_too_late` says that torch has already looked at an empty tensor."""
 
 
@@ -23,7 +23,7 @@ class Pending:
     """Stands for one `part` of a `promise`: the image, or a target."""
 
     promise: Any
-    part: int
+    part: Any
 
     @property
     def has_attributes(self) -> bool:
@@ -38,19 +38,18 @@ class PendingTensor(Pending, Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        name = getattr(func.__self__, "__name__", name) if name in ("__get__", "__set__") else name
+        name = name_of(func)
         if len(args) == 1 and not kwargs and isinstance(args[0], PendingTensor):
             if name == "dtype":
                 return args[0].promised_dtype
             if _NO_CHANGE.get(name) == args[0].promised_dtype and cls is PendingTensor:
                 return args[0]
-        return _with_real(func, args, kwargs, name, False)
+        return with_real(func, args, kwargs, name, False)
 
     # A few functions, such as `torch.tensor`, do not ask the method above.
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        return _with_real(func, args, kwargs, "to make another tensor of it", True)
+        return with_real(func, args, kwargs, "to make another tensor of it", True)
 
     def __getattr__(self, name: str) -> Any:  # such as a box's `format`
         if name.startswith("__"):
@@ -82,7 +81,9 @@ class PendingImage(Pending, Image.Image):
 
 
 def pending(promise: Promise, part: int, kind: type, dtype: torch.dtype | None) -> Pending:
-    made: Any = PendingImage() if dtype is None else _empty(dtype).as_subclass(_subclass(kind))
+    made: Any = (
+        PendingImage() if dtype is None else hollow(dtype, (0,)).as_subclass(subclass(PendingTensor, kind))
+    )
     vars(made).update(promise=promise, part=part, promised_dtype=dtype)
     return made
 
@@ -102,18 +103,25 @@ def make_real(stand_in: Any) -> None:
     torch.utils.swap_tensors(stand_in, twin)
 
 
-@functools.cache
-def _empty(dtype: torch.dtype) -> Tensor:
+@functools.lru_cache(256)
+def hollow(dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+    """A tensor that takes no memory."""
     with torch.inference_mode(False):
-        return torch.empty(0, dtype=dtype, device="cpu")
+        return torch.empty((), dtype=dtype, device="cpu").expand(shape)
 
 
 @functools.cache
-def _subclass(kind: type) -> Any:
-    return PendingTensor if kind is Tensor else type(f"Pending{kind.__name__}", (PendingTensor, kind), {})
+def subclass(base: type, kind: type) -> Any:
+    return base if kind is Tensor else type(f"Pending{kind.__name__}", (base, kind), {})
 
 
-def _with_real(function: Callable[..., Any], args: Any, kwargs: Any, how: str, is_too_late: bool) -> Any:
+def name_of(function: Any) -> str:
+    """For a property's getter or setter, the property's."""
+    name = getattr(function, "__name__", "")
+    return getattr(function.__self__, "__name__", name) if name in ("__get__", "__set__") else name
+
+
+def with_real(function: Callable[..., Any], args: Any, kwargs: Any, how: str, is_too_late: bool) -> Any:
     def real(value: Any) -> Any:
         if isinstance(value, PendingTensor):
             return value.promise.real(how, is_too_late, value.part)

@@ -1,6 +1,6 @@
 """Calls the user's dataset, just as torch would, while a `Listener` records its chains.
 
-    __getitem__ -> stand-ins -> holes in the items -> jobs, planned -> (the device half draws and fills them)
+    __getitem__ -> stand-ins -> the batch's calls, planned as jobs -> items with placeholders
 
 The dataset is the user's own object, neither copied nor changed. Whenever a result is in doubt, the real
 chain runs instead; and where it is too late for that, the dataset is called again with nobody listening.
@@ -8,25 +8,25 @@ chain runs instead; and where it is too late for that, the dataset is called aga
 
 import copy
 import functools
-import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from torch.utils.data import Dataset, Subset
+from torch import Tensor
 
-from gpuaug.errors import ImageError, without_traceback
-from gpuaug.pipeline.inputs import Inputs
+from gpuaug.images import plain
+from gpuaug.pipeline.placeholders import Placeholder, replaced
 from gpuaug.pipeline.recipe import BatchPosition
-from gpuaug.takeover import causes, detour, holes, hooks, jobs, pending
-from gpuaug.takeover.calls import Call, Item
-from gpuaug.takeover.generators import Watch
-from gpuaug.takeover.holes import Hole
-from gpuaug.takeover.jobs import Job, Terms
+from gpuaug.takeover import causes, hooks, pending, per_sample, requests
+from gpuaug.takeover.arguments import Target
+from gpuaug.takeover.calls import Call, Item, promise_of, run_steps
+from gpuaug.takeover.generators import GeneratorWatch
 from gpuaug.takeover.listener import Listener
 from gpuaug.takeover.pending import Pending, PendingImage
 from gpuaug.takeover.report import Report
+from gpuaug.takeover.requests import JobOptions
 from gpuaug.takeover.survey import Survey
+from gpuaug.takeover.tape import Tape
 from gpuaug.takeover.undecoded import Undecoded
 
 # Listening has a price, so it stops after this many samples in a row for which it was in vain.
@@ -35,121 +35,66 @@ _PATIENCE = 64
 _MOST_REPEATS, _MOST_REPEATED = 3, 1 / 8
 
 
+Fetch = Callable[..., Any]
+"""Gives a batch's items. With an argument, it calls that with each method of the dataset, index and slot."""
+
+
+class _Result(NamedTuple):
+    """Marks where a `part` of a call's result went: 0 is the image."""
+
+    call: Call
+    part: int  # type: ignore[assignment]
+
+
 @dataclass
-class Recording:
-    """A batch as the dataset gave it, with holes. `Recorder.finish` makes it `Taken`."""
-
-    recorder: "Recorder"
-    indices: Any
-    batched: bool
-    fetched: Any = None
+class _Recording:
+    size: int
+    watch: GeneratorWatch = field(default_factory=GeneratorWatch)
     calls: list[Call] = field(default_factory=list)
-    holes: list[Hole] = field(default_factory=list)
     refused: list[str | None] = field(default_factory=list)
-    looked_up: int = 0
-
-    @property
-    def size(self) -> int:
-        return len(self.indices) if self.batched and hasattr(self.indices, "__len__") else 1
 
 
-class Taken(NamedTuple):
-    """What `collate_fn` is to be given, and the jobs that fill its holes. Without jobs it has none."""
+class Recorder:
+    """Serves one process."""
 
-    fetched: Any
-    report: Report
-    inputs: Inputs | None = None
-    jobs: Sequence[Job] = ()
-
-
-class Recorder(Dataset[Recording]):
-    """With an empty `survey` it never listens. With `skips`, a bad image's error takes its item's place."""
-
-    def __init__(self, dataset: Any, survey: Survey, skips: bool) -> None:
-        self.dataset, self._skips = dataset, skips
-        self._listener = Listener(survey) if survey.kinds else None
+    def __init__(self, survey: Survey) -> None:
+        self._listener: Listener | None = Listener(survey)
         self._final_cause: str | None = None
-        self._has_given_up = False
         self._in_vain = self._decoded_in_vain = self._samples = self._repeats = self._repeated = 0
 
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, index: Any) -> Recording:
-        return self._record(index, batched=False, listener=self._listener)
-
-    def __getitems__(self, indices: Any) -> Recording:
-        return self._record(indices, batched=True, listener=self._listener)
-
-    def finish(self, recording: Recording, terms: Terms, place: BatchPosition) -> Taken:
-        """The rest of the host half."""
+    def record(
+        self, fetch: Fetch, size: int, options: JobOptions, position: BatchPosition
+    ) -> tuple[Any, Tape | None, Report]:
+        """A batch's items. If they have placeholders, the tape has the jobs that will fill those."""
+        if (listener := self._listener) is None:
+            return fetch(), None, Report(0, size, self._final_cause, is_final=True)
+        self._samples += size
+        recording = _Recording(size)
+        with hooks.installed(listener.handlers):
+            items = fetch(functools.partial(self._listen, listener, recording))
+        recording.watch.end_batch()
         used = [call for call in recording.calls if call.slot is not None or call.results is not None]
         recorded = [call for call in used if call.results is None]
         reasons = [*(call.cause for call in used if call.results is not None), *recording.refused]
-        inputs, planned, has_failed = None, [], False
         try:
-            inputs, planned = self._plan(recorded, recording.holes, terms, place)
+            tape = self._plan(listener, recorded, options, position)
         except Exception as error:  # Either the real chain raises it too, perhaps to be caught, or it copes.
-            reasons, recorded = [*reasons, *[causes.failed(error)] * len(recorded)], []
-            self._count_repeat(reasons[-1], recording.size)
-            has_failed = True
-        if has_failed:
-            recording = self._record(recording.indices, recording.batched, None)
-        fetched = recording.fetched
-        if any(hole.call.results is not None for hole in recording.holes):
-            fetched = holes.replaced(fetched, Hole, lambda h: h.call.results[h.part] if h.call.results else h)
-        for hole in recording.holes:
-            hole.call = None
-        return Taken(fetched, self._report(recording, recorded, reasons), inputs, planned)
-
-    def give_up(self, recording: Recording, cause: str) -> Recording:
-        """Stop listening, and fetch this batch again."""
-        self._give_up(cause)
-        return self._record(recording.indices, recording.batched, None)
-
-    def _record(self, indices: Any, batched: bool, listener: Listener | None) -> Recording:
-        recording = Recording(self, indices, batched)
-        if listener is None:
-            recording.fetched = self._fetch(recording, lambda get, index, slot: get(index))
-            return recording
-        self._samples += recording.size
-        watch = Watch()
-        with hooks.installed(listener.handlers):
-            recording.fetched = self._fetch(
-                recording, lambda *a: self._listen(listener, recording, watch, *a)
-            )
-        watch.end_batch()
-        return recording
-
-    def _fetch(self, recording: Recording, call: Callable[[Any, Any, int | None], Any]) -> Any:
-        """As torch's fetcher does. `call` gets the slot, or `None` for a whole batch."""
-        dataset, indices = self.dataset, recording.indices
-        if recording.batched and _fetches_in_bulk(dataset):
-            try:
-                return call(dataset.__getitems__, indices, None)
-            except OSError as error:
-                if not self._skips or _as_image_error(error, indices) is None:
-                    raise
-        items = []
-        for slot, index in enumerate(indices if recording.batched else [indices]):
-            try:
-                items.append(call(dataset.__getitem__, index, slot))
-            except OSError as error:
-                if not self._skips or (skipped := _as_image_error(error, index)) is None:
-                    raise
-                items.append(skipped)
-        return items if recording.batched else items[0]
+            reasons += [causes.failed(error)] * len(recorded)
+        else:
+            items = replaced(items, _Result, lambda at: (at.call.results or at.call.planned)[at.part], -2)
+            return items, tape, self._report(size, recorded, reasons)
+        self._count_repeat(reasons[-1], size)
+        return fetch(), None, self._report(size, [], reasons)
 
     def _listen(
-        self, listener: Listener, recording: Recording, watch: Watch, get: Any, index: Any, slot: int | None
+        self, listener: Listener, recording: _Recording, get: Any, index: Any, slot: int | None
     ) -> Any:
-        if self._has_given_up:
+        if self._listener is None:
             return get(index)
-        listener.item = item = Item(watch)
-        found: list[Hole] = []
+        listener.item = item = Item(recording.watch)
         try:
             # No name holds the dataset's own result, so its stand-ins live on only if the user has them.
-            result = _with_holes(hooks.call(listener.handlers, get, index), slot, item, found)
+            result = _marked(hooks.call(listener.handlers, get, index), slot, item)
             item.settle()
         except Exception as error:
             if not item.calls and not (item.images and isinstance(error, OSError)):
@@ -157,7 +102,7 @@ class Recorder(Dataset[Recording]):
             item.spoiled = item.spoiled or causes.failed(error)
         finally:
             del listener.item
-        if not watch.end_item():
+        if not recording.watch.end_item():
             listener.reseeds, item.spoiled = True, causes.RESEEDS
         listener.moves_targets &= not item.touched_a_target
         if item.spoiled is not None:
@@ -170,30 +115,24 @@ class Recorder(Dataset[Recording]):
         item.close()
         self._decoded_in_vain += len(item.images) > 0
         recording.calls += item.calls
-        recording.holes += found
         recording.refused += item.refused
-        recording.looked_up += item.looked_up
         return result
 
-    def _plan(self, calls: list[Call], found: list[Hole], terms: Terms, place: BatchPosition) -> Any:
-        snapshots = {call.snapshot for call in calls if call.stretch is None}
-        if not all(snapshot.holds() for snapshot in snapshots):
-            self._stop_deferring()
-        requests = detour.last_requests(calls, terms, place)
-        if not all(snapshot.holds() for snapshot in snapshots):
-            self._stop_deferring()
-        if not requests:
-            return None, []
-        inputs, planned, places = jobs.plan(list(requests.values()), terms, place)
-        place_of = dict(zip(requests, places, strict=True))
-        for hole in found:
-            hole.job, hole.row = place_of.get(hole.call, (0, 0))
-        return inputs, planned
+    def _plan(
+        self, listener: Listener, calls: list[Call], options: JobOptions, position: BatchPosition
+    ) -> Tape | None:
+        snapshots = {call.snapshot for call in calls if call.segment is None}
 
-    def _stop_deferring(self) -> None:
-        assert self._listener is not None
-        self._listener.defers_steps = False
-        raise RuntimeError("a step that we lack keeps state, or is changed between calls")
+        def check_own_steps() -> None:
+            if not all(snapshot.holds() for snapshot in snapshots):
+                listener.defers_steps = False
+                raise RuntimeError("a step that we lack keeps state, or is changed between calls")
+
+        check_own_steps()
+        last = per_sample.last_requests(calls, options, position)
+        tape = _tape_for(last, options, position) if last else None
+        check_own_steps()
+        return tape
 
     def _count_repeat(self, cause: str | None, samples: int) -> None:
         """Calling a dataset twice is slow, and doubles its side effects."""
@@ -202,24 +141,28 @@ class Recorder(Dataset[Recording]):
             self._give_up(cause)
 
     def _give_up(self, cause: str | None) -> None:
-        self._has_given_up, self._final_cause, self._listener = True, cause, None
+        self._final_cause, self._listener = cause, None
 
-    def _report(self, recording: Recording, recorded: list[Call], reasons: list[str | None]) -> Report:
+    def _report(self, size: int, recorded: list[Call], reasons: list[str | None]) -> Report:
         cause, listener = next(filter(None, reasons), self._final_cause), self._listener
-        size, taken = recording.size, len(recorded) + recording.looked_up
         if listener is None:
-            return Report(taken, max(len(reasons), size), cause, self._has_given_up)
-        self._in_vain = 0 if taken else self._in_vain + size
+            return Report(len(recorded), max(len(reasons), size), cause, is_final=True)
+        self._in_vain = 0 if recorded else self._in_vain + size
         if any(call.source.is_file for call in recorded):
             self._decoded_in_vain = 0
         listener.defers_decoding &= self._decoded_in_vain < _PATIENCE
         if self._in_vain >= _PATIENCE:
             self._give_up(cause)
-        return Report(taken, len(reasons), cause, self._has_given_up, tuple(listener.itineraries.values()))
+        placements = tuple(listener.placements.values())
+        return Report(len(recorded), len(reasons), cause, self._listener is None, placements)
 
 
-def _with_holes(result: Any, slot: int | None, item: Item, found: list[Hole]) -> Any:
-    def hole_for(at: int | None, value: Any) -> Any:
+def _marked(result: Any, slot: int | None, item: Item) -> Any:
+    """What the dataset gave, with a `_Result` for each stand-in. Without a `slot` it is a whole batch."""
+    count = 0
+
+    def mark(at: int | None, value: Any) -> Any:
+        nonlocal count
         if isinstance(value, Undecoded):  # a copy, so that the original lives only if the dataset keeps it
             return copy.copy(value)
         call = value.promise
@@ -230,34 +173,44 @@ def _with_holes(result: Any, slot: int | None, item: Item, found: list[Hole]) ->
             return value
         if value.has_attributes or call.item is not item:
             return value
-        call.slot = (len(found) if at is None else at) if call.slot is None else call.slot
-        found.append(Hole(call, value.part))
-        return found[-1]
+        call.slot = (count if at is None else at) if call.slot is None else call.slot
+        count += 1
+        return _Result(call, value.part)
 
     if not item.calls and not item.images:
         return result
     is_batch = slot is None and type(result) is list
     samples = enumerate(result) if is_batch else [(slot, result)]
-    marked = [
-        holes.replaced(each, Pending | Undecoded, functools.partial(hole_for, at)) for at, each in samples
-    ]
+    marked = [replaced(each, Pending | Undecoded, functools.partial(mark, at)) for at, each in samples]
     return marked if is_batch else marked[0]
 
 
-def _fetches_in_bulk(dataset: Any) -> bool:
-    """A plain `Subset` only asks its dataset for each sample in turn."""
-    methods = ("__getitem__", "__getitems__")
-    if all(getattr(type(dataset), name, None) is getattr(Subset, name) for name in methods):
-        return _fetches_in_bulk(dataset.dataset)
-    return bool(getattr(dataset, "__getitems__", None))
+def _tape_for(
+    last: list[tuple[per_sample.Progress, requests.Request]], options: JobOptions, position: BatchPosition
+) -> Tape:
+    """Plan these requests, and give each call its `planned` results."""
+    inputs, jobs, places = requests.plan([request for _, request in last], options, position)
+    tape, columns = Tape(lambda: inputs, jobs, position), dict[int, list[Any]]()
+    for (progress, request), (job, row) in zip(last, places, strict=True):
+        if job not in columns:
+            kind, _ = promise_of(request.segment.form.container, None)
+            table, targets = (
+                tape.targets(job),
+                request.arguments.targets.values() if request.arguments else (),
+            )
+            columns[job] = [tape.images(job, kind)]
+            columns[job] += ([_as(target, value) for value in table.values(target.key)] for target in targets)
+        call = progress.call
+        call.planned = [column[row] for column in columns[job]]
+        if own_steps := call.steps[progress.at :]:
+            call.planned = [image := tape.call(functools.partial(run_steps, own_steps), call.planned[0])]
+            kind = image.kind if isinstance(image, Placeholder) else type(image)
+            per_sample.check_outcome(call, kind, getattr(image, "dtype", None))
+    return tape
 
 
-def _as_image_error(error: OSError, index: Any) -> ImageError | None:
-    """For an error that is ours or Pillow's."""
-    if isinstance(error, ImageError):
-        return without_traceback(error)
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    if not frame.f_globals.get("__name__", "").startswith("PIL."):
-        return None
-    name = error.filename or getattr(frame.f_locals.get("self"), "filename", None) or f"sample {index}"
-    return ImageError(str(name), str(error))
+def _as(target: Target, value: Any) -> Any:
+    if isinstance(value, Placeholder):
+        return replace(value, kind=target.kind, dtype=target.dtype)
+    value = plain(value) if target.kind is Tensor else value
+    return value if value.dtype == target.dtype else value.to(target.dtype)

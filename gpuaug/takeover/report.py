@@ -1,5 +1,6 @@
-"""What became of a dataset's calls of its chains, for the warning and for `print(loader)`."""
+"""What became of a dataset's images and chains, for the warning and for `print(loader)`."""
 
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,14 +13,18 @@ class Report(NamedTuple):
     Attributes:
         cause: Why some calls ran for real.
         is_final: All calls now will.
-        itineraries: Where the steps of each chain run. A chain that has only been rehearsed has one too.
+        placements: Where the steps of each chain run. A chain that has only been rehearsed has one too.
+        touched: What the user's code did with the images, so that they had to be rendered on the host.
+        images: How many reached the device half as JPEG files, as other files, and decoded.
     """
 
     recorded: int = 0
     real: int = 0
     cause: str | None = None
     is_final: bool = False
-    itineraries: tuple[str, ...] = ()
+    placements: tuple[str, ...] = ()
+    touched: str | None = None
+    images: tuple[int, int, int] = (0, 0, 0)
 
 
 @dataclass
@@ -33,15 +38,21 @@ class Tally:
     cause: str | None = None
     is_in_vain: bool = False
     has_warned: bool = False
-    itineraries: tuple[str, ...] = ()
+    placements: tuple[str, ...] = ()
+    touched: str | None = None
+    touched_batches: int = 0
+    images: tuple[int, ...] = (0, 0, 0)
 
     def add(self, report: Report) -> None:
         self.batches += 1
         self.recorded += report.recorded
         self.real += report.real
+        self.touched = self.touched or report.touched
+        self.touched_batches += report.touched is not None
+        self.images = tuple(map(operator.add, self.images, report.images))
         self.cause = report.cause if report.is_final else self.cause or report.cause
-        self.itineraries = tuple(dict.fromkeys(report.itineraries)) or self.itineraries
-        is_rehearsal = report.itineraries and not report.real
+        self.placements = tuple(dict.fromkeys(report.placements)) or self.placements
+        is_rehearsal = report.placements and not report.real
         self.is_in_vain = report.is_final or not (self.recorded or is_rehearsal)
 
     @property

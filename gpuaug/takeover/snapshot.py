@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from gpuaug.interop.chains import library_of
+from gpuaug.pipeline.placeholders import ATOMS
 from gpuaug.transforms._base import Transform
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 _CONSTANTS = (Enum, torch.dtype, torch.device, np.dtype, np.generic, np.ufunc, PurePath, frozenset, Transform)
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 # What Albumentations notes on a step at each call.

@@ -1,10 +1,9 @@
-"""A chain as a list of steps, and the stretches of them that we can translate."""
+"""A chain as a list of steps, and the segments of them that we can translate."""
 
 import copy
 import functools
-import pickle
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,13 +12,9 @@ from torch import nn
 from gpuaug import _private
 from gpuaug.interop.chains import LIBRARIES, library_of, translate_chain
 from gpuaug.interop.translator import Form, UntranslatableError
-from gpuaug.options import Options
-from gpuaug.pipeline.recipe import Recipe
 from gpuaug.takeover import generators
 from gpuaug.takeover.snapshot import frozen
 from gpuaug.transforms._base import Transform
-
-BATCH_WISE = "batch-wise"
 
 _CONVERSIONS = {"ConvertImageDtype", "Identity", "PILToTensor", "ToImage", "ToPILImage", "ToPureTensor"}
 _CONVERSIONS |= {"MaybePILToTensor", "MaybeToTensor", "ToDtype", "ToTensor", "ToTensorV2"}
@@ -120,17 +115,13 @@ def _generators_of(step: Any) -> frozenset[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Segment:
     """The first `count` of some steps, as our `transform`, which gives `form`."""
 
     count: int
     transform: Transform
     form: Form
     names: frozenset[str]
-
-    @functools.cached_property
-    def maps_values(self) -> bool:
-        return self.names <= _CONVERSIONS | {"Normalize"}
 
     @functools.cached_property
     def resamples(self) -> bool:
@@ -145,33 +136,15 @@ class Stretch:
     def is_worth_it_on_the_host(self) -> bool:
         return not self.names <= _LIGHT | _MOVES
 
-    @functools.cached_property
-    def _pickled(self) -> bytes:
-        return pickle.dumps((self.count, self.transform, self.form, self.names))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._pickled,)
-
-
-@functools.lru_cache(256)
-def _unpickled(data: bytes) -> Stretch:
-    return Stretch(*pickle.loads(data))
-
-
-@functools.lru_cache(256)
-def recipe_for(stretch: Stretch, options: Options, moves_targets: bool, crops: bool) -> Recipe:
-    recipe = Recipe.of(stretch.transform, options)
-    return replace(recipe, moves_targets=moves_targets, guarded=False, crops=crops)
-
-
-def first_stretch(steps: Sequence[Step], form: Form) -> Stretch | None:
+def first_segment(steps: Sequence[Step], form: Form) -> Segment | None:
     """As many of `steps`, from the first on, as can be translated when they are given `form`."""
     count = next((number for number, step in enumerate(steps) if not step.is_known), len(steps))
     return translated(tuple(steps[:count]), form) if count else None
 
 
 @functools.lru_cache(512)
-def translated(steps: tuple[Step, ...], form: Form) -> Stretch | None:
+def translated(steps: tuple[Step, ...], form: Form) -> Segment | None:
     for count in range(len(steps), 0, -1):
         reals = [step.for_translation() for step in steps[:count]]
         try:
@@ -179,13 +152,18 @@ def translated(steps: tuple[Step, ...], form: Form) -> Stretch | None:
         except UntranslatableError:
             continue
         if count == 1 and isinstance(reals[0], Transform):  # which has its own way to resample
-            return Stretch(1, reals[0], result, frozenset({"Transform"}))
-        return Stretch(count, transform, result, frozenset(step.name for step in steps[:count]))
+            return Segment(1, reals[0], result, frozenset({"Transform"}))
+        return Segment(count, transform, result, frozenset(step.name for step in steps[:count]))
     return None
 
 
+def ends_in_own_steps(rest: Sequence[Step], segment: Segment) -> bool:
+    """Whether the `rest` of a chain is all the user's and gets a tensor, which can be a placeholder."""
+    return segment.form.container in ("Tensor", "Image") and not any(step.is_known for step in rest)
+
+
 def refusal(step: Step, form: Form) -> str:
-    """Why no stretch starts at `step`."""
+    """Why no segment starts at `step`."""
     try:
         translate_chain([step.for_translation()], form)
     except UntranslatableError as error:
@@ -193,27 +171,28 @@ def refusal(step: Step, form: Form) -> str:
     return f"{step.name} has no batch-wise form"
 
 
-def expected_itinerary(chain: Any) -> str:
+def expected_placement(chain: Any) -> str:
     """Before any call, when what the chain will be given is a guess."""
     steps = tuple(map(Step, in_turn(chain)))
     forms = (Form(container, torch.uint8) for container in ("PIL", "Tensor", "array"))
-    form = max(forms, key=lambda form: getattr(first_stretch(steps, form), "count", 0))
-    return itinerary(steps, 0, form, defers=not is_albumentations(chain))
+    form = max(forms, key=lambda form: getattr(first_segment(steps, form), "count", 0))
+    return placement(steps, 0, form, defers=not is_albumentations(chain))
 
 
-def itinerary(steps: Sequence[Step], start: int, form: Form, defers: bool, last: str = BATCH_WISE) -> str:
+def placement(steps: Sequence[Step], start: int, form: Form, defers: bool) -> str:
     """Where each step runs, for `print(loader)`. A step that we lack is taken to keep the image's form."""
     places = ["per sample"] * len(steps)
     while start < len(steps):
-        stretch = first_stretch(steps[start:], form)
-        if stretch is None:
+        segment = first_segment(steps[start:], form)
+        if segment is None:
             start += 1
             continue
-        end, form = start + stretch.count, stretch.form
-        if end == len(steps) and stretch.is_worth_it:
-            places[start:end] = [last] * stretch.count
-        elif defers and stretch.is_worth_it_on_the_host:
-            places[start:end] = ["batch-wise on the host"] * stretch.count
+        end, form = start + segment.count, segment.form
+        is_final = end == len(steps) or (defers and ends_in_own_steps(steps[end:], segment))
+        if is_final and segment.is_worth_it:
+            places[start:end] = ["batch-wise"] * segment.count
+        elif defers and segment.is_worth_it_on_the_host:
+            places[start:end] = ["batch-wise on the host"] * segment.count
         start = end
     legs: list[str] = []
     for number, (step, place) in enumerate(zip(steps, places, strict=True)):

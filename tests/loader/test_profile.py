@@ -25,7 +25,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr("gpuaug.loader.profile.time", clock := Clock())
+    monkeypatch.setattr("gpuaug.diagnostics.profile.time", clock := Clock())
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     return clock
 
@@ -203,7 +203,7 @@ def test_torchs_loader_is_told_of_idle_cores(clock, monkeypatch):
         def __iter__(self):
             return clock.batches(1, 1, 1)
 
-    monkeypatch.setattr("gpuaug.loader.profile.share_of_cores", lambda: 8)
+    monkeypatch.setattr("gpuaug.diagnostics.profile.share_of_cores", lambda: 8)
     for workers in (2, 8):
         list(profiled := gpuaug.profile(Loader(workers)))
         assert ("More workers would help" in str(profiled)) == (workers == 2)

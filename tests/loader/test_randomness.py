@@ -103,18 +103,3 @@ def test_kornia_modules_obey_the_seed_and_leave_the_global_generators_alone(path
             assert torch.rand(1) == torch.rand(1, generator=own)
     assert_same(runs[0], runs[1])
     assert distinct(pixels(*runs)) == 24
-
-
-@pytest.mark.parametrize(
-    "draw", [lambda: torch.rand(1), random.random, np.random.rand], ids=["torch", "python", "numpy"]
-)
-def test_a_dataset_that_draws_is_read_no_further_ahead_than_in_the_first_release(paths, draw):
-    class Drawing(Files):
-        def __getitem__(self, index):
-            draw()
-            return super().__getitem__(index)
-
-    for kind, is_held_back in ((Drawing, True), (Files, False)):
-        loader = gpuaug.DataLoader(dataset := kind(paths * 3), transform=augment(), threads=1)
-        ahead = [len(dataset.asked) - step for step, _ in enumerate(loader, 1)]
-        assert (max(ahead) == 2) == is_held_back

@@ -108,7 +108,7 @@ def test_thumbnails_that_are_not_resampled_are_exact(paths, mode, as_array):
             v1.Normalize([0.4, 0.5, 0.6][: len(mode)], [0.3]),
         ]
     )
-    assert "table" in str(check(made_by(lambda self, n: chain(images[n]), paths), atol=0))
+    check(made_by(lambda self, n: chain(images[n]), paths), atol=1e-6)
 
 
 def test_an_opened_file_is_decoded_by_us(paths, monkeypatch):

@@ -6,7 +6,7 @@ from PIL import ImageFilter
 from torchvision import transforms as v1
 
 import gpuaug
-from gpuaug.loader import recorded
+from gpuaug.loader import collate
 from tests.loader.helpers import Files, Opened, augment, labels, to_tensor
 
 CHAINS = {
@@ -40,7 +40,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("how", list(CHAINS)[:2])
 def test_a_fault_is_found(paths, how, fault, monkeypatch):
-    monkeypatch.setattr(recorded, "_delivered", lambda batch, shop: FAULTS[fault](batch))
+    monkeypatch.setattr(collate, "finish", lambda batch, *_: FAULTS[fault](batch))
     result = gpuaug.verify(gpuaug.DataLoader(Opened(paths[:2] * 24, CHAINS[how]), 4), quiet=True)
     assert not result and "DO NOT MATCH" in str(result) and "DIFFERENT" in str(result)
 

@@ -11,10 +11,8 @@ from torchvision import tv_tensors
 import gpuaug
 from gpuaug import _shared_memory
 from gpuaug import transforms as T
-from gpuaug.loader.parcels import Inbox, Outbox, unpack
-from gpuaug.loader.reading import Prepared
+from gpuaug._shared_memory import Inbox, Outbox
 from gpuaug.pipeline import flow
-from gpuaug.pipeline.inputs import Inputs
 from tests.loader.helpers import Files, Stream, assert_same, augment, encoded, picture, running, write_yolo
 from tests.render.cases import CASES
 
@@ -149,13 +147,13 @@ def test_a_daemon_loads_our_datasets_on_threads(class_folders):
 
 def test_a_fork_does_not_give_back_its_parents_block():
     outbox = Outbox(0)
-    parcel = outbox.pack(Prepared(Inputs.of([("a", torch.ones(3, 2, 2))], None)))
-    held = [unpack(parcel)]
+    message = outbox.pack(None, [b"a file"])
+    held = [Inbox().unpack(message)]
     (child := multiprocessing.get_context("fork").Process(target=held.clear)).start()
     child.join()
-    assert outbox.pack(Prepared()).shelf != parcel.shelf
+    assert outbox.pack(None, []).address != message.address
     held.clear()
-    assert outbox.pack(Prepared()).shelf == parcel.shelf
+    assert outbox.pack(None, []).address == message.address
 
 
 def test_spawned_workers_with_a_cache_and_a_mixer(tmp_path):
@@ -185,12 +183,12 @@ def test_a_workers_warnings_and_errors_reach_the_user_as_they_are(paths, tmp_pat
 def test_shared_memory_is_reused_though_the_user_keeps_every_batch(paths, monkeypatch, decoder, has_memfd):
     if not has_memfd:
         monkeypatch.delattr(_shared_memory.os, "memfd_create", raising=False)
-    before, shelves, receive = running(), set(), Inbox.receive
+    before, blocks, unpack = running(), set(), Inbox.unpack
     monkeypatch.setattr(
-        Inbox, "receive", lambda self, parcel: shelves.add(parcel.shelf) or receive(self, parcel)
+        Inbox, "unpack", lambda self, message: blocks.add(message.address) or unpack(self, message)
     )
     dataset = Files([*paths * 9, *[encoded(picture(0, 300, 300))] * 6, *paths], boxes=True)
     kept = list(make(dataset, 1, decoder=decoder, threads=2, **FORK))
-    assert len(kept) == 39 and len(shelves) <= 9
+    assert len(kept) == 39 and len(blocks) <= 9
     assert_same(kept, list(make(dataset, 0, decoder=decoder)))
     assert not running() - before

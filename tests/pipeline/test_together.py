@@ -6,7 +6,7 @@ import torch
 from torchvision.transforms import v2
 
 from gpuaug import transforms as T
-from gpuaug.loader.route import as_transform
+from gpuaug.loader.source import as_transform
 from gpuaug.options import Options
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.decoded import DecodeContext
@@ -52,7 +52,9 @@ def batches_for(has_classes):
 
 def made(inputs, recipe, position, order):
     rendering = RenderContext(renderer("numba"), torch.device("cpu"))
-    _, _, images, targets, _ = flow.make(inputs, recipe, position, rendering, DecodeContext(), Stages(), order)
+    _, _, images, targets, _ = flow.make(
+        inputs, recipe, position, rendering, DecodeContext(), Stages(), order
+    )
     return images, targets.rows()
 
 

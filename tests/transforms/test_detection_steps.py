@@ -8,7 +8,7 @@ from torchvision.transforms import v2
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.loader.route import as_transform
+from gpuaug.loader.source import as_transform
 from tests.loader.helpers import assert_same
 from tests.render.fake_cuda import fake_cuda
 from tests.render.test_no_sync import needs_cuda_build

@@ -8,7 +8,7 @@ from torchvision.transforms import v2
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.loader.route import as_transform
+from gpuaug.loader.source import as_transform
 from tests.transforms.helpers import detections, noise
 from tests.transforms.test_torchvision_draws import assert_alike
 

@@ -10,17 +10,19 @@ from typing import Any
 import torch
 
 from gpuaug import _private
+from gpuaug.diagnostics import compare
+from gpuaug.diagnostics.describe import summary
+from gpuaug.diagnostics.pinning import PinnedTorch
 from gpuaug.errors import ArgumentError
-from gpuaug.loader import likeness
 from gpuaug.loader.dataloader import DataLoader
-from gpuaug.loader.fetch import size_of
 from gpuaug.loader.order import generator_of
-from gpuaug.loader.pinning import PinnedTorch
+from gpuaug.loader.source import size_of
 from gpuaug.plan.draws import PINNED
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._foreign import seeded
 
 _PINNED_SAMPLES, _MOST_PINS = 16, 20_000
+_WHERE = ("device", "decode", "render", "why")
 _CPU = torch.device("cpu")
 
 
@@ -56,16 +58,17 @@ def verify(loader: DataLoader, samples: int = 256, quiet: bool = False) -> Verif
         raise ArgumentError("torch's loader has no transform=, so there is nothing to compare these with")
     trial = _Trial(loader, arguments.whole("samples", samples))
     few = max(1, _PINNED_SAMPLES * trial.count // trial.samples)
-    pinned = [trial.run(side, PINNED, likeness.leaves, few) for side in (trial.theirs, trial.ours)]
+    pinned = [trial.run(side, PINNED, compare.leaves, few) for side in (trial.theirs, trial.ours)]
     runs = [(trial.theirs, 0), (trial.theirs, 1), (trial.ours, 2)]
-    findings = likeness.judge(*pinned, *(trial.run(side, seed, likeness.summaries) for side, seed in runs))
+    findings = compare.judge(*pinned, *(trial.run(side, seed, compare.summaries) for side, seed in runs))
     turns = [[trial.seconds(side) for side in (trial.theirs, trial.ours)] for _ in range(2)]
     theirs, ours = map(min, zip(*turns, strict=True))
 
     matches, width = all(finding.matches for finding in findings), max(len(f.path) for f in findings)
     lines = [
-        f"{trial.heading}. The batches {'match' if matches else 'DO NOT MATCH'} torch's.",
+        f"{trial.title}. The batches {'match' if matches else 'DO NOT MATCH'} torch's.",
         *(f"  {f.path:<{width}}  {'' if f.matches else 'DIFFERENT: '}{f.text}" for f in findings),
+        *(f"{name}: {text}" for name, text in trial.rows.items() if name in _WHERE),
         f"{trial.samples / ours:,.0f} samples a second against torch's {trial.samples / theirs:,.0f}: "
         f"{theirs / ours:.1f} times as fast, over {trial.samples} samples with start-up included.",
     ]
@@ -82,7 +85,8 @@ class _Trial:
     """The first batches of an epoch, from either side, as often as they are needed."""
 
     def __init__(self, loader: DataLoader, samples: int) -> None:
-        self._loader, self._sampling, self.heading = loader, loader._sampling(), ""
+        self._loader, self._sampling, self.title = loader, loader._sampling(), ""
+        self.rows: dict[str, str] = {}
         self._indices: list[Any] = []
         self.samples, self._warned = 0, loader._warned
         with seeded(0, _CPU), _restored(self._sampling.index_sampler):
@@ -123,7 +127,7 @@ class _Trial:
             try:
                 yield from loader
             finally:
-                self.heading, self._warned = str(loader).partition("\n")[0], loader._warned
+                (self.title, self.rows), self._warned = summary(loader), loader._warned
 
     def _arguments(self, workers: int) -> dict[str, Any]:
         loader, sampling = self._loader, self._sampling

@@ -1,18 +1,42 @@
-"""Which epoch is next, which seed it has, and where a saved one continues."""
+"""Which epoch is next and which seed it has; the saved form of that; and where a saved epoch continues."""
 
+import hashlib
+import os
 import warnings
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
-from gpuaug.errors import GpuaugWarning
+from gpuaug.errors import GpuaugWarning, StateError
 from gpuaug.loader.order import Cursor, generator_of
-from gpuaug.loader.ranks import samplers
+from gpuaug.loader.ranks import rank_and_world, samplers
 from gpuaug.loader.settings import Sampling
-from gpuaug.loader.state import check, heading
+from gpuaug.plan.draws import ALGORITHM
+
+VERSION = 1
+
+_FIELDS: dict[str, Any] = {
+    "version": int,
+    "draws": str,
+    "dataset": str,
+    "batch_size": int | None,
+    "world_size": int,
+    "rank": int,
+    "seed": int | None,
+    "seed_shuffles": bool,
+    "epoch": int,
+    "sampler_epoch": int | None,
+    "batches": int,
+    "samples": int,
+    "checksum": int | None,
+    "global_state": Tensor | None,
+    "generator_state": Tensor | None,
+}
 
 
 class _Seen(int):
@@ -103,7 +127,7 @@ class Epochs:
             generator_state = _first_draw_state(sampling, draws_base_seed and cursor is not self.cursor)
         given_seed = sampling.seed if self.seed is None else None
         return {
-            **heading(sampling),
+            **_heading(sampling),
             "seed": self.seed if given_seed is None else int(given_seed),
             "seed_shuffles": given_seed is not None or self.seed_shuffles,
             "epoch": int(cursor.epoch),
@@ -116,7 +140,7 @@ class Epochs:
         }
 
     def load(self, sampling: Sampling, state: Mapping[str, Any]) -> None:
-        check(state, own := heading(sampling))
+        _check(state, own := _heading(sampling))
         # `torch.load(map_location=)` may have moved these.
         states = {name: _on_host(state[name]) for name in ("global_state", "generator_state")}
         is_own = state["rank"] == own["rank"]
@@ -170,3 +194,65 @@ def _is_complete(cursor: Cursor | None, sampling: Sampling) -> bool:
         return False
     has_length = all(hasattr(sampler, "__len__") for sampler in samplers(sampling.index_sampler))
     return has_length and cursor.batches == len(sampling.index_sampler)
+
+
+def _heading(sampling: Sampling) -> dict[str, Any]:
+    """The fields that say whose state it is."""
+    rank, world = rank_and_world(sampling.index_sampler)
+    sizes = (getattr(holder, "batch_size", None) for holder in (sampling, *samplers(sampling.index_sampler)))
+    return {
+        "version": VERSION,
+        "draws": ALGORITHM,
+        "dataset": _fingerprint(sampling.dataset),
+        "batch_size": next((size for size in sizes if isinstance(size, int)), None),
+        "world_size": world,
+        "rank": rank,
+    }
+
+
+def _check(state: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    """Raise unless a loader with the heading `own` can continue from `state`."""
+    if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
+        raise StateError("this is not the state_dict() of a gpuaug.DataLoader")
+    if state["version"] != VERSION or state.get("draws") != ALGORITHM:
+        raise StateError(
+            f"the state has version {state['version']} with draws {state.get('draws')!r}, and this gpuaug "
+            f"reads version {VERSION} with {ALGORITHM!r}; upgrade gpuaug"
+        )
+    for name, kind in _FIELDS.items():
+        if name not in state or not isinstance(state[name], kind):
+            raise StateError(f"the state is damaged: {name!r} is missing or has the wrong type")
+    if min(state["epoch"], state["batches"], state["samples"]) < 0:
+        raise StateError("the state is damaged: it holds a negative count")
+    for name in ("dataset", "batch_size", "world_size"):
+        if state[name] != own[name]:
+            what = name.replace("_", " ")
+            raise StateError(f"the state is from another {what}: {state[name]}, not {own[name]}")
+
+
+def _fingerprint(dataset: Any) -> str:
+    """What can be told of a dataset without loading a sample, and wherever its folder is."""
+    if isinstance(dataset, IterableDataset):
+        return "a stream"
+    parts: list[Any] = []
+    if isinstance(dataset, Subset):
+        parts = [_fingerprint(dataset.dataset), np.asarray(dataset.indices).tolist()]
+    elif isinstance(dataset, ConcatDataset):
+        parts = [_fingerprint(part) for part in dataset.datasets]
+    elif hasattr(dataset, "_fingerprint"):  # ours is a method, and Hugging Face's varies with its transform
+        parts = [dataset._fingerprint()] if callable(dataset._fingerprint) else []
+    elif any(base.__module__.startswith("torchvision.datasets") for base in type(dataset).__mro__):
+        held = (getattr(dataset, name, None) for name in ("samples", "images", "ids"))
+        files = next((entries for entries in held if isinstance(entries, list)), [])
+        parts = [_portable(entry) for entry in files[:: len(files) // 1000 + 1]]
+    count = f"{len(dataset)} samples" if hasattr(dataset, "__len__") else "no length"
+    digest = f", digest {hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]}" if parts else ""
+    return f"{type(dataset).__name__} with {count}{digest}"
+
+
+def _portable(entry: Any) -> Any:
+    if isinstance(entry, tuple | list):
+        return [_portable(part) for part in entry]
+    if isinstance(entry, str | os.PathLike):
+        return os.path.basename(entry)
+    return entry if isinstance(entry, int) else None

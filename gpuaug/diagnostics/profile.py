@@ -13,8 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from gpuaug import _cuda, _private
 from gpuaug.errors import ArgumentError, GpuaugWarning
 from gpuaug.loader.ranks import rank_and_world, shard_of, share_of_cores
-from gpuaug.loader.stages import Meters
-from gpuaug.pipeline.stages import HOST_STAGES, STAGES
+from gpuaug.pipeline.stages import HOST_STAGES, STAGES, Meters
 
 Item = TypeVar("Item")
 

@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
 
 @dataclass
-class Cargo:
+class Arguments:
     """A call's inputs as a flat list, with copies of those that will move."""
 
     leaves: list[Any]
@@ -65,7 +65,7 @@ class Cargo:
         return [flat[at] for at in (self.image_at, *self.targets)]
 
 
-def lone_image(inputs: Any) -> Cargo | None:
+def lone_image(inputs: Any) -> Arguments | None:
     """`None` unless v2's rules find exactly one image, and nothing else that they would convert."""
     flat, structure = _private.flatten(inputs)
     arrays = [at for at, leaf in enumerate(flat) if isinstance(leaf, Tensor | np.ndarray | Image.Image)]
@@ -74,16 +74,16 @@ def lone_image(inputs: Any) -> Cargo | None:
     images = [at for at in arrays if torchvision_kind(flat[at]) not in _MOVING]
     if not images or any(type(flat[at]) is not Tensor for at in images[1:]):
         return None
-    return Cargo(flat, structure, images[0], {})
+    return Arguments(flat, structure, images[0], {})
 
 
-def load(cargo: Cargo, inputs: Any, steps: Sequence[Step], may_move: bool) -> bool:
+def choose_targets(arguments: Arguments, inputs: Any, steps: Sequence[Step], may_move: bool) -> bool:
     """Choose the targets that `steps` would change, and say whether we can follow them."""
     all_steps = [leaf for step in steps for leaf in leaves(step.real)]
     names = [type(step).__name__ for step in all_steps]
     if not all(".v2." in type(step).__module__ for step in all_steps):
         return False
-    moving = {at: leaf for at, leaf in enumerate(cargo.leaves) if torchvision_kind(leaf) in _MOVING}
+    moving = {at: leaf for at, leaf in enumerate(arguments.leaves) if torchvision_kind(leaf) in _MOVING}
     ends_plain = steps[-1].name == "ToPureTensor"
     casts = [step.mask_dtype for step in steps if step.mask_dtype is not None]
     if names.count("ToPureTensor") > ends_plain or len(casts) > 1:
@@ -91,7 +91,7 @@ def load(cargo: Cargo, inputs: Any, steps: Sequence[Step], may_move: bool) -> bo
     if _LEAVE_TARGETS.issuperset(names):
         for at, leaf in moving.items():
             leaf = leaf.to(casts[0]) if casts and torchvision_kind(leaf) == "Mask" else leaf
-            cargo.leaves[at] = plain(leaf) if ends_plain else leaf
+            arguments.leaves[at] = plain(leaf) if ends_plain else leaf
         return True
 
     kinds = [torchvision_kind(leaf) for leaf in moving.values()]
@@ -107,21 +107,21 @@ def load(cargo: Cargo, inputs: Any, steps: Sequence[Step], may_move: bool) -> bo
         return False
     targets = {}
     if filters and filters[0].labels_getter is not None:
-        if (labels := _labels_at(cargo, inputs)) is None or filters[0].labels_getter != "default":
+        if (labels := _labels_at(arguments, inputs)) is None or filters[0].labels_getter != "default":
             return False
-        targets[labels] = Target("labels", Tensor, cargo.leaves[labels].dtype)
+        targets[labels] = Target("labels", Tensor, arguments.leaves[labels].dtype)
     for (at, leaf), kind in zip(moving.items(), kinds, strict=True):
         dtype = casts[0] if casts and kind == "Mask" else leaf.dtype
         targets[at] = Target(f"input {at}", Tensor if ends_plain else type(leaf), dtype)
     for at in targets:
-        cargo.leaves[at] = cargo.leaves[at].clone()
-    cargo.targets = targets
+        arguments.leaves[at] = arguments.leaves[at].clone()
+    arguments.targets = targets
     return True
 
 
-def _labels_at(cargo: Cargo, inputs: Any) -> int | None:
+def _labels_at(arguments: Arguments, inputs: Any) -> int | None:
     holder = inputs[1] if isinstance(inputs, tuple | list) and len(inputs) > 1 else inputs
     if isinstance(holder, Mapping) and [key for key in holder if str(key).lower() == "labels"] == ["labels"]:
         holder = holder["labels"]
-    places = [at for at, leaf in enumerate(cargo.leaves) if leaf is holder and at != cargo.image_at]
+    places = [at for at, leaf in enumerate(arguments.leaves) if leaf is holder and at != arguments.image_at]
     return places[0] if len(places) == 1 and type(holder) is Tensor else None

@@ -24,16 +24,15 @@ class SkipLog:
         self._counts: dict[int, int] = {}
         self._count, self._last = 0, ""
 
-    def note(self, step: int, failures: list[tuple[Any, ImageError]]) -> None:
-        """A batch that is made again, after an interrupt, counts once."""
-        for index, error in failures:
+    def note(self, step: int, failures: dict[int, ImageError], indices: Any, size: int) -> None:
+        """`failures` are by slot. A batch that is made again, after an interrupt, counts once."""
+        indices = [] if indices is None else list(indices)
+        for slot, error in sorted(failures.items()):
+            index = indices[slot] if len(indices) == size else None
             self._listed.setdefault((error.source, repr(index)), Skipped(error.source, error.reason, index))
             self._last = str(error)
-        if failures:
-            self._count, self._counts[step] = (
-                self._count + len(failures) - self._counts.get(step, 0),
-                len(failures),
-            )
+        self._count += len(failures) - self._counts.get(step, 0)
+        self._counts[step] = len(failures)
 
     def check(self, seen: int, final: bool) -> None:
         if isinstance(self._budget, int):

@@ -5,44 +5,46 @@ import os
 import weakref
 from typing import Any
 
-from gpuaug.loader.engine import Engine, Setup
-from gpuaug.loader.fetch import Fetcher
-from gpuaug.loader.iterator import LoaderIterator
+from gpuaug.loader.device import DeviceResources, DeviceSetup
+from gpuaug.loader.epoch import LoaderIterator
 from gpuaug.loader.settings import Settings
+from gpuaug.loader.workers import Fetcher
 
 
-class Live:
+class Runtime:
     def __init__(self) -> None:
         self._pid = os.getpid()
-        self._engine: Engine | None = None
+        self._resources: DeviceResources | None = None
         self._persistent: Fetcher | None = None
         self.iterators: weakref.WeakSet[LoaderIterator] = weakref.WeakSet()
         _all.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Live, ()
+        return Runtime, ()
 
-    def here(self) -> "Live":
+    def here(self) -> "Runtime":
         """This one, or in a forked child a new one."""
         if self._pid == os.getpid():
             return self
         _inherited.append(self)
-        return Live()
+        return Runtime()
 
     @property
     def draws_base_seed(self) -> bool:
         return self._persistent is None or self._persistent.draws_base_seed
 
-    def engine_for(self, setup: Setup) -> Engine:
-        if self._engine is None or self._engine.setup != setup:
-            self._engine = Engine(setup)
-        return self._engine
+    def resources_for(self, setup: DeviceSetup) -> DeviceResources:
+        if self._resources is None or self._resources.setup != setup:
+            if self._resources is not None:
+                self._resources.rest()
+            self._resources = DeviceResources(setup)
+        return self._resources
 
     def fetcher_for(self, settings: Settings) -> Fetcher:
         if self._persistent is not None:
             if self._persistent.signature == Fetcher.signature_of(settings):
                 return self._persistent
-            self._persistent.close()
+            self._persistent.stop(persistent_too=True)
         fetcher = Fetcher(settings)
         self._persistent = fetcher if fetcher.is_persistent else None
         return fetcher
@@ -53,19 +55,21 @@ class Live:
         for iterator in list(self.iterators):
             iterator.close()
         if self._persistent is not None:
-            self._persistent.close()
-        if self._engine is not None:
-            self._engine.rest(for_good=True)
-        self._persistent = self._engine = None
+            self._persistent.stop(persistent_too=True)
+        if self._resources is not None:
+            self._resources.rest(for_good=True)
+        self._persistent = self._resources = None
+
+    __del__ = close
 
 
-_all: "weakref.WeakSet[Live]" = weakref.WeakSet()
+_all: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
 # A forked child must neither use nor finalise its parent's workers, so it keeps them referenced here.
-_inherited: list[Live] = []
+_inherited: list[Runtime] = []
 
 
 @atexit.register
 def _close_all() -> None:
     """Finalisers would run too late, when the modules that they need are gone."""
-    for live in list(_all):
-        live.close()
+    for runtime in list(_all):
+        runtime.close()

@@ -46,7 +46,7 @@ def described(value: Any) -> str:
 
 
 @dataclass(eq=False, slots=True)
-class Source:
+class InputImage:
     """`held` is a file, or an array: with the channels first if the image is a tensor."""
 
     form: Form
@@ -54,7 +54,7 @@ class Source:
     held: Any
 
     @classmethod
-    def of(cls, value: Any, form: Form) -> "Source | None":
+    def of(cls, value: Any, form: Form) -> "InputImage | None":
         """`None` for floats outside 0 to 1, which our steps would clip where the real ones do not."""
         if isinstance(value, Undecoded):
             if value.jpeg.probed is not None:
@@ -81,7 +81,7 @@ class Source:
             else 1
         )
 
-    def same_as(self, other: "Source") -> bool:
+    def same_as(self, other: "InputImage") -> bool:
         if self.is_file or other.is_file:
             return self.held is other.held
         return self.form == other.form and np.array_equal(self.held, other.held)

@@ -1,0 +1,268 @@
+"""The device half: a `HostBatch` is decoded and rendered on one of our threads, and handed to the user's."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuaug import _cuda
+from gpuaug.decode import DecodedCache, Decoder, DecoderKind, choose_decoder
+from gpuaug.errors import without_traceback
+from gpuaug.loader import collate
+from gpuaug.loader.host import Empty, HostBatch, reduce_scales
+from gpuaug.loader.settings import Settings
+from gpuaug.pipeline import jobs
+from gpuaug.pipeline.decoded import DecodeContext, DecodedImages, UndecodableError
+from gpuaug.pipeline.recipe import BatchPosition
+from gpuaug.pipeline.stages import Stages, share
+from gpuaug.render.backends import choose_renderer, renderer
+from gpuaug.render.context import RenderContext
+from gpuaug.render.memory import BatchMemory
+from gpuaug.render.threads import RenderThreads, limit_torch_threads
+
+
+@dataclass
+class PendingBatch:
+    """A batch that has been fetched and is not yet handed out.
+
+    Attributes:
+        indices: `None` where they are not known.
+        error: What fetching it raised.
+        preparing: Its task on the host thread, if it came unread.
+        work: Its task on a device worker, once it has been given to one.
+        is_spent: It has raised, or had nothing to give, and the epoch goes on after it.
+    """
+
+    host: HostBatch
+    position: BatchPosition
+    indices: Any = None
+    error: Exception | None = None
+    preparing: Future[None] | None = None
+    work: "Future[_Work] | None" = None
+    is_spent: bool = False
+    stages: Stages = field(default_factory=Stages)
+
+
+@dataclass
+class _Work:
+    """What a device worker leaves: the batch or, if it must be rendered on the user's thread, its pixels.
+
+    Attributes:
+        tensors: What the user's stream may read, once it has waited for `ready`.
+    """
+
+    batch: Any = Empty.BATCH
+    decoded: DecodedImages | None = None
+    tensors: Iterable[Tensor] = ()
+    ready: torch.cuda.Event | None = None
+
+
+def start(pending: PendingBatch, settings: Settings, resources: "DeviceResources") -> None:
+    """Have one of our threads render it."""
+    pending.work = resources.submit("device", _work, pending, settings, resources)
+    pending.stages.end_with(pending.work)
+
+
+def wait(pending: PendingBatch) -> None:
+    if pending.work is not None:
+        pending.stages.follow()
+        pending.work.exception()
+
+
+def take(pending: PendingBatch, settings: Settings, resources: "DeviceResources") -> Any:
+    """The finished batch, on the user's thread. From here on we hold nothing of it."""
+    future, pending.work, batch = pending.work, None, pending.host
+    try:
+        work = future.result() if future else _work(pending, settings, resources, resources.callers_worker)
+    finally:
+        del future  # which its error's traceback would lead back to
+    raise_fault(batch, settings)
+    resources.stream.hand_over(work.ready, work.tensors)
+    if not settings.renders_ahead:
+        with torch.no_grad():
+            work.batch, _ = _render(pending, settings, resources, resources.callers_worker, work.decoded)
+    raise_fault(batch, settings)
+    with pending.stages.running("collate"):
+        return collate.finish(work.batch, batch, settings, resources.setup.device)
+
+
+def raise_fault(batch: HostBatch, settings: Settings) -> None:
+    if batch.error is not None:
+        raise _taken_error(batch)
+    if batch.failures and not settings.host.skips:
+        raise without_traceback(batch.failures[min(batch.failures)])
+
+
+def _taken_error(batch: HostBatch) -> Exception:
+    """An error that its own traceback leads to would keep the workers until the collector runs."""
+    error, batch.error = batch.error, None
+    assert error is not None
+    return error
+
+
+def _work(
+    pending: PendingBatch,
+    settings: Settings,
+    resources: "DeviceResources",
+    given: "DeviceWorker | None" = None,
+) -> _Work:
+    """All that can be done ahead of the batch's turn."""
+    batch, work = pending.host, _Work()
+    if pending.preparing is not None:
+        began = time.perf_counter()
+        pending.preparing.result()
+        # The host half runs ahead, so only the time that it kept us waiting has held this batch up.
+        share(time.perf_counter() - began, batch.elapsed, pending.stages.elapsed)
+    if batch.cached is not None and any(job.order is None for job in batch.jobs):
+        reduce_scales(batch, settings.host)
+    if batch.error or (batch.failures and not settings.host.skips):
+        return work
+    with resources.worker(given) as worker, worker.stream.working(), torch.no_grad():
+        if settings.renders_ahead:
+            work.batch, work.tensors = _render(pending, settings, resources, worker)
+        elif batch.inputs:
+            with pending.stages.running("decode"), suppress(UndecodableError):  # `_render` will meet it again
+                work.decoded = DecodedImages(batch.inputs, resources.contexts(worker, settings)[1])
+                work.tensors = work.decoded.pixels.buffers
+        work.ready = worker.stream.mark()
+    return work
+
+
+def _render(
+    pending: PendingBatch,
+    settings: Settings,
+    resources: "DeviceResources",
+    worker: "DeviceWorker",
+    decoded: DecodedImages | None = None,
+) -> tuple[Any, Iterable[Tensor]]:
+    batch, rendered = pending.host, []
+    if batch.inputs:
+        rendering, decoding = resources.contexts(worker, settings)
+        if decoded is not None:
+            decoded.decoding = decoding
+        rendered = jobs.render(
+            batch.inputs, batch.jobs, pending.position, rendering, decoding, pending.stages, decoded
+        )
+        if settings.can_rewind:  # else an interrupt would need them again
+            batch.inputs.file.clear()
+            batch.inputs.tensors.clear()
+            for job in batch.jobs:
+                job.order = None
+    with pending.stages.running("collate"):
+        filled = collate.fill(batch, rendered, settings, resources.setup.device)
+    for result in rendered:
+        batch.failures |= result.failures
+    return filled
+
+
+@dataclass(frozen=True)
+class DeviceSetup:
+    """With `shares_stream`, all workers use one CUDA stream, for tensors pass from one batch to another."""
+
+    device: torch.device
+    decoder: str
+    threads: int
+    cache: int | str | None
+    reduces: bool
+    shares_stream: bool
+
+    @cached_property
+    def workers(self) -> int:
+        """Batches made at once. Two overlap each other's serial parts; more fight for the GIL."""
+        return min(self.threads, 2 if self.device.type != "cpu" else max(2, min(4, self.threads // 2)))
+
+    def choose_decoder(self) -> DecoderKind:
+        return choose_decoder(self.decoder, self.device)
+
+
+class DeviceWorker:
+    """The tools for one batch at a time."""
+
+    def __init__(self, setup: DeviceSetup, threads: int, stream: _cuda.SideStream) -> None:
+        self._setup, self.threads = setup, RenderThreads(threads)
+        self.stream = stream if setup.shares_stream else _cuda.SideStream(setup.device)
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return Decoder(self._setup.choose_decoder(), self._setup.device, self.threads.size)
+
+    def rest(self, for_good: bool) -> None:
+        self.threads.close()
+        self.threads = RenderThreads(self.threads.size)
+        if "decoder" in vars(self):
+            (self.decoder.close if for_good else self.decoder.rest)()
+
+
+class DeviceResources:
+    """What a loader keeps from one epoch to the next: threads, decoders, streams, the cache and batch memory.
+
+    Attributes:
+        callers_worker: For what is rendered on the user's thread.
+    """
+
+    def __init__(self, setup: DeviceSetup) -> None:
+        self.setup, self.stream, count = setup, _cuda.SideStream(setup.device), setup.workers
+        self.cache = None if setup.cache is None else DecodedCache(setup.cache, setup.device)
+        self._memory = BatchMemory(spares=2 * count + 2)
+        self._scratch = BatchMemory(spares=4 * count, is_scratch=True)
+        self._idle = deque(
+            DeviceWorker(setup, (setup.threads + n) // count, self.stream) for n in range(count)
+        )
+        self.callers_worker = DeviceWorker(setup, setup.threads, self.stream)
+        self._pools: dict[str, ThreadPoolExecutor] = {}
+
+    def submit(self, pool: str, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """To the "device" threads or to the one "host" thread. They start when needed, also after `rest`."""
+        if pool not in self._pools:
+            count = self.setup.workers if pool == "device" else 1
+            cores = self.setup.threads // count if pool == "device" else 1
+            self._pools[pool] = ThreadPoolExecutor(count, f"gpuaug-{pool}", _start_thread, (cores,))
+        return self._pools[pool].submit(function, *arguments)
+
+    @contextmanager
+    def worker(self, given: DeviceWorker | None = None) -> Iterator[DeviceWorker]:
+        if given is not None:
+            yield given
+            return
+        worker = self._idle.pop()
+        try:
+            yield worker
+        finally:
+            self._idle.append(worker)
+
+    def contexts(self, worker: DeviceWorker, settings: Settings) -> tuple[RenderContext, DecodeContext]:
+        device = self.setup.device
+        name = choose_renderer(settings.host.options.backend, device)
+        memory = {"allocator": self._memory.take, "scratch": self._scratch.take}
+        return (
+            RenderContext(renderer(name), device, threads=worker.threads, **memory),  # type: ignore[arg-type]
+            DecodeContext(device, lambda: worker.decoder, self.cache, takes_regions=name != "kornia"),
+        )
+
+    def rest(self, for_good: bool = False) -> None:
+        """End the threads, when they have done their tasks."""
+        # The collector may finalise a loader on one of its own threads, which cannot wait for itself.
+        can_wait = not threading.current_thread().name.startswith("gpuaug-")
+        pools, self._pools = self._pools, {}
+        for pool in pools.values():
+            pool.shutdown(wait=can_wait)
+        for worker in (self.callers_worker, *self._idle) if can_wait else ():
+            worker.rest(for_good)
+        if for_good:
+            self._memory.clear()
+            self._scratch.clear()
+            if self.cache is not None:
+                self.cache.clear()
+
+
+def _start_thread(cores: int) -> None:
+    limit_torch_threads(cores)
+    torch.set_grad_enabled(False)

@@ -1,0 +1,368 @@
+"""The three ways to get a batch's samples, and which of them serves a dataset. Each gives a `HostBatch`.
+
+| source | is for | its `fetch` |
+|---|---|---|
+| `Source` | any dataset, with a `transform=` or with nothing for us to do | calls the dataset |
+| `FileSource` | our datasets, and the three of torchvision's that we see through | picks their files |
+| `RecordedSource` | any dataset that calls a chain that we know | calls it, with the chain recorded |
+"""
+
+import functools
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import IterableDataset, Subset, default_collate
+
+from gpuaug.decode import EncodedImage
+from gpuaug.decode.opener import Opener
+from gpuaug.errors import ImageError, without_traceback
+from gpuaug.interop.chains import library_of, translate_chain, translate_for_loader
+from gpuaug.interop.torchvision import Member, Pick, UnknownDatasetError, see_through
+from gpuaug.interop.translator import Form, UntranslatableError
+from gpuaug.loader.host import (
+    Host,
+    HostBatch,
+    HostSettings,
+    Unread,
+    count_images,
+    image_of,
+    read_cached,
+)
+from gpuaug.pipeline import flow
+from gpuaug.pipeline.decoded import UndecodableError
+from gpuaug.pipeline.recipe import BatchPosition
+from gpuaug.takeover.calls import promise_of
+from gpuaug.takeover.recorder import Recorder
+from gpuaug.takeover.snapshot import Snapshot
+from gpuaug.takeover.survey import Survey, survey
+from gpuaug.takeover.tape import Tape
+from gpuaug.transforms._base import Transform
+from gpuaug.transforms._compose import Compose, PerDataset, adopt
+
+
+@dataclass
+class Source:
+    """The user's dataset as it is. Its batches are torch's, unless there is something in them for us.
+
+    Attributes:
+        transform: Is applied to all its items.
+        obstacle: Why images that could have been accelerated are not.
+        form: Set if `transform` is the dataset's own chain, which ends in this.
+        runs_user_code: If not, its samples can be fetched at any time and on any thread.
+        collates_in_place: `collate_fn` runs where torch would run it, on placeholders.
+        options: Those that the dataset knows, for a chain that names none.
+    """
+
+    dataset: Any
+    collate_fn: Callable[[Any], Any]
+    transform: Transform | None = None
+    obstacle: str | None = None
+    form: Form | None = None
+    survey: Survey | None = None
+    moves_targets: bool = True
+    runs_user_code: bool = True
+    collates_in_place: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.takes_all = self.transform is not None
+        self.is_one_import = self.form is not None or self.survey is not None
+        self.is_ours = self.takes_all or self.is_one_import
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "transform": None}  # Workers get that with each epoch's settings.
+
+    def begin(self) -> None:
+        """Called in each process before it fetches."""
+
+    def has_changed(self) -> bool:
+        """Whether the dataset's chain is no longer the one that `transform` stands for."""
+        return False
+
+    def without(self, failures: dict[int, ImageError]) -> "Source":
+        """For fetching a batch again whose files failed to decode. The dataset may have its own remedy."""
+        return Source(self.dataset, self.collate_fn)
+
+    def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
+        """`given` is a batch's indices, or a stream's items."""
+        if isinstance(self.dataset, IterableDataset):
+            return self._sorted(given, None, host.settings, opener)
+        return self._sorted(_items(self.dataset, given, host.settings), given, host.settings, opener)
+
+    def _sorted(self, fetched: Any, indices: Any, settings: HostSettings, opener: Opener) -> HostBatch:
+        """Items that we are to render become `Unread`, and others are collated as torch would."""
+        items = fetched if settings.batched else [fetched]
+        has_files = type(items) is list and any(isinstance(image_of(item), EncodedImage) for item in items)
+        if not (self.takes_all or has_files):
+            return self._collated(
+                fetched, HostBatch(size_of(fetched if indices is None else indices, settings.batched))
+            )
+        items = [item if type(item) is Pick else _loaded(item) for item in items]
+        indices = indices if settings.batched or indices is None else [indices]
+        # A `__getitems__` may give more or fewer items than it was asked for.
+        are_known = hasattr(indices, "__getitem__") and len(indices) == len(items)
+        items = [_copied(items[0])] if len(items) == 1 else items
+        return HostBatch(len(items), Unread(items, indices if are_known else None, opener))
+
+    def _collated(self, fetched: Any, batch: HostBatch, tape: Tape | None = None) -> HostBatch:
+        """Call `collate_fn`, on the items that were not skipped."""
+        items = fetched if type(fetched) is list else [fetched]
+        if skipped := {slot: item for slot, item in enumerate(items) if isinstance(item, ImageError)}:
+            batch.failures |= skipped
+            if not (fetched := [item for slot, item in enumerate(items) if slot not in skipped]):
+                return batch
+        if tape is None:
+            batch.items = self.collate_fn(fetched)
+            return batch
+        try:
+            batch.items = tape.finish(tape.collate(self.collate_fn, fetched))
+        except UndecodableError as error:
+            return HostBatch(batch.size, error=error.with_traceback(None))
+        batch.cached = None
+        if tape.touched:
+            batch.inputs, batch.jobs = None, ()
+            batch.report = batch.report._replace(touched=tape.touched, images=(0, 0, 0))
+        return batch
+
+
+@dataclass
+class FileSource(Source):
+    """Reads a known dataset's files and labels itself.
+
+    Attributes:
+        view: The same samples as `dataset` has, undecoded.
+        members: The datasets inside that.
+        failures: By slot, files that are known to be bad.
+    """
+
+    view: Any = None
+    members: list[Member] = field(default_factory=list)
+    failures: dict[int, ImageError] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_watched"}
+
+    def begin(self) -> None:
+        if self.form is not None:
+            chains = [member.transform for member in see_through(self.dataset)[1]]
+            self._watched = Snapshot(chains), self._chains()
+
+    def has_changed(self) -> bool:
+        return self.form is not None and not (self._watched[0].holds() and self._watched[1] == self._chains())
+
+    def without(self, failures: dict[int, ImageError]) -> Source:
+        return replace(self, failures=failures)
+
+    @functools.cached_property
+    def recorded(self) -> Source:
+        """Takes over once the chain has changed, for it looks at the chain at every call."""
+        return _recorded(self.dataset, self.collate_fn)
+
+    def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
+        if self.has_changed():
+            return self.recorded.fetch(given, host, position, opener)
+        batch = self._sorted(_items(self.view, given, host.settings), given, host.settings, opener)
+        for slot, error in self.failures.items():
+            batch.items.items[slot] = error
+        if not self.collates_in_place:
+            return batch
+        host.prepare([(batch, position)])
+        if batch.error or not batch.inputs or (batch.failures and not host.settings.skips):
+            return batch
+        (job,), form = batch.jobs, host.settings.form
+        job.order = job.order or flow.plan(batch.inputs, job.recipe, position)
+        tape = Tape(functools.partial(read_cached, batch), batch.jobs, position)
+        assert form is not None
+        images = tape.images(0, promise_of(form.container, None)[0])
+        items = [*zip(images, tape.targets(0).values(1), strict=True)]
+        return self._collated(items if host.settings.batched else items[0], batch, tape)
+
+    def _chains(self) -> list[Any]:
+        return [
+            vars(member.dataset).get(name) for member in self.members for name in ("transform", "transforms")
+        ]
+
+
+@dataclass
+class RecordedSource(Source):
+    """Calls the dataset while `takeover/` records the calls of its chains, and makes jobs of those."""
+
+    @functools.cached_property
+    def _recorder(self) -> Recorder:
+        assert self.survey is not None
+        return Recorder(self.survey)
+
+    def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
+        settings, size = host.settings, size_of(given, host.settings.batched)
+        fetch = functools.partial(_items, self.dataset, given, settings)
+        fetched, tape, report = self._recorder.record(fetch, size, settings.options, position)
+        if tape is None:
+            return replace(self._sorted(fetched, given, settings, opener), report=report)
+        start, batch = (
+            time.perf_counter(),
+            HostBatch(size, inputs=tape.inputs(), jobs=tape.jobs, report=report),
+        )
+        count_images(batch)
+        batch = self._collated(fetched, batch, tape)
+        batch.elapsed["plan"] = time.perf_counter() - start
+        return batch
+
+
+def choose_source(dataset: Any, collate_fn: Any, given: Any, takes_over: bool) -> Source:
+    """`given` is the loader's `transform=`."""
+    transform = None if given is None else as_transform(given)
+    as_it_is = Source(dataset, collate_fn, transform)
+    try:
+        view, members = see_through(dataset)
+    except UnknownDatasetError:
+        return _recorded(dataset, collate_fn) if takes_over and transform is None else as_it_is
+    are_ours = all(member.is_ours for member in members)
+    if not (takes_over or are_ours):
+        return as_it_is
+    user_code = any(member.target_transform is not None for member in members)
+    files = functools.partial(
+        FileSource, dataset, collate_fn, view=view, members=members, runs_user_code=user_code
+    )
+    if all(member.transform is None for member in members):
+        if transform is None and not are_ours:
+            return _recorded(
+                dataset, collate_fn
+            )  # it gives PIL images, which its collate_fn must be expecting
+        pairs = {tuple(getattr(member.dataset, "keypoint_pairs", ())) for member in members}
+        return files(
+            transform or Compose([]),
+            options={"keypoint_pairs": pairs.pop() or None} if len(pairs) == 1 else {},
+        )
+
+    try:
+        chain, form = _translate(members, ends_chain=transform is None)
+    except UntranslatableError as error:
+        if transform is None:
+            return _recorded(dataset, collate_fn)
+        advice = "Remove or replace that step; Kornia's modules can stand in the loader's transform=."
+        return replace(as_it_is, obstacle=f"In the dataset's transform, {error}. {advice}")
+    has_class_labels = all(member.has_class_labels for member in members)
+    if transform is None:
+        # Whoever wrote a step of ours, or asked for several views, did not write for torch's loader.
+        in_place = chain._is_all_ours() and not chain._has_views()
+        in_place &= not (has_class_labels and collate_fn is default_collate)
+        facts: dict[str, Any] = {"runs_user_code": user_code or in_place, "collates_in_place": in_place}
+        return files(chain, form=form, moves_targets=members[0].moves_targets, **facts)
+    if has_class_labels:
+        return files(Compose([chain, transform]))
+    return replace(
+        as_it_is, obstacle="The dataset has a transform too. Move it into the loader's transform=."
+    )
+
+
+def as_transform(given: Any) -> Transform:
+    if isinstance(given, list | tuple):
+        return Compose(given)
+    return translate_for_loader(given) if library_of(given) else adopt(given)
+
+
+def size_of(indices: Any, batched: bool) -> int:
+    return len(indices) if batched and hasattr(indices, "__len__") else 1
+
+
+def _recorded(dataset: Any, collate_fn: Any) -> Source:
+    if (found := survey(dataset)).is_promising:
+        return RecordedSource(dataset, collate_fn, survey=found, collates_in_place=True)
+    return Source(dataset, collate_fn, obstacle=found.obstacle)
+
+
+def _translate(members: list[Member], ends_chain: bool) -> tuple[Transform, Form]:
+    chains, forms = [], set()
+    for member in members:
+        if member.transform is None:
+            raise UntranslatableError(member.dataset, "has none, unlike the datasets that it is joined with")
+        translated, form = translate_chain(member.transform, Form("PIL", torch.uint8))
+        if not ends_chain:  # the loader's transform follows, and its default is float32
+            translated._dtype = None
+        chain = member.transform if isinstance(member.transform, Transform) else translated
+        if ends_chain and form.container == "PIL":
+            raise UntranslatableError(
+                member.transform, "ends in a PIL image, for want of ToTensor or ToImage"
+            )
+        chains.append(chain)
+        forms.add((form.container, form.dtype, member.moves_targets))
+    if len(forms) > 1:
+        raise UntranslatableError(
+            members[-1].transform, "gives another kind of sample than the joined datasets' do"
+        )
+    shared = all(member.transform is members[0].transform for member in members)
+    return chains[0] if shared else PerDataset(chains), form
+
+
+def _items(
+    dataset: Any,
+    indices: Any,
+    settings: HostSettings,
+    call: Callable[..., Any] = lambda get, index, _: get(index),
+) -> Any:
+    """As torch's fetcher does, but a skipped image's error takes its item's place.
+
+    `call` is given the dataset's method, the index, and the slot, which is `None` for a whole batch.
+    """
+    if settings.batched and _fetches_in_bulk(dataset):
+        try:
+            return call(dataset.__getitems__, indices, None)
+        except OSError as error:
+            if not settings.skips or _as_image_error(error, indices) is None:
+                raise
+    items = []
+    for slot, index in enumerate(indices if settings.batched else [indices]):
+        try:
+            items.append(call(dataset.__getitem__, index, slot))
+        except OSError as error:
+            if not settings.skips or (skipped := _as_image_error(error, index)) is None:
+                raise
+            items.append(skipped)
+    return items if settings.batched else items[0]
+
+
+def _fetches_in_bulk(dataset: Any) -> bool:
+    """A plain `Subset` only asks its dataset for each sample in turn."""
+    methods = ("__getitem__", "__getitems__")
+    if all(getattr(type(dataset), name, None) is getattr(Subset, name) for name in methods):
+        return _fetches_in_bulk(dataset.dataset)
+    return bool(getattr(dataset, "__getitems__", None))
+
+
+def _as_image_error(error: OSError, index: Any) -> ImageError | None:
+    """For an error that is ours or Pillow's."""
+    if isinstance(error, ImageError):
+        return without_traceback(error)
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if not frame.f_globals.get("__name__", "").startswith("PIL."):
+        return None
+    name = error.filename or getattr(frame.f_locals.get("self"), "filename", None) or f"sample {index}"
+    return ImageError(str(name), str(error))
+
+
+def _loaded(item: Any) -> Any:
+    """A lazy PIL image is not safe to load on two of our threads at once."""
+    if isinstance(image := image_of(item), Image.Image):
+        try:
+            image.load()
+        except OSError as error:
+            return ImageError(str(getattr(image, "filename", "") or "a PIL image"), str(error))
+    return item
+
+
+def _copied(item: Any) -> Any:
+    """With batches of one, torch lets a dataset refill the same array for each item. We read ahead."""
+    if isinstance(item, np.ndarray):
+        return item.copy()
+    if isinstance(item, Tensor):
+        return item.clone()
+    if type(item) is dict:
+        return {key: _copied(value) for key, value in item.items()}
+    return type(item)(map(_copied, item)) if type(item) in (tuple, list) else item
