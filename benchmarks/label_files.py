@@ -1,12 +1,11 @@
-"""Time to open a dataset that has a label file for each image, beside another version of gpuaug.
+"""Time to open a dataset that has a label file for each image.
 
-    python -m benchmarks.label_files --against OTHER_CHECKOUT
+    python -m benchmarks.label_files
 
-Each measurement is a fresh process, the versions take turns, and the files are in the page cache.
+Each measurement is a fresh process, and the files are in the page cache.
 """
 
 import argparse
-import os
 import statistics
 import subprocess
 import sys
@@ -71,33 +70,22 @@ def write_voc(root: Path, count: int, rng: np.random.Generator) -> None:
     (lists / "val.txt").write_text("\n".join(names[count:]))
 
 
-def seconds(checkout: Path, root: Path, split: str) -> float:
-    command = [sys.executable, "-c", _OPEN, str(root), split]
-    return float(
-        subprocess.check_output(command, cwd=checkout, env=os.environ | {"PYTHONPATH": str(checkout)})
-    )
+def seconds(root: Path, split: str) -> float:
+    return float(subprocess.check_output([sys.executable, "-c", _OPEN, str(root), split]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--against", type=Path, required=True, help="a folder that holds another gpuaug/")
     parser.add_argument("--files", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    checkouts = (Path(__file__).parents[1], arguments.against.resolve())
     print(f"{arguments.files:,} files of {BOXES} boxes to train on, and a hundredth as many in val.")
     for name, write in (("YOLO", write_yolo), ("VOC", write_voc)):
         with tempfile.TemporaryDirectory() as scratch:
             write(Path(scratch), arguments.files, np.random.default_rng(0))
             for split in ("train", "val"):
-                runs = [
-                    [seconds(each, Path(scratch), split) for each in checkouts]
-                    for _ in range(arguments.rounds)
-                ]
-                ours, theirs = map(statistics.median, zip(*runs, strict=True))
-                ratios = sorted(other / own for own, other in runs)
-                gain = f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-                print(f"{name:5}{split:6}{ours:6.2f} s against {theirs:6.2f} s: {gain}", flush=True)
+                runs = [seconds(Path(scratch), split) for _ in range(arguments.rounds)]
+                print(f"{name:5}{split:6}{statistics.median(runs):6.2f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -38,7 +38,10 @@ class FedLoader(DataLoader[Any]):
     def _index_sampler(self) -> Any:  # Persistent workers keep to the one that they started with.
         return _Feed()
 
-    def iterate(self, batches: Iterable[Any], generator: torch.Generator | None) -> Iterator[Any]:
+    def iterate(
+        self, batches: Callable[[], Iterator[Any]], generator: torch.Generator | None
+    ) -> Iterator[Any]:
+        """`batches` is called whenever torch would call `iter` on its sampler."""
         self._index_sampler.batches, self.generator = batches, generator
         return iter(self)
 
@@ -52,10 +55,10 @@ class FedLoader(DataLoader[Any]):
 
 
 class _Feed:
-    batches: Iterable[Any]
+    batches: Any
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.batches)
+        return self.batches()
 
 
 def stop_workers(iterator: Any) -> None:

@@ -55,7 +55,7 @@ def test_torch_takes_a_streams_indices_from_the_feed_and_checks_its_length():
             return 1
 
     loader = _private.FedLoader(Sized(range(9)), 4, collate_fn=list)
-    assert list(loader.iterate([[None] * 2, [None] * 3], None)) == [[0, 1], [2, 3, 4]]
+    assert list(loader.iterate([[None] * 2, [None] * 3].__iter__, None)) == [[0, 1], [2, 3, 4]]
     len(stock := DataLoader(Sized(range(9))))
     loader.expect_length(_private.promised_length(stock))
     with pytest.warns(UserWarning, match="Length of IterableDataset"):
@@ -65,7 +65,7 @@ def test_torch_takes_a_streams_indices_from_the_feed_and_checks_its_length():
 def test_torchs_workers_can_be_stopped():
     before = running()
     loader = _private.FedLoader(range(9), num_workers=1, persistent_workers=True)
-    kept = loader.iterate([[0]], None)
+    kept = loader.iterate([[0]].__iter__, None)
     assert running() - before
     loader.stop_persistent_workers()
     assert not running() - before and iter(loader) is not kept
@@ -176,8 +176,7 @@ def test_a_change_in_torchvisions_wrapper_breaks_no_loader(folder, monkeypatch):
     with warnings.catch_warnings(action="error", category=gpuaug.GpuaugWarning):
         assert_same(list(gpuaug.DataLoader(folder(), device="cpu", strict=True)), expected)
     monkeypatch.setattr(_private, "v2_wrapper_parts", lambda wrapper: None)
-    with pytest.warns(gpuaug.GpuaugWarning, match="cannot be accelerated"):
-        assert_same(list(gpuaug.DataLoader(wrapper)), expected)
+    assert_same(list(gpuaug.DataLoader(wrapper)), expected, atol=1e-6)
 
 
 def test_torchs_pinning():

@@ -1,6 +1,7 @@
 """What `print(loader)` says: which stage runs where, and why."""
 
 import textwrap
+from collections.abc import Iterator
 
 from gpuaug.loader import DataLoader
 from gpuaug.loader.device import DeviceSetup
@@ -9,6 +10,10 @@ from gpuaug.render.backends import choose_renderer
 from gpuaug.takeover.report import Tally
 from gpuaug.takeover.steps import expected_placement
 from gpuaug.takeover.survey import Survey
+
+_CALLER = "the calling thread"
+_IF_FORKED = " if they were forked for this epoch, else on our threads"
+_NOTHING_TO_DO = "there is no transform=, and no chain was taken over from the dataset"
 
 
 def describe(loader: DataLoader) -> str:
@@ -28,98 +33,71 @@ def summary(loader: DataLoader) -> tuple[str, dict[str, str]]:
     """A title, and a text for each stage. What the latest epoch has shown counts over what was expected."""
     settings = Settings.of(loader, source := loader._source())
     workers = f"{count} worker processes" if (count := settings.sampling.num_workers) else None
-    tally = loader._tally if loader._tally is not None and loader._tally.batches else None
-    has_rendered = tally is not None and any(tally.images)
-    is_in_vain = source.survey is not None and tally is not None and tally.is_in_vain
-    if is_in_vain or not (source.is_ours or has_rendered):
-        rows = {
-            "all": f"torch's own batches, made on {workers or 'the calling thread'}"
-            + (f", moved to {loader.device}" if loader.device is not None else ""),
-            "why": (tally.obstacle if tally and is_in_vain else source.obstacle)
-            or "there is no transform=, and no chain was taken over from the dataset",
-        }
+    tally = loader._tally or Tally(False)
+    is_in_vain = source.survey is not None and tally.is_in_vain
+    if is_in_vain or not (source.is_ours or any(tally.images)):
+        moved = "" if loader.device is None else f", moved to {loader.device}"
+        why = (tally.obstacle if is_in_vain else source.obstacle) or _NOTHING_TO_DO
+        rows = {"all": f"torch's own batches, made on {workers or _CALLER}{moved}", "why": why}
         return "gpuaug.DataLoader: level 3, not accelerated", rows
 
     setup, (decoder, renderer) = loader._device_setup(settings), engines(loader)
-    host = workers or ("our threads" if settings.reads_ahead else "the calling thread")
-    stays = "" if settings.renders_ahead else "the calling thread"
-    is_unsent = workers and not stays and not settings.host.recipe.transform._is_all_ours()
-    collator = host if source.collates_in_place else "the calling thread"
+    host, plans = workers or ("our threads" if settings.reads_ahead else _CALLER), settings.host.plans
+    is_unsent = workers and plans and not settings.host.recipe.transform._is_all_ours()
+    collator = host if source.collates_in_place else _CALLER
     rows = {
-        "device": _device(settings, setup),
-        "items": f"the dataset's, on {workers or 'the calling thread'}"
-        if source.runs_user_code
-        else f"on {host}",
+        "device": f"{setup.device}, {_why_there(settings, setup)}",
+        "items": f"the dataset's, on {workers or _CALLER}" if source.runs_user_code else f"on {host}",
         "read": f"on {host}",
-        "plan": f"on {stays or host}"
-        + (" if they were forked for this epoch, else on our threads" if is_unsent else ""),
-        "decode": _decoding(decoder, setup, source.survey is not None, tally),
-        "render": f"{renderer} on {setup.device}" + (stays and f", from {stays}"),
+        "plan": f"on {host if plans else _CALLER}{_IF_FORKED if is_unsent else ''}",
+        "decode": "\n".join(_decoding(decoder, setup, source.survey is not None, tally)),
+        "render": f"{renderer} on {setup.device}" + ("" if plans else f", from {_CALLER}"),
         "collate": f"collate_fn, on {collator}" if settings.collate_fn else "the default",
         "transform": repr(source.transform),
     }
-    if tally is not None and tally.touched:
-        cause = f"because your collate_fn or a step of yours needs the pixels: it {tally.touched}"
-        for name in ("decode", "render"):
-            if tally.touched_batches == tally.batches:
-                rows[name] = f"on the CPU, {cause}"
-            else:
-                rows[name] += f"\nbut {tally.touched_batches} of {tally.batches} batches on the CPU, {cause}"
+    for name in ("decode", "render") if tally.touched else ():
+        where = f"on the CPU, because your collate_fn or a step of yours needs the pixels: it {tally.touched}"
+        some = f"{rows[name]}\nbut {tally.touched_batches} of {tally.batches} batches "
+        rows[name] = where if tally.touched_batches == tally.batches else some + where
     if source.survey is not None:
         rows |= _chains(source.survey, tally)
     if source.obstacle:
         rows["slow"] = source.obstacle
-    level = (
-        "level 1, the dataset's own transform" if source.is_one_import else "level 2, the loader's transform"
-    )
-    return f"gpuaug.DataLoader: {level}, accelerated", rows
+    level = "1, the dataset's own transform" if source.is_one_import else "2, the loader's transform"
+    return f"gpuaug.DataLoader: level {level}, accelerated", rows
 
 
-def _device(settings: Settings, setup: DeviceSetup) -> str:
+def _why_there(settings: Settings, setup: DeviceSetup) -> str:
     is_cpu = setup.device.type == "cpu"
     if settings.given_device is not None:
-        return f"{setup.device}, as device= says, for the whole batch"
+        return "as device= says, for the whole batch"
     if not settings.source.is_one_import:
-        return (
-            "cpu, because there is no GPU"
-            if is_cpu
-            else f"{setup.device}, the current GPU, for the whole batch"
-        )
+        return "because there is no GPU" if is_cpu else "the current GPU, for the whole batch"
     if is_cpu:
-        return (
-            "cpu, because this process holds no memory on a GPU; move the model there first, or pass device="
-        )
-    return f"{setup.device}, because this process holds memory there; labels stay on the host"
+        return "because this process holds no memory on a GPU; move the model there first, or pass device="
+    return "because this process holds memory there; labels stay on the host"
 
 
-def _decoding(decoder: str, setup: DeviceSetup, is_recorded: bool, tally: Tally | None) -> str:
-    on_cpu = decoder == "pillow" or setup.device.type == "cpu"
-    ours = f"{decoder} on {'cpu' if on_cpu else setup.device}, {setup.threads} threads"
-    ours += f", cache {setup.cache}" if setup.cache else ""
-    ours += "; reduced JPEGs on the CPU" if setup.reduces and not on_cpu else ""
-    if tally is None or not any(tally.images):
-        return ours + (
-            ", for JPEGs that the dataset only opens; the first batch will tell" if is_recorded else ""
-        )
-    jpegs, others, decoded = tally.images
-    cause = "the dataset gives them decoded" + (
-        ", or a step that runs per sample needs their pixels" * is_recorded
-    )
-    if not (jpegs or others):
-        return f"on the CPU, before the images reach us, because {cause}"
-    total = sum(tally.images)
-    ours += (
-        f"\nbut {others} of {total} images on the CPU, because they are not JPEGs"
-        if others and not on_cpu
-        else ""
-    )
-    return ours + (
-        f"\nbut {decoded} of {total} images on the CPU before that, because {cause}" if decoded else ""
-    )
+def _decoding(decoder: str, setup: DeviceSetup, is_recorded: bool, tally: Tally) -> Iterator[str]:
+    (jpegs, others, decoded), total = tally.images, sum(tally.images)
+    cause = "the dataset gives them decoded" + ", or a step that runs per sample needs them" * is_recorded
+    if decoded and not (jpegs or others):
+        yield f"on the CPU, before the images reach us, because {cause}"
+        return
+    device = "cpu" if decoder == "pillow" else str(setup.device)
+    yield f"{decoder} on {device}, {setup.threads} threads" + f", cache {setup.cache}" * bool(setup.cache)
+    if is_recorded and not total:
+        yield "but only for JPEGs that the dataset has merely opened; the first batch will tell"
+    if setup.reduces and device != "cpu":
+        yield "but on the CPU for JPEGs that reduced_decode= shrinks"
+    if others and device != "cpu":
+        yield f"but {others} of {total} images on the CPU, because they are not JPEGs"
+    if decoded:
+        yield f"but {decoded} of {total} images on the CPU before that, because {cause}"
 
 
-def _chains(survey: Survey, tally: Tally | None) -> dict[str, str]:
-    if tally is None:
+def _chains(survey: Survey, tally: Tally) -> dict[str, str]:
+    if not tally.batches:
         expected = dict.fromkeys(map(expected_placement, survey.chains)) or ["made in __getitem__"]
         return {
             "transform": "\n".join(expected),

@@ -34,7 +34,7 @@ def fill(
     job = rendered[0] if rendered and rendered[0].inputs else None
     if settings.collate_fn is not None:
         samples = _samples(job, batch.items, settings.host.form, device)
-        return samples or Empty.BATCH, trees.tensors_in(samples)
+        return samples or Empty.BATCH, trees.tensors_in(samples) if device.type == "cuda" else ()
     return (Empty.BATCH, ()) if job is None else _stacked(job, batch.items, settings, device)
 
 
@@ -84,7 +84,13 @@ def _bases(views: list[Tensor], targets: Table | ViewTables, columns: dict[Any, 
     yield from views
     yield from targets.tensors()
     # The lists of a flat table hold nothing but views of its columns.
-    yield from trees.tensors_in(columns, in_lists=not targets.is_flat)
+    yield from trees.tensors_in(_unlisted(columns) if targets.is_flat else columns)
+
+
+def _unlisted(columns: dict[Any, Any]) -> list[Any]:
+    return [
+        _unlisted(each) if type(each) is dict else each for each in columns.values() if type(each) is not list
+    ]
 
 
 def _samples(

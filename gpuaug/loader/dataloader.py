@@ -16,7 +16,7 @@ from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
 from gpuaug.interop import accelerate
 from gpuaug.loader import ranks
 from gpuaug.loader.device import DeviceSetup
-from gpuaug.loader.epoch import Epoch, LoaderIterator, Services
+from gpuaug.loader.epoch import Epoch, LoaderIterator, Lookahead, Services
 from gpuaug.loader.host import HostBatch
 from gpuaug.loader.order import Order
 from gpuaug.loader.resume import Epochs, sampler_epoch, tell_sampler
@@ -265,14 +265,14 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         )
         order = Order(sampling.index_sampler, cursor, lead, shuffle_seed)
         first = BatchPosition(seed, cursor.epoch, rank, cursor.batches, cursor.samples)
-        return Epoch(settings, services, fetcher, order, first, generator)
+        return Epoch(Lookahead(settings, services, fetcher, order, first, generator))
 
     def _confirm_epoch(self, expected: int | None, epoch: Epoch) -> Epoch:
         """A resumed Lightning run sets the sampler's epoch only after it has called `iter()`."""
         if sampler_epoch(self._sampling()) == expected or epoch.cursor is not self._epochs.cursor:
             return epoch
         epoch.close()
-        return self._start_epoch(epoch.settings.source)
+        return self._start_epoch(epoch.ahead.settings.source)
 
     def _observe(self, source: Source, tally: Tally, batch: HostBatch) -> None:
         """Keep count for `print(loader)`, and say so if we turn out to be of no use."""

@@ -2,10 +2,9 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,7 +16,7 @@ from gpuaug import _cuda
 from gpuaug.decode import DecodedCache, Decoder, DecoderKind, choose_decoder
 from gpuaug.errors import without_traceback
 from gpuaug.loader import collate
-from gpuaug.loader.host import Empty, HostBatch, reduce_scales
+from gpuaug.loader.host import Empty, Host, HostBatch, Unread, reduce_scales
 from gpuaug.loader.settings import Settings
 from gpuaug.pipeline import jobs
 from gpuaug.pipeline.decoded import DecodeContext, DecodedImages, UndecodableError
@@ -81,14 +80,14 @@ def take(pending: PendingBatch, settings: Settings, resources: "DeviceResources"
     """The finished batch, on the user's thread. From here on we hold nothing of it."""
     future, pending.work, batch = pending.work, None, pending.host
     try:
-        work = future.result() if future else _work(pending, settings, resources, resources.callers_worker)
+        work = future.result() if future else _work(pending, settings, resources)
     finally:
         del future  # which its error's traceback would lead back to
     raise_fault(batch, settings)
     resources.stream.hand_over(work.ready, work.tensors)
-    if not settings.renders_ahead:
+    if not settings.host.plans:
         with torch.no_grad():
-            work.batch, _ = _render(pending, settings, resources, resources.callers_worker, work.decoded)
+            work.batch, _ = _render(pending, settings, resources, work.decoded)
     raise_fault(batch, settings)
     with pending.stages.running("collate"):
         return collate.finish(work.batch, batch, settings, resources.setup.device)
@@ -96,24 +95,12 @@ def take(pending: PendingBatch, settings: Settings, resources: "DeviceResources"
 
 def raise_fault(batch: HostBatch, settings: Settings) -> None:
     if batch.error is not None:
-        raise _taken_error(batch)
+        raise batch.error
     if batch.failures and not settings.host.skips:
         raise without_traceback(batch.failures[min(batch.failures)])
 
 
-def _taken_error(batch: HostBatch) -> Exception:
-    """An error that its own traceback leads to would keep the workers until the collector runs."""
-    error, batch.error = batch.error, None
-    assert error is not None
-    return error
-
-
-def _work(
-    pending: PendingBatch,
-    settings: Settings,
-    resources: "DeviceResources",
-    given: "DeviceWorker | None" = None,
-) -> _Work:
+def _work(pending: PendingBatch, settings: Settings, resources: "DeviceResources") -> _Work:
     """All that can be done ahead of the batch's turn."""
     batch, work = pending.host, _Work()
     if pending.preparing is not None:
@@ -121,18 +108,20 @@ def _work(
         pending.preparing.result()
         # The host half runs ahead, so only the time that it kept us waiting has held this batch up.
         share(time.perf_counter() - began, batch.elapsed, pending.stages.elapsed)
+    elif type(batch.items) is Unread:
+        Host(settings.host).prepare([(batch, pending.position)])
     if batch.cached is not None and any(job.order is None for job in batch.jobs):
         reduce_scales(batch, settings.host)
     if batch.error or (batch.failures and not settings.host.skips):
         return work
-    with resources.worker(given) as worker, worker.stream.working(), torch.no_grad():
-        if settings.renders_ahead:
-            work.batch, work.tensors = _render(pending, settings, resources, worker)
+    with resources.worker.stream.working(), torch.no_grad():
+        if settings.host.plans:
+            work.batch, work.tensors = _render(pending, settings, resources)
         elif batch.inputs:
             with pending.stages.running("decode"), suppress(UndecodableError):  # `_render` will meet it again
-                work.decoded = DecodedImages(batch.inputs, resources.contexts(worker, settings)[1])
+                work.decoded = DecodedImages(batch.inputs, resources.contexts(settings)[1])
                 work.tensors = work.decoded.pixels.buffers
-        work.ready = worker.stream.mark()
+        work.ready = resources.worker.stream.mark()
     return work
 
 
@@ -140,12 +129,11 @@ def _render(
     pending: PendingBatch,
     settings: Settings,
     resources: "DeviceResources",
-    worker: "DeviceWorker",
     decoded: DecodedImages | None = None,
 ) -> tuple[Any, Iterable[Tensor]]:
     batch, rendered = pending.host, []
     if batch.inputs:
-        rendering, decoding = resources.contexts(worker, settings)
+        rendering, decoding = resources.contexts(settings)
         if decoded is not None:
             decoded.decoding = decoding
         rendered = jobs.render(
@@ -202,44 +190,34 @@ class DeviceWorker:
 
 
 class DeviceResources:
-    """What a loader keeps from one epoch to the next: threads, decoders, streams, the cache and batch memory.
-
-    Attributes:
-        callers_worker: For what is rendered on the user's thread.
-    """
+    """What a loader keeps between epochs: threads, decoders, streams, the cache and batch memory."""
 
     def __init__(self, setup: DeviceSetup) -> None:
         self.setup, self.stream, count = setup, _cuda.SideStream(setup.device), setup.workers
         self.cache = None if setup.cache is None else DecodedCache(setup.cache, setup.device)
         self._memory = BatchMemory(spares=2 * count + 2)
         self._scratch = BatchMemory(spares=4 * count, is_scratch=True)
-        self._idle = deque(
-            DeviceWorker(setup, (setup.threads + n) // count, self.stream) for n in range(count)
-        )
-        self.callers_worker = DeviceWorker(setup, setup.threads, self.stream)
+        shares = [(setup.threads + index) // count for index in range(count)]
+        self._workers = [DeviceWorker(setup, threads, self.stream) for threads in (*shares, setup.threads)]
+        self._local = threading.local()
         self._pools: dict[str, ThreadPoolExecutor] = {}
 
     def submit(self, pool: str, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """To the "device" threads or to the one "host" thread. They start when needed, also after `rest`."""
         if pool not in self._pools:
-            count = self.setup.workers if pool == "device" else 1
-            cores = self.setup.threads // count if pool == "device" else 1
-            self._pools[pool] = ThreadPoolExecutor(count, f"gpuaug-{pool}", _start_thread, (cores,))
+            free = self._workers[:-1] if pool == "device" else [None]
+            self._pools[pool] = ThreadPoolExecutor(
+                len(free), f"gpuaug-{pool}", _start_thread, (self._local, free)
+            )
         return self._pools[pool].submit(function, *arguments)
 
-    @contextmanager
-    def worker(self, given: DeviceWorker | None = None) -> Iterator[DeviceWorker]:
-        if given is not None:
-            yield given
-            return
-        worker = self._idle.pop()
-        try:
-            yield worker
-        finally:
-            self._idle.append(worker)
+    @property
+    def worker(self) -> DeviceWorker:
+        """The calling thread's. The last is for the user's thread."""
+        return getattr(self._local, "worker", self._workers[-1])
 
-    def contexts(self, worker: DeviceWorker, settings: Settings) -> tuple[RenderContext, DecodeContext]:
-        device = self.setup.device
+    def contexts(self, settings: Settings) -> tuple[RenderContext, DecodeContext]:
+        device, worker = self.setup.device, self.worker
         name = choose_renderer(settings.host.options.backend, device)
         memory = {"allocator": self._memory.take, "scratch": self._scratch.take}
         return (
@@ -254,7 +232,7 @@ class DeviceResources:
         pools, self._pools = self._pools, {}
         for pool in pools.values():
             pool.shutdown(wait=can_wait)
-        for worker in (self.callers_worker, *self._idle) if can_wait else ():
+        for worker in self._workers if can_wait else ():
             worker.rest(for_good)
         if for_good:
             self._memory.clear()
@@ -263,6 +241,7 @@ class DeviceResources:
                 self.cache.clear()
 
 
-def _start_thread(cores: int) -> None:
-    limit_torch_threads(cores)
+def _start_thread(local: threading.local, free: list[Any]) -> None:
+    local.worker = free.pop()
+    limit_torch_threads(local.worker.threads.size if local.worker else 1)
     torch.set_grad_enabled(False)

@@ -82,7 +82,7 @@ class LoaderIterator:
     __del__ = close
 
     def __len__(self) -> int:
-        return len(self._epoch.settings.sampling.index_sampler)
+        return len(self._epoch.ahead.settings.sampling.index_sampler)
 
     def __getstate__(self) -> None:
         raise NotImplementedError("a loader's iterator cannot be pickled; save loader.state_dict() instead")
@@ -102,22 +102,12 @@ class LoaderIterator:
 
 
 class Epoch:
-    """From the order's cursor, which stands at `first`, to the epoch's end. `generator` seeds new workers."""
+    """Hands out the batches of a look-ahead, from the order's cursor to the epoch's end."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        services: Services,
-        fetcher: Fetcher,
-        order: Order,
-        first: BatchPosition,
-        generator: torch.Generator | None,
-    ) -> None:
-        self.settings, self._services, self._fetcher, self._order = settings, services, fetcher, order
-        self.cursor, self._first = order.cursor, first
+    def __init__(self, ahead: "Lookahead") -> None:
+        self.ahead, self._services, self.cursor = ahead, ahead.services, ahead.order.cursor
         self._pid, self._is_closed, self._was_interrupted = os.getpid(), False, False
         self._spare: HostBatch | None = None
-        self._ahead = Lookahead(settings, services, fetcher, order, first, generator)
 
     def next(self) -> Any:
         if self._pid != os.getpid():
@@ -126,12 +116,11 @@ class Epoch:
             raise StopIteration
         if self._was_interrupted:
             self._recover()
-        if not self.settings.sampling.num_workers and self.settings.source.has_changed():
-            self._follow_changed_chain()
+        self.ahead.follow_source()
         cursor = self.cursor
         while True:
-            self._order.handing_out(cursor.batches + 1)
-            if (pending := self._ahead.get(cursor.batches)) is None:
+            self.ahead.order.handing_out(cursor.batches + 1)
+            if (pending := self.ahead.get(cursor.batches)) is None:
                 cursor.finished = True
                 self.close()
                 self._services.skip_log.check(cursor.samples, final=True)
@@ -143,34 +132,32 @@ class Epoch:
                 return batch
 
     def is_exhausted(self) -> bool:
-        return self._ahead.get(self.cursor.batches) is None
+        return self.ahead.get(self.cursor.batches) is None
 
     def pause_after(self, error: BaseException) -> None:
         """The error's traceback may keep the iterator alive for long. Using it again restarts the threads."""
         self._was_interrupted |= not isinstance(error, Exception) or _private.is_dead_worker(error)
         if self._pid == os.getpid():
-            self._ahead.rest(cancel=self._was_interrupted and self.settings.can_rewind)
+            self.ahead.rest(cancel=self._was_interrupted and self.ahead.settings.can_rewind)
 
     def close(self) -> None:
         if not self._is_closed and self._pid == os.getpid():
             self._is_closed = True
-            self._ahead.close()
+            self.ahead.close()
 
     def _deliver(self, pending: PendingBatch) -> Any:
-        settings, host = self.settings, pending.host
+        settings, host = self.ahead.settings, pending.host
         try:
             if pending.error is not None:
                 raise pending.error
             began = time.perf_counter()
             device.wait(pending)
             waited = time.perf_counter() - began
-            self._ahead.move_past(pending)
+            self.ahead.move_past(pending)
             batch = self._finish(pending, settings, waited)
             self._services.observe(host)
             if host.failures:
-                indices = (
-                    pending.indices if settings.host.batched or pending.indices is None else [pending.indices]
-                )
+                indices = pending.indices if settings.host.batched else [pending.indices]
                 self._services.skip_log.note(pending.position.step, host.failures, indices, host.size)
                 self._services.skip_log.check(self.cursor.samples + host.size, final=False)
             if settings.sampling.is_stream and settings.host.skips and settings.world > 1:
@@ -179,9 +166,9 @@ class Epoch:
                 batch = self._stand_in(pending)
         except Exception as error:
             if error is pending.error and _private.is_timeout(error):
-                self._ahead.fetch_again(pending)
+                self.ahead.fetch_again(pending)
             # An error that its own traceback leads to would keep the workers until the collector runs.
-            pending.is_spent, pending.error = True, None
+            pending.is_spent, pending.error, host.error = True, None, None
             raise
         pending.is_spent = batch is Empty.BATCH
         return batch
@@ -199,79 +186,59 @@ class Epoch:
             share(waited + time.perf_counter() - began, pending.stages.elapsed, self._services.meters.waited)
             return batch
         except UndecodableError as error:  # A placeholder has been collated for which there is no image.
-            source = settings.source.without(host.failures | error.errors)
+            source, host.error = settings.source.without(host.failures | error.errors), None
         batch, host.failures = self._out_of_turn(source, pending.indices, pending.position)
         return batch
 
     def _out_of_turn(self, source: Source, indices: Any, position: BatchPosition) -> tuple[Any, Any]:
         """One batch, fetched by itself, and its failures."""
-        fetcher = Fetcher(settings := self.settings.for_one_batch(source))
+        fetcher = Fetcher(settings := self.ahead.settings.for_one_batch(source))
         try:
             fetcher.start(settings, [indices], position, _generator_for(position), self._services.cache)
             host = fetcher.fetch(position)
-            if type(host.items) is Unread:
-                fetcher.worker.host.prepare([(host, position)])
         finally:
             fetcher.stop()
         return self._finish(PendingBatch(host, position, indices), settings), host.failures
 
     def _stand_in(self, pending: PendingBatch) -> Any:
         """Samples of a batch nearby, with new draws. Without a batch, the other ranks would wait for ever."""
-        batches = (
-            self._from_stream(pending) if self.settings.sampling.is_stream else self._from_neighbours(pending)
+        nearby = self._from_stream if self.ahead.settings.sampling.is_stream else self._from_neighbours
+        for batch in nearby(pending, self.ahead.settings):
+            if batch is not Empty.BATCH:
+                return batch
+        raise DatasetError(
+            "no image of a batch, or of those around it, could be read, and the other ranks would wait for "
+            f"it; the first was {pending.host.failures[min(pending.host.failures)]}"
         )
-        if (
-            batch := next((batch for batch in batches if batch is not Empty.BATCH), Empty.BATCH)
-        ) is Empty.BATCH:
-            raise DatasetError(
-                "no image of a batch, or of those around it, could be read, and the other ranks would wait "
-                f"for it; the first was {pending.host.failures[min(pending.host.failures)]}"
-            )
-        return batch
 
-    def _from_neighbours(self, pending: PendingBatch) -> Iterator[Any]:
-        for indices in self._order.neighbours(pending.position.step):
-            indices = [*indices][: pending.host.size] if self.settings.host.batched else indices
-            yield self._out_of_turn(self.settings.source, indices, pending.position)[0]
+    def _from_neighbours(self, pending: PendingBatch, settings: Settings) -> Iterator[Any]:
+        for indices in self.ahead.order.neighbours(pending.position.step):
+            indices = [*indices][: pending.host.size] if settings.host.batched else indices
+            yield self._out_of_turn(settings.source, indices, pending.position)[0]
 
-    def _from_stream(self, pending: PendingBatch) -> Iterator[Any]:
-        later = [other for step, other in self._ahead.pending.items() if step > pending.position.step]
-        for spare in filter(None, itertools.chain([self._spare], map(_sound_part, later))):
-            assert spare.inputs is not None
-            inputs = spare.inputs.take(np.arange(min(pending.host.size, len(spare.inputs))))
-            stand_in = PendingBatch(replace(spare, inputs=inputs, failures={}), pending.position)
-            yield device.take(stand_in, self.settings, self._services.resources())
+    def _from_stream(self, pending: PendingBatch, settings: Settings) -> Iterator[Any]:
+        later = (_sound_part(other) for other in [*self.ahead.pending.values()] if other is not pending)
+        for spare in itertools.chain([self._spare], later):
+            if spare and spare.inputs:
+                inputs = spare.inputs.take(np.arange(len(spare.inputs))[: pending.host.size])
+                yield self._finish(PendingBatch(replace(spare, inputs=inputs), pending.position), settings)
 
     def _recover(self) -> None:
         """An interrupt may have left anything half done, and the workers dead."""
-        if self.settings.can_rewind:
-            self._restart()
-        elif self._ahead.is_fetching:
-            what = "a stream" if self.settings.sampling.is_stream else "a loader with in_order=False"
+        if self.ahead.settings.can_rewind:
+            self.ahead.restart()
+        elif self.ahead.is_fetching:
+            what = "a stream" if self.ahead.settings.sampling.is_stream else "a loader with in_order=False"
             message = (
                 f"{what} cannot be rewound, so samples that the interrupt caught in mid-fetch may be missing"
             )
-            self._ahead.is_fetching = False
+            self.ahead.is_fetching = False
             warnings.warn(message, GpuaugWarning, stacklevel=4)
         self._was_interrupted = False
 
-    def _follow_changed_chain(self) -> None:
-        """With torch, the very next batch would show the change, so what we have made ahead is dropped."""
-        self.settings = replace(self.settings, source=self.settings.source.recorded)  # type: ignore[attr-defined]
-        self._fetcher = Fetcher(self.settings)
-        self._restart()
-
-    def _restart(self) -> None:
-        """Fetch again from the cursor."""
-        self._ahead.close(persistent_too=True)
-        self._order = order = self._order.rewound()
-        position = self._first._replace(step=self.cursor.batches, start=self.cursor.samples)
-        arguments = (self._fetcher, order, position, _generator_for(position))
-        self._ahead = Lookahead(self.settings, self._services, *arguments)
-
 
 class Lookahead:
-    """The batches that are on their way, from the one at `first` on.
+    """The batches that are on their way, from the one at `first` on. `generator` seeds new workers.
 
     Attributes:
         pending: By step.
@@ -287,19 +254,37 @@ class Lookahead:
         first: BatchPosition,
         generator: torch.Generator | None,
     ) -> None:
-        self.settings, self._services, self._fetcher, self._order = settings, services, fetcher, order
+        self.settings, self.services, self._fetcher, self.order = settings, services, fetcher, order
+        self._begin(first, generator)
+
+    def restart(self) -> None:
+        """Drop what is on its way, and fetch again from the cursor."""
+        self.close(persistent_too=True)
+        self._fetcher = self._fetcher if self._fetcher.is_persistent else Fetcher(self.settings)
+        self.order, cursor = self.order.rewound(), self.order.cursor
+        position = self._next._replace(step=cursor.batches, start=cursor.samples)
+        self._begin(position, _generator_for(position))
+
+    def follow_source(self) -> None:
+        """Without workers, torch's very next batch would show a change to the dataset's chain."""
+        settings = self.settings
+        if not settings.sampling.num_workers and (source := settings.source.current()) is not settings.source:
+            self.settings = replace(settings, source=source)
+            self.restart()
+
+    def _begin(self, first: BatchPosition, generator: torch.Generator | None) -> None:
         self._next = first
         self.pending: dict[int, PendingBatch] = {}
         self.is_fetching = self._is_exhausted = False
         self._resources: DeviceResources | None = None
         self._depth, self._group, self._reserve = 0, 1, 0  # torch's own batches are not read ahead
-        fetcher.start(settings, order, first, generator, services.cache)
+        self._fetcher.start(self.settings, self.order, first, generator, self.services.cache)
 
     def get(self, step: int) -> PendingBatch | None:
         """`None` after the last. It and the next few have been started, and those before it are dropped."""
         for earlier in [*itertools.takewhile(lambda other: other < step, self.pending)]:
             del self.pending[earlier]
-        self._fetch_until(step + 1)
+        self._fetch_until(step + 1)  # which may show that there is something to work ahead on
         self._start(step, step + self._depth)
         return self.pending.get(step)
 
@@ -362,53 +347,47 @@ class Lookahead:
             return None
         except Exception as error:  # raised in its turn, after the batches before it
             _private.untie(error)
-            indices = self._order.issued(position.step) if settings.in_order else None
+            indices = self.order.issued(position.step) if settings.in_order else None
             return PendingBatch(HostBatch(size_of(indices, settings.host.batched)), position, indices, error)
-        pending.indices = self._order.issued(position.step) if settings.in_order else None
-        share(time.perf_counter() - began, pending.host.elapsed or {"read": 1}, self._services.meters.waited)
+        pending.indices = self.order.issued(position.step) if settings.in_order else None
+        share(time.perf_counter() - began, pending.host.elapsed or {"read": 1}, self.services.meters.waited)
         if self._resources is None and not pending.host.is_finished:
-            self._resources = self._services.resources()
+            self._resources = self.services.resources()
             self._depth = 1 + self._resources.setup.workers if settings.reads_ahead else 0
         return pending
 
     def _unread(self) -> list[PendingBatch]:
-        return [
-            each for each in self.pending.values() if not each.preparing and type(each.host.items) is Unread
-        ]
+        return [p for p in self.pending.values() if not p.preparing and type(p.host.items) is Unread]
 
     def _prepare(self, group: list[PendingBatch]) -> None:
         """Have the host thread read and plan these batches, in one call."""
-        host = self._fetcher.worker.host
-        assert self._resources is not None
-        stream, meters = self._resources.stream, self._services.meters
+        host, resources, meters = self._fetcher.worker.host, self.services.resources(), self.services.meters
         batches = [(pending.host, pending.position) for pending in group]
-        mark = stream.mark() if self.settings.source.runs_user_code else None
+        mark = resources.stream.mark() if self.settings.source.runs_user_code else None
 
         def prepare() -> None:
             began = time.thread_time()
             given = trees.tensors_in([batch.items.items for batch, _ in batches]) if mark else ()
-            on_gpu = [tensor for tensor in given if tensor.is_cuda]
-            with stream.working(
-                after=mark if on_gpu else None
-            ):  # Only then must we wait for the user's stream.
+            on_gpu = [tensor for tensor in given if tensor.is_cuda]  # Only they need the user's stream.
+            with resources.stream.working(after=mark if on_gpu else None):
                 _cuda.keep_for_current_stream(on_gpu)
                 host.prepare(batches)
             meters.host_cpu += time.thread_time() - began
 
-        task = self._resources.submit("host", prepare)
+        task = resources.submit("host", prepare)
         for pending in group:
             pending.preparing = task
 
     def _start(self, first: int, end: int) -> None:
         """Give these steps' batches to the device half."""
-        for step in range(first, max(end, first + 1)):
+        for step in range(first, end):
             self._fetch_until(step + 1)
             if (pending := self.pending.get(step)) is None or pending.work or pending.is_spent:
                 continue
             if not pending.preparing and type(pending.host.items) is Unread:
                 self._prepare(self._unread()[: self._group])
-            if self._resources is not None and self._depth and not pending.host.is_finished:
-                device.start(pending, self.settings, self._resources)
+            if not pending.host.is_finished:
+                device.start(pending, self.settings, self.services.resources())
 
 
 def _sound_part(pending: PendingBatch) -> HostBatch | None:
@@ -418,7 +397,7 @@ def _sound_part(pending: PendingBatch) -> HostBatch | None:
         return None
     rows = np.flatnonzero([slot not in pending.host.failures for slot in inputs.slot.tolist()])
     jobs = [Job(job.recipe) for job in pending.host.jobs]
-    return replace(pending.host, inputs=inputs.take(rows), jobs=jobs) if len(rows) else None
+    return replace(pending.host, inputs=inputs.take(rows), jobs=jobs, failures={}) if len(rows) else None
 
 
 def _generator_for(position: BatchPosition) -> torch.Generator:

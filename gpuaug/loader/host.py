@@ -100,10 +100,10 @@ class HostSettings(NamedTuple):
     """What the host half needs to know of an epoch.
 
     Attributes:
-        plans: If not, the training process plans `recipe` itself.
+        plans: If not, `recipe` is planned where it is rendered. For a chain with a Kornia module or a
+            callable, which use the global generators, that is the user's thread.
         form: What the dataset's own chain ends in, if that chain is the `recipe`.
         passes_blanks: An item without an image is left to the user's `collate_fn`, which may well drop it.
-        mask_keys: Those under which a file is a semantic mask, and is decoded here.
         takes_outlines: Our datasets may leave their instance masks undrawn.
     """
 
@@ -114,9 +114,7 @@ class HostSettings(NamedTuple):
     batched: bool
     skips: bool
     passes_blanks: bool
-    mask_keys: tuple[Hashable, ...]
     takes_outlines: bool
-    notes_indices: bool
 
 
 class Host:
@@ -203,6 +201,9 @@ class _Reading:
         self._items, self._indices, self._opener = batch.items
         self.count = count = len(self._items)
         self._samples = Samples([()] * count, {})
+        options = settings.recipe.options
+        masks = ("mask", *(key for key, kind in options.kinds if kind == "mask"))
+        self._mask_keys = tuple(key for key in masks if key not in options.passthrough)
         self._errors: dict[int, Exception] = {}
         self._encoded: list[Any] = [None] * count
         self._images: list[Any] = [None] * count
@@ -218,7 +219,7 @@ class _Reading:
                 image = item.member.dataset._image(item.position)
             else:
                 image = self._take_apart(slot, item)
-                self._rests[slot] = _with_masks_decoded(self._rests[slot], self._settings.mask_keys)
+                self._rests[slot] = _with_masks_decoded(self._rests[slot], self._mask_keys)
             if image is not None:
                 self._encoded[slot], self._images[slot] = image, self._opener.open(image)
         except ImageError as error:
@@ -237,7 +238,7 @@ class _Reading:
             elif slots := [slot for slot, image in enumerate(self._images) if image is not None]:
                 batch.inputs = inputs = self._gathered(slots) if self._gathers else self._collected(slots)
                 batch.jobs, batch.weight = [Job(settings.recipe)], inputs.weight
-                if settings.notes_indices and self._indices is not None:
+                if settings.recipe.options.record_source and self._indices is not None:
                     inputs.index[:] = [self._indices[slot] for slot in inputs.slot.tolist()]
                 if settings.options.reduces or settings.form is not None:
                     batch.cached = {

@@ -3,9 +3,9 @@
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
+import loky
 import torch
 import torch.distributed as dist
 
@@ -52,10 +52,11 @@ def own_device(requested: torch.device | str | int | None) -> torch.device:
 
 
 def share_of_cores() -> int:
-    """Within the affinity mask and the cgroup's quota, split among this machine's ranks."""
+    """Within the affinity mask and the container's quota, split among this machine's ranks."""
     machine = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    return cores_for(machine, allowed, cgroup_quota(), _local_ranks())
+    usable = loky.cpu_count()  # the least of the mask and the quota
+    return cores_for(machine, allowed, usable if usable < allowed else math.inf, _local_ranks())
 
 
 def cores_for(machine: int, allowed: int, quota: float, ranks: int) -> int:
@@ -70,20 +71,3 @@ def _local_ranks() -> int:
             return max(1, int(os.environ[name]))
     world = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
     return min(world, torch.cuda.device_count() or world)
-
-
-def cgroup_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
-    """The tightest CPU limit, in cores, on this process's cgroup or any above it."""
-    folders = {root, root / "cpu"}
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            group = Path(name.lstrip("/"))
-            folders.update(root / ("cpu" if controllers else "") / part for part in (group, *group.parents))
-    limits = [math.inf]
-    for folder in folders:
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            if all(os.access(folder / name, os.R_OK) for name in names):
-                quota, period = " ".join((folder / name).read_text() for name in names).split()
-                limits.append(math.inf if quota in ("max", "-1") else int(quota) / int(period))
-    return min(limits)

@@ -17,6 +17,7 @@ from gpuaug.loader.order import Cursor, generator_of
 from gpuaug.loader.ranks import rank_and_world, samplers
 from gpuaug.loader.settings import Sampling
 from gpuaug.plan.draws import ALGORITHM
+from gpuaug.targets.trees import replaced
 
 VERSION = 1
 
@@ -142,7 +143,8 @@ class Epochs:
     def load(self, sampling: Sampling, state: Mapping[str, Any]) -> None:
         _check(state, own := _heading(sampling))
         # `torch.load(map_location=)` may have moved these.
-        states = {name: _on_host(state[name]) for name in ("global_state", "generator_state")}
+        states = {name: state[name] for name in ("global_state", "generator_state")}
+        states = replaced(states, Tensor, lambda saved: saved.cpu().clone())
         is_own = state["rank"] == own["rank"]
         checksum = state["checksum"] if is_own else None
         cursor = Cursor(state["epoch"], state["batches"], state["samples"], checksum, **states)
@@ -159,10 +161,6 @@ class Epochs:
         if self._sampler_epoch is not None:
             tell_sampler(sampling, self._sampler_epoch)
             _mark_seen(sampling, self._sampler_epoch)
-
-
-def _on_host(state: Tensor | None) -> Any:
-    return None if state is None else state.cpu().clone()
 
 
 def _peek_base_seed(generator: torch.Generator | None) -> tuple[int, Tensor]:

@@ -2,7 +2,7 @@
 
 import multiprocessing
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,10 +36,10 @@ PASSED_ON = (
 class Sampling:
     """What decides the order of the samples. All are torch's arguments, but for `seed`."""
 
-    dataset: Any
     index_sampler: Any
     is_stream: bool
     batched: bool
+    dataset: Any
     batch_size: int | None
     drop_last: bool
     generator: torch.Generator | None
@@ -50,22 +50,9 @@ class Sampling:
 
     @classmethod
     def of(cls, loader: Any) -> "Sampling":
-        names = (
-            "batch_size",
-            "drop_last",
-            "generator",
-            "seed",
-            "num_workers",
-            "persistent_workers",
-            "in_order",
-        )
-        return cls(
-            loader.dataset,
-            _private.index_sampler(loader),
-            isinstance(loader.dataset, IterableDataset),
-            loader.batch_sampler is not None,
-            *(getattr(loader, name) for name in names),
-        )
+        is_stream, batched = isinstance(loader.dataset, IterableDataset), loader.batch_sampler is not None
+        same = (getattr(loader, field.name) for field in fields(cls)[3:])
+        return cls(_private.index_sampler(loader), is_stream, batched, *same)
 
 
 @dataclass(frozen=True)
@@ -78,8 +65,6 @@ class Settings:
         device: Where batches are decoded and rendered. `None` is this rank's default, which is looked up only
             when it is needed, because that starts CUDA.
         given_device: The loader's `device=`, where whole batches are delivered.
-        renders_ahead: Kornia's modules and callables use the global generators, so they stay on the
-            user's thread.
     """
 
     sampling: Sampling
@@ -90,7 +75,6 @@ class Settings:
     device: torch.device | None
     given_device: torch.device | None
     pins: bool
-    renders_ahead: bool
     world: int
     promised_length: int | None
 
@@ -111,17 +95,13 @@ class Settings:
             device,
             given,
             loader.pin_memory and torch.accelerator.is_available(),
-            host.plans,
             ranks.rank_and_world(sampling.index_sampler)[1],
             _private.promised_length(loader),
         )
         # A daemon, such as a `Pool`'s process, may not have children. Our threads can do what is ours.
-        is_all_ours = not source.runs_user_code and loader.worker_init_fn is None
-        return (
-            settings.without_workers()
-            if is_all_ours and multiprocessing.current_process().daemon
-            else settings
-        )
+        if multiprocessing.current_process().daemon and not (source.runs_user_code or loader.worker_init_fn):
+            return settings.without_workers()
+        return settings
 
     @cached_property
     def in_order(self) -> bool:
@@ -139,9 +119,8 @@ class Settings:
 
     def without_workers(self) -> "Settings":
         stock = self.stock | {"timeout": 0, "prefetch_factor": None, "multiprocessing_context": None}
-        return replace(
-            self, sampling=replace(self.sampling, num_workers=0, persistent_workers=False), stock=stock
-        )
+        sampling = replace(self.sampling, num_workers=0, persistent_workers=False)
+        return replace(self, sampling=sampling, stock=stock)
 
     def for_one_batch(self, source: Source) -> "Settings":
         """For a batch out of turn. A dataset that is written for workers may not work without one."""
@@ -158,7 +137,6 @@ def _host_settings(
     recipe = Recipe.of(transform, Options(loader.backend, loader.dtype, loader.memory_format))
     options, crops = recipe.options.over(Options(**source.options)), is_cpu and loader.cache is None
     crops &= loader.decoder in ("auto", "dali")
-    masks = ("mask", *(key for key, kind in options.kinds if kind == "mask"))
     may_move = not all(
         isinstance(step, Compose | torch.nn.ModuleList | ColourTransform | Conversion)
         for step in transform.modules()
@@ -172,7 +150,5 @@ def _host_settings(
         batched=batched,
         skips=loader.on_error == "skip",
         passes_blanks=has_collate_fn,
-        mask_keys=tuple(key for key in masks if key not in options.passthrough),
         takes_outlines=is_drawn_anew and "masks" not in options.passthrough,
-        notes_indices=options.record_source,
     )

@@ -8,7 +8,6 @@
 """
 
 import functools
-import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -26,15 +25,7 @@ from gpuaug.errors import ImageError, without_traceback
 from gpuaug.interop.chains import library_of, translate_chain, translate_for_loader
 from gpuaug.interop.torchvision import Member, Pick, UnknownDatasetError, see_through
 from gpuaug.interop.translator import Form, UntranslatableError
-from gpuaug.loader.host import (
-    Host,
-    HostBatch,
-    HostSettings,
-    Unread,
-    count_images,
-    image_of,
-    read_cached,
-)
+from gpuaug.loader.host import Host, HostBatch, HostSettings, Unread, count_images, image_of, read_cached
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.decoded import UndecodableError
 from gpuaug.pipeline.recipe import BatchPosition
@@ -43,6 +34,7 @@ from gpuaug.takeover.recorder import Recorder
 from gpuaug.takeover.snapshot import Snapshot
 from gpuaug.takeover.survey import Survey, survey
 from gpuaug.takeover.tape import Tape
+from gpuaug.targets.trees import replaced
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import Compose, PerDataset, adopt
 
@@ -79,12 +71,9 @@ class Source:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "transform": None}  # Workers get that with each epoch's settings.
 
-    def begin(self) -> None:
-        """Called in each process before it fetches."""
-
-    def has_changed(self) -> bool:
-        """Whether the dataset's chain is no longer the one that `transform` stands for."""
-        return False
+    def current(self) -> "Source":
+        """Itself, unless the dataset's chain has changed since this was first called in this process."""
+        return self
 
     def without(self, failures: dict[int, ImageError]) -> "Source":
         """For fetching a batch again whose files failed to decode. The dataset may have its own remedy."""
@@ -101,14 +90,14 @@ class Source:
         items = fetched if settings.batched else [fetched]
         has_files = type(items) is list and any(isinstance(image_of(item), EncodedImage) for item in items)
         if not (self.takes_all or has_files):
-            return self._collated(
-                fetched, HostBatch(size_of(fetched if indices is None else indices, settings.batched))
-            )
+            size = size_of(fetched if indices is None else indices, settings.batched)
+            return self._collated(fetched, HostBatch(size))
         items = [item if type(item) is Pick else _loaded(item) for item in items]
         indices = indices if settings.batched or indices is None else [indices]
         # A `__getitems__` may give more or fewer items than it was asked for.
         are_known = hasattr(indices, "__getitem__") and len(indices) == len(items)
-        items = [_copied(items[0])] if len(items) == 1 else items
+        if len(items) == 1:  # With batches of one, torch lets a dataset refill one array. We read ahead.
+            items = replaced(replaced(items, np.ndarray, np.copy), Tensor, torch.clone)
         return HostBatch(len(items), Unread(items, indices if are_known else None, opener))
 
     def _collated(self, fetched: Any, batch: HostBatch, tape: Tape | None = None) -> HostBatch:
@@ -145,29 +134,22 @@ class FileSource(Source):
     view: Any = None
     members: list[Member] = field(default_factory=list)
     failures: dict[int, ImageError] = field(default_factory=dict)
+    _watched: tuple[Snapshot, list[Any]] | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_watched"}
-
-    def begin(self) -> None:
-        if self.form is not None:
-            chains = [member.transform for member in see_through(self.dataset)[1]]
-            self._watched = Snapshot(chains), self._chains()
-
-    def has_changed(self) -> bool:
-        return self.form is not None and not (self._watched[0].holds() and self._watched[1] == self._chains())
+    def current(self) -> Source:
+        if self.form is None:
+            return self
+        chains = [
+            vars(each.dataset).get(name) for each in self.members for name in ("transform", "transforms")
+        ]
+        snapshot, before = self._watched = self._watched or (Snapshot(chains), chains)
+        # The recorder looks at the chain at every call.
+        return self if snapshot.holds() and chains == before else _recorded(self.dataset, self.collate_fn)
 
     def without(self, failures: dict[int, ImageError]) -> Source:
         return replace(self, failures=failures)
 
-    @functools.cached_property
-    def recorded(self) -> Source:
-        """Takes over once the chain has changed, for it looks at the chain at every call."""
-        return _recorded(self.dataset, self.collate_fn)
-
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
-        if self.has_changed():
-            return self.recorded.fetch(given, host, position, opener)
         batch = self._sorted(_items(self.view, given, host.settings), given, host.settings, opener)
         for slot, error in self.failures.items():
             batch.items.items[slot] = error
@@ -183,11 +165,6 @@ class FileSource(Source):
         images = tape.images(0, promise_of(form.container, None)[0])
         items = [*zip(images, tape.targets(0).values(1), strict=True)]
         return self._collated(items if host.settings.batched else items[0], batch, tape)
-
-    def _chains(self) -> list[Any]:
-        return [
-            vars(member.dataset).get(name) for member in self.members for name in ("transform", "transforms")
-        ]
 
 
 @dataclass
@@ -205,14 +182,9 @@ class RecordedSource(Source):
         fetched, tape, report = self._recorder.record(fetch, size, settings.options, position)
         if tape is None:
             return replace(self._sorted(fetched, given, settings, opener), report=report)
-        start, batch = (
-            time.perf_counter(),
-            HostBatch(size, inputs=tape.inputs(), jobs=tape.jobs, report=report),
-        )
-        count_images(batch)
-        batch = self._collated(fetched, batch, tape)
-        batch.elapsed["plan"] = time.perf_counter() - start
-        return batch
+        count_images(batch := HostBatch(size, inputs=tape.inputs(), jobs=tape.jobs, report=report))
+        batch.elapsed["plan"] = tape.planning
+        return self._collated(fetched, batch, tape)
 
 
 def choose_source(dataset: Any, collate_fn: Any, given: Any, takes_over: bool) -> Source:
@@ -231,15 +203,11 @@ def choose_source(dataset: Any, collate_fn: Any, given: Any, takes_over: bool) -
         FileSource, dataset, collate_fn, view=view, members=members, runs_user_code=user_code
     )
     if all(member.transform is None for member in members):
-        if transform is None and not are_ours:
-            return _recorded(
-                dataset, collate_fn
-            )  # it gives PIL images, which its collate_fn must be expecting
+        if transform is None and not are_ours:  # It gives PIL images, which its collate_fn must be expecting.
+            return _recorded(dataset, collate_fn)
         pairs = {tuple(getattr(member.dataset, "keypoint_pairs", ())) for member in members}
-        return files(
-            transform or Compose([]),
-            options={"keypoint_pairs": pairs.pop() or None} if len(pairs) == 1 else {},
-        )
+        agreed = {"keypoint_pairs": pairs.pop() or None} if len(pairs) == 1 else {}
+        return files(transform or Compose([]), options=agreed)
 
     try:
         chain, form = _translate(members, ends_chain=transform is None)
@@ -257,9 +225,8 @@ def choose_source(dataset: Any, collate_fn: Any, given: Any, takes_over: bool) -
         return files(chain, form=form, moves_targets=members[0].moves_targets, **facts)
     if has_class_labels:
         return files(Compose([chain, transform]))
-    return replace(
-        as_it_is, obstacle="The dataset has a transform too. Move it into the loader's transform=."
-    )
+    obstacle = "The dataset has a transform too. Move it into the loader's transform=."
+    return replace(as_it_is, obstacle=obstacle)
 
 
 def as_transform(given: Any) -> Transform:
@@ -288,29 +255,21 @@ def _translate(members: list[Member], ends_chain: bool) -> tuple[Transform, Form
             translated._dtype = None
         chain = member.transform if isinstance(member.transform, Transform) else translated
         if ends_chain and form.container == "PIL":
-            raise UntranslatableError(
-                member.transform, "ends in a PIL image, for want of ToTensor or ToImage"
-            )
+            raise UntranslatableError(member.transform, "ends in a PIL image")
         chains.append(chain)
         forms.add((form.container, form.dtype, member.moves_targets))
     if len(forms) > 1:
-        raise UntranslatableError(
-            members[-1].transform, "gives another kind of sample than the joined datasets' do"
-        )
+        raise UntranslatableError(members[-1].transform, "gives another kind of sample than the others")
     shared = all(member.transform is members[0].transform for member in members)
     return chains[0] if shared else PerDataset(chains), form
 
 
-def _items(
-    dataset: Any,
-    indices: Any,
-    settings: HostSettings,
-    call: Callable[..., Any] = lambda get, index, _: get(index),
-) -> Any:
+def _items(dataset: Any, indices: Any, settings: HostSettings, call: Any = None) -> Any:
     """As torch's fetcher does, but a skipped image's error takes its item's place.
 
     `call` is given the dataset's method, the index, and the slot, which is `None` for a whole batch.
     """
+    call = call or (lambda get, index, slot: get(index))
     if settings.batched and _fetches_in_bulk(dataset):
         try:
             return call(dataset.__getitems__, indices, None)
@@ -355,14 +314,3 @@ def _loaded(item: Any) -> Any:
         except OSError as error:
             return ImageError(str(getattr(image, "filename", "") or "a PIL image"), str(error))
     return item
-
-
-def _copied(item: Any) -> Any:
-    """With batches of one, torch lets a dataset refill the same array for each item. We read ahead."""
-    if isinstance(item, np.ndarray):
-        return item.copy()
-    if isinstance(item, Tensor):
-        return item.clone()
-    if type(item) is dict:
-        return {key: _copied(value) for key, value in item.items()}
-    return type(item)(map(_copied, item)) if type(item) in (tuple, list) else item

@@ -75,16 +75,16 @@ class Fetcher:
         if sampling.is_stream:
             batches = itertools.repeat([None] * (sampling.batch_size or 1) if sampling.batched else None)
             self._loader.expect_length(settings.promised_length)
-        if sampling.num_workers:
-            shared = None if cache is None else cache.share_catalogue()
-            if shared is not worker.catalogue:
-                self._loader.stop_persistent_workers()
-            worker.catalogue, worker.inherited = shared, {self._starts: settings.host}
-            sent = pickle.dumps((self._starts, _sendable(settings.host)))
-            batches = self._requests = _Requests(batches, sampling.batched, first, sent, cache)
-        else:
-            settings.source.begin()
-        self._iterator = self._loader.iterate(batches, generator)
+        if not sampling.num_workers:
+            settings.source.current()
+            self._iterator = self._loader.iterate(lambda: iter(batches), generator)
+            return
+        shared = None if cache is None else cache.share_catalogue()
+        if shared is not worker.catalogue:
+            self._loader.stop_persistent_workers()
+        worker.catalogue, worker.inherited, self._shift = shared, {self._starts: settings.host}, [0, 0]
+        facts = (sampling.batched, first, self._shift, pickle.dumps((self._starts, _sendable(settings.host))))
+        self._iterator = self._loader.iterate(lambda: _requests(iter(batches), *facts, cache), generator)
 
     def fetch(self, position: BatchPosition) -> HostBatch:
         """The next batch, which really stands at `position`. Without workers it may come `Unread`."""
@@ -95,7 +95,7 @@ class Fetcher:
                 return next(self._iterator)
         if type(answer := next(self._iterator)) is not SharedBatch:
             return answer
-        self._requests.shift = position.step - answer.nominal[0], position.start - answer.nominal[1]
+        self._shift[:] = position.step - answer.nominal[0], position.start - answer.nominal[1]
         return answer.open(self._inbox, self.worker.host.settings.recipe)
 
     def stop(self, persistent_too: bool = False) -> None:
@@ -189,7 +189,7 @@ class _Worker:
                 signal.SIGINT, lambda *_: None
             )  # Unlike ignoring it, this does not pass to subprocesses.
         _private.show_workers_dataset(self._source.dataset)
-        self._source.begin()
+        self._source.current()  # before the user's code can change the chain
         if self._user_init is not None:
             self._user_init(number)
 
@@ -211,7 +211,7 @@ class _Worker:
 
     def fetch(self, given: Any) -> HostBatch | SharedBatch:
         """The `collate_fn`. torch gives it a batch's indices, or a stream's items."""
-        host = self.host
+        host, self._source = self.host, self._source.current() if self._request else self._source
         batch = self._source.fetch(given, host, self.position, self.opener)
         if self._request is None or batch.is_finished:
             return batch
@@ -232,35 +232,19 @@ def _arrive(*fields: Any) -> Any:
     return request.indices
 
 
-class _Requests:
-    """Batches of indices, as requests to the workers.
+def _requests(
+    batches: Iterator[Any], batched: bool, first: BatchPosition, shift: list[int], settings: bytes, cache: Any
+) -> Iterator[BatchRequest]:
+    """A request's position is a forecast, which fails where a stream's shards end unevenly.
 
-    A request's position is a forecast. It fails after a batch that comes back short or not at all, as where a
-    stream's shards end unevenly. Such batches are planned again, and `shift` mends the later forecasts.
+    Such batches are planned again, and the `shift` of their step and start mends the later forecasts.
     """
-
-    def __init__(
-        self,
-        batches: Iterable[Any],
-        batched: bool,
-        first: BatchPosition,
-        settings: bytes,
-        cache: DecodedCache | None,
-    ) -> None:
-        self._batches, self._batched, self._first = batches, batched, first
-        self._settings, self._cache = settings, cache
-        self.shift = (0, 0)
-
-    def __iter__(self) -> Iterator[BatchRequest]:
-        return self._requests(iter(self._batches))  # at once, for some samplers shuffle here
-
-    def _requests(self, batches: Iterator[Any]) -> Iterator[BatchRequest]:
-        seed, epoch, rank, first_step, start = self._first
-        for step, indices in enumerate(batches, first_step):
-            position = (seed, epoch, rank, step + self.shift[0], start + self.shift[1])
-            cached = 0 if self._cache is None else len(self._cache.catalogue.listings)
-            yield BatchRequest(indices, position, (step, start), self._settings, cached)
-            start += size_of(indices, self._batched)
+    seed, epoch, rank, first_step, start = first
+    for step, indices in enumerate(batches, first_step):
+        position = (seed, epoch, rank, step + shift[0], start + shift[1])
+        cached = 0 if cache is None else len(cache.catalogue.listings)
+        yield BatchRequest(indices, position, (step, start), settings, cached)
+        start += size_of(indices, batched)
 
 
 class _Indices(Dataset[Any]):

@@ -1,8 +1,5 @@
 """What stands in a batch's items until its jobs have been rendered, and how it is then filled in."""
 
-import copy
-import dataclasses
-from collections import UserDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,12 +10,10 @@ from torch import Tensor
 from gpuaug import _cuda
 from gpuaug.pipeline.decoded import UndecodableError
 from gpuaug.pipeline.flow import RenderedBatch
-
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
-_DEEPEST = 12
+from gpuaug.targets.trees import replaced
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Placeholder:
     """A tensor that is yet to be made, of this `kind` of class."""
 
@@ -27,7 +22,7 @@ class Placeholder:
     shape: tuple[int, ...]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Rendered(Placeholder):
     """Some `rows` of a job's images or, with a `key`, one row of the masks that it has under that key."""
 
@@ -36,7 +31,7 @@ class Rendered(Placeholder):
     key: int | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Computed(Placeholder):
     """A call of a torch function, some of whose arguments are placeholders."""
 
@@ -97,37 +92,3 @@ class Values:
 
     def _argument(self, value: Placeholder | Tensor) -> Tensor:
         return self.of(value) if isinstance(value, Placeholder) else _cuda.upload(value, self._device)
-
-
-def replaced(tree: Any, kinds: Any, replace: Callable[[Any], Any], depth: int = 0) -> Any:
-    """`tree` with each leaf of these `kinds` replaced. Only the containers that hold one are copied."""
-    kind = type(tree)
-    if kind in ATOMS or depth > _DEEPEST:
-        return tree
-    if issubclass(kind, kinds):
-        return replace(tree)
-    keys: Any = None
-    if kind in (tuple, list) or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
-        values = tree
-    elif issubclass(kind, dict | UserDict):
-        held = tree.data if isinstance(tree, UserDict) else tree
-        keys, values = list(held), list(held.values())
-    elif kind is not Tensor and dataclasses.is_dataclass(kind) and not issubclass(kind, Placeholder):
-        if not hasattr(tree, "__dict__"):
-            return tree
-        keys, values = list(vars(tree)), list(vars(tree).values())
-    else:
-        return tree
-    if ATOMS.issuperset(map(type, values)):
-        return tree
-    new = [replaced(value, kinds, replace, depth + 1) for value in values]
-    if all(a is b for a, b in zip(new, values, strict=True)):
-        return tree
-    if keys is None:
-        return kind(new) if kind in (tuple, list) else kind._make(new)
-    twin = copy.copy(tree)
-    holder = twin.data if isinstance(twin, UserDict) else twin if isinstance(twin, dict) else vars(twin)
-    for key, a, b in zip(keys, new, values, strict=True):
-        if a is not b:
-            holder[key] = a
-    return twin

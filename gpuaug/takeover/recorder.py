@@ -8,6 +8,7 @@ chain runs instead; and where it is too late for that, the dataset is called aga
 
 import copy
 import functools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gpuaug.images import plain
-from gpuaug.pipeline.placeholders import Placeholder, replaced
+from gpuaug.pipeline.placeholders import Placeholder
 from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover import causes, hooks, pending, per_sample, requests
 from gpuaug.takeover.arguments import Target
@@ -28,6 +29,7 @@ from gpuaug.takeover.requests import JobOptions
 from gpuaug.takeover.survey import Survey
 from gpuaug.takeover.tape import Tape
 from gpuaug.takeover.undecoded import Undecoded
+from gpuaug.targets.trees import replaced
 
 # Listening has a price, so it stops after this many samples in a row for which it was in vain.
 _PATIENCE = 64
@@ -81,7 +83,7 @@ class Recorder:
         except Exception as error:  # Either the real chain raises it too, perhaps to be caught, or it copes.
             reasons += [causes.failed(error)] * len(recorded)
         else:
-            items = replaced(items, _Result, lambda at: (at.call.results or at.call.planned)[at.part], -2)
+            items = replaced(items, _Result, lambda at: (at.call.results or at.call.planned)[at.part])
             return items, tape, self._report(size, recorded, reasons)
         self._count_repeat(reasons[-1], size)
         return fetch(), None, self._report(size, [], reasons)
@@ -189,8 +191,10 @@ def _tape_for(
     last: list[tuple[per_sample.Progress, requests.Request]], options: JobOptions, position: BatchPosition
 ) -> Tape:
     """Plan these requests, and give each call its `planned` results."""
+    began = time.perf_counter()
     inputs, jobs, places = requests.plan([request for _, request in last], options, position)
     tape, columns = Tape(lambda: inputs, jobs, position), dict[int, list[Any]]()
+    tape.planning = time.perf_counter() - began
     for (progress, request), (job, row) in zip(last, places, strict=True):
         if job not in columns:
             kind, _ = promise_of(request.segment.form.container, None)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from gpuaug.interop.chains import library_of
-from gpuaug.pipeline.placeholders import ATOMS
+from gpuaug.targets.trees import ATOMS
 from gpuaug.transforms._base import Transform
 
 _CONSTANTS = (Enum, torch.dtype, torch.device, np.dtype, np.generic, np.ufunc, PurePath, frozenset, Transform)

@@ -18,10 +18,10 @@ from torch.utils.data import IterableDataset
 from gpuaug import datasets
 from gpuaug.decode import EncodedImage, read
 from gpuaug.interop.chains import LIBRARIES
-from gpuaug.pipeline.placeholders import ATOMS
 from gpuaug.takeover import causes
 from gpuaug.takeover.snapshot import names_in
 from gpuaug.takeover.steps import has_table_entry, is_known, leaves
+from gpuaug.targets.trees import ATOMS
 from gpuaug.transforms._base import Transform
 
 _ENTRIES = {

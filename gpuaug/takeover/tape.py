@@ -19,12 +19,13 @@ from gpuaug import _private
 from gpuaug.interop.timm_collate import is_fast_collate, stacking_collate
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.jobs import Job, render_on_host
-from gpuaug.pipeline.placeholders import Computed, Deferred, Placeholder, Rendered, Values, replaced
+from gpuaug.pipeline.placeholders import Computed, Deferred, Placeholder, Rendered, Values
 from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover import pending
 from gpuaug.targets.masks import InstanceMasks
 from gpuaug.targets.semantic import SemanticMasks
 from gpuaug.targets.table import Packed, Table
+from gpuaug.targets.trees import replaced, tensors_in
 
 _CPU = torch.device("cpu")
 _FACTS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "__len__", "dtype", "is_floating_point"}
@@ -56,6 +57,7 @@ class Tape:
 
     Attributes:
         touched: What the user's code did that needed the values, if anything.
+        planning: The seconds that it took to plan the jobs, if whoever did that says so.
     """
 
     def __init__(self, inputs: Callable[[], Inputs], jobs: Sequence[Job], position: BatchPosition) -> None:
@@ -64,6 +66,7 @@ class Tape:
         self._given: weakref.WeakValueDictionary[Placeholder, Tensor] = weakref.WeakValueDictionary()
         self._values: Values | None = None
         self.touched: str | None = None
+        self.planning = 0.0
 
     def images(self, number: int, kind: type[Tensor]) -> list[Rendered]:
         """A placeholder for each of a job's images."""
@@ -117,7 +120,7 @@ class Tape:
             return self._values.fill(tree)
         uses: Counter[Placeholder] = Counter()
         everything = (tree, *((call.arguments, call.keywords) for call in self._calls))
-        replaced(everything, Placeholder, lambda placeholder: uses.update([placeholder]) or placeholder, -2)
+        replaced(everything, Placeholder, lambda placeholder: uses.update([placeholder]) or placeholder)
         for call in self._calls:
             if call.function is torch.stack and (rows := _as_they_lie(call, uses)):
                 call.function, call.arguments = Tensor.detach, (rows,)
@@ -189,7 +192,7 @@ class _Taped(pending.PendingTensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        tape = next(leaf for leaf in _private.flatten((args, kwargs))[0] if isinstance(leaf, _Taped)).promise
+        tape = next(tensor for tensor in tensors_in((args, kwargs)) if isinstance(tensor, _Taped)).promise
         return tape.answer(func, args, kwargs or {})
 
     def __getattr__(self, name: str) -> Any:

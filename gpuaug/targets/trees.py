@@ -1,7 +1,10 @@
-"""Tensors inside lists, tuples and dicts, found and moved to a device."""
+"""Values inside lists, tuples, dicts and dataclasses: found, replaced, and moved to a device."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+import dataclasses
+import operator
+from collections import UserDict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,31 +12,42 @@ from torch import Tensor
 
 from gpuaug import _cuda
 
-_SEQUENCES = (list, tuple)
-_MAPPINGS = (dict, Mapping)  # dict first, because an abstract class is slow to test
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
+_DEEPEST = 16
 
 
-def tensors_in(tree: Any, in_lists: bool = True) -> Iterator[Tensor]:
-    branches = [tree]
-    for branch in branches:
-        if isinstance(branch, Tensor):
-            yield branch
-        elif isinstance(branch, _SEQUENCES):
-            branches += branch if in_lists else ()
-        elif isinstance(branch, _MAPPINGS):
-            branches += branch.values()
+def replaced(tree: Any, kinds: Any, replace: Callable[[Any], Any], depth: int = 0) -> Any:
+    """`tree` with each leaf of these `kinds` replaced. Only the containers that hold one are copied."""
+    if (kind := type(tree)) in ATOMS or depth > _DEEPEST:
+        return tree
+    if issubclass(kind, kinds):
+        return replace(tree)
+    is_sequence = kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    values = tree if is_sequence else _entries(tree).values()
+    if ATOMS.issuperset(map(type, values)):
+        return tree
+    new = [replaced(value, kinds, replace, depth + 1) for value in values]
+    if all(map(operator.is_, new, values)):
+        return tree
+    if is_sequence:
+        return kind(new) if kind in (tuple, list) else kind._make(new)
+    entries = _entries(twin := copy.copy(tree))
+    for key, value, old in zip(list(entries), new, values, strict=True):
+        if value is not old:
+            entries[key] = value
+    return twin
 
 
-def map_tensors(tree: Any, function: Callable[[Tensor], Any]) -> Any:
-    if isinstance(tree, Tensor):
-        return function(tree)
-    if isinstance(tree, MutableMapping):
-        (mapped := copy.copy(tree)).update({key: map_tensors(value, function) for key, value in tree.items()})
-        return mapped
-    if type(tree) in (list, tuple) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
-        values = [map_tensors(value, function) for value in tree]
-        return type(tree)(*values) if hasattr(tree, "_fields") else type(tree)(values)
-    return tree
+def _entries(value: Any) -> dict[Any, Any]:
+    if isinstance(value, dict | UserDict):
+        return value if isinstance(value, dict) else value.data
+    return getattr(value, "__dict__", {}) if dataclasses.is_dataclass(type(value)) else {}
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    replaced(tree, Tensor, lambda tensor: found.append(tensor) or tensor)  # type: ignore[func-returns-value]
+    return found
 
 
 def move(tree: Any, device: torch.device) -> Any:
@@ -50,8 +64,10 @@ def move(tree: Any, device: torch.device) -> Any:
         joined = _cuda.upload(torch.cat([tensor.reshape(-1) for tensor in group]), device)
         parts = joined.split_with_sizes([tensor.numel() for tensor in group])
         moved.update({id(tensor): part.view(tensor.shape) for tensor, part in zip(group, parts, strict=True)})
-    return map_tensors(
-        tree, lambda tensor: moved[id(tensor)] if id(tensor) in moved else _cuda.upload(tensor, device)
+    return replaced(
+        tree,
+        Tensor,
+        lambda tensor: moved[id(tensor)] if id(tensor) in moved else _cuda.upload(tensor, device),
     )
 
 

@@ -3,6 +3,7 @@ import gc
 import pytest
 import torch
 
+from gpuaug import _cuda
 from tests.decode.samples import KINDS
 from tests.loader.helpers import SLACK, Journal, write_pictures
 
@@ -21,6 +22,7 @@ def default_device(request, monkeypatch):
         if torch.cuda.is_available():
             monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
             monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+            monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         return "cpu"
     gc.collect()  # A forked worker that collected an earlier test's CUDA tensors would crash.
@@ -28,7 +30,21 @@ def default_device(request, monkeypatch):
         by_pillow = request.node.callspec.params.get("decoder") == "pillow"
         monkeypatch.setattr(SLACK, "mean", 0.1 if by_pillow else 2)
         monkeypatch.setattr(SLACK, "most", 1 if by_pillow else 16)
+        request.node.model = torch.zeros(1, device="cuda")  # as a script that trains there has
     return "cuda"
+
+
+@pytest.fixture(params=["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request, monkeypatch):
+    """The kind of a device that is the default one, and on which this process holds memory."""
+    if request.param == "meta":
+        resolve = _cuda.resolve_device
+        monkeypatch.setattr(
+            _cuda, "resolve_device", lambda given: resolve("meta" if given is None else given)
+        )
+        monkeypatch.setattr(_cuda, "device_in_use", lambda: torch.device("meta"))
+    request.node.model = torch.zeros(1, device=request.param)
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -2,14 +2,17 @@
 
 import sys
 import threading
+from pathlib import Path
 
 import pytest
+from torchvision.datasets import ImageFolder
 
 import gpuaug
 from tests.decode.samples import needs_dali
-from tests.loader.helpers import write_yolo
+from tests.loader.helpers import Opened, to_tensor, write_yolo
 
 WARM_UP, COUNTED = 8, 8
+LOADER = Path(gpuaug.loader.__file__).parent
 
 
 def calls_a_batch(dataset, batch_size, **arguments):
@@ -48,3 +51,27 @@ def test_the_device_half_is_thin(tmp_path, cache):
     )
     an_image = (many - few) / 128
     assert an_image <= 2 and few <= 800
+
+
+@pytest.mark.parametrize("source", ["ours", "ImageFolder", "recorded"])
+def test_a_batch_crosses_at_most_eight_of_the_loaders_files(tmp_path, class_folders, paths, source):
+    dataset, transform = {
+        "ours": lambda: (write_yolo(tmp_path, 8), gpuaug.presets.tiny_yolo(16)),
+        "ImageFolder": lambda: (ImageFolder(class_folders, to_tensor()), None),
+        "recorded": lambda: (Opened(paths, to_tensor()), None),
+    }[source]()
+    files, is_steady = set(), False
+
+    def note(frame, event, argument):
+        if is_steady and (path := Path(frame.f_code.co_filename)).parent == LOADER:
+            files.add(path.name)
+
+    threading.setprofile(note)
+    sys.setprofile(note)
+    try:
+        for step, _ in enumerate(gpuaug.DataLoader(dataset, 64, sampler=[0] * 64 * 40, transform=transform)):
+            is_steady = 1 <= step < 20
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+    assert {"source.py", "device.py", "collate.py"} <= files and len(files) <= 8, files

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from gpuaug.loader.ranks import cgroup_quota, cores_for, share_of_cores
+from gpuaug.loader.ranks import cores_for, share_of_cores
 
 
 @pytest.mark.parametrize(
@@ -31,25 +31,7 @@ def test_torchruns_ranks_share_the_cores(monkeypatch):
     assert share_of_cores() == 1
 
 
-V1 = {"cpu/job/cpu.cfs_quota_us": "150000\n", "cpu/job/cpu.cfs_period_us": "100000\n"}
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, math.inf),
-        ({"self": "0::/\n", "cpu.max": "max 100000\n"}, math.inf),
-        (
-            {"self": "0::/pod/job\n", "pod/cpu.max": "200000 100000\n", "pod/job/cpu.max": "800000 100000\n"},
-            2,
-        ),
-        ({"self": "0::/seen/from/the/host\n", "cpu.max": "50000 100000\n"}, 0.5),
-        ({"self": "5:memory:/other\n4:cpu,cpuacct:/job\n", **V1}, 1.5),
-        ({"self": "4:cpu:/job\n", **V1, "cpu/job/cpu.cfs_quota_us": "-1\n"}, math.inf),
-    ],
-)
-def test_cgroup_quota(tmp_path, files, expected):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert cgroup_quota(tmp_path, tmp_path / "self") == expected
+def test_a_limit_on_the_container_counts(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # which loky treats as it does a cgroup's quota
+    assert share_of_cores() == 1

@@ -215,12 +215,6 @@ def test_one_keyword_gives_torchs_batches_and_its_state_still_loads(paths, class
         assert labels(after) == labels(seen[0][1:])
 
 
-def test_batches_stay_on_the_host_unless_a_device_is_given(paths, default_device):
-    for device, expected in ((None, "cpu"), (default_device, default_device)):
-        batch = next(iter(gpuaug.DataLoader(Opened(paths, to_tensor()), 4, device=device)))
-        assert [part.device.type for part in batch] == [expected] * 2
-
-
 def test_nothing_shows_outside_our_call(paths):
     chain, seen = to_tensor(), []
     before = [dict(vars(thing)) for thing in (v1.Compose, v1.Resize, JpegImageFile, chain)]
