@@ -12,7 +12,7 @@ import pytest
 from gpuaug.bench.synthetic import write_synthetic_set
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 RUNNER = """
 import re, sys, warnings
