@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -64,9 +64,9 @@ class _Work:
     ready: torch.cuda.Event | None = None
 
 
-def start(pending: PendingBatch, settings: Settings, resources: "DeviceResources") -> None:
+def start(pending: PendingBatch, settings: Settings, resources: "DeviceResources", delay: float) -> None:
     """Have one of our threads render it."""
-    pending.work = resources.submit("device", _work, pending, settings, resources)
+    pending.work = resources.submit("device", delay, partial(_work, pending, settings, resources))
     pending.stages.end_with(pending.work)
 
 
@@ -202,14 +202,14 @@ class DeviceResources:
         self._local = threading.local()
         self._pools: dict[str, ThreadPoolExecutor] = {}
 
-    def submit(self, pool: str, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def submit(self, pool: str, delay: float, task: Callable[[], Any]) -> Future[Any]:
         """To the "device" threads or to the one "host" thread. They start when needed, also after `rest`."""
         if pool not in self._pools:
             free = self._workers[:-1] if pool == "device" else [None]
             self._pools[pool] = ThreadPoolExecutor(
                 len(free), f"gpuaug-{pool}", _start_thread, (self._local, free)
             )
-        return self._pools[pool].submit(function, *arguments)
+        return self._pools[pool].submit(_run_at, time.perf_counter() + delay, task)
 
     @property
     def worker(self) -> DeviceWorker:
@@ -239,6 +239,12 @@ class DeviceResources:
             self._scratch.clear()
             if self.cache is not None:
                 self.cache.clear()
+
+
+def _run_at(moment: float, task: Callable[[], Any]) -> Any:
+    if (early := moment - time.perf_counter()) > 0:
+        time.sleep(early)
+    return task()
 
 
 def _start_thread(local: threading.local, free: list[Any]) -> None:

@@ -10,6 +10,7 @@ coordinating thread that could hang. A batch counts as given only once the loop 
 """
 
 import itertools
+import math
 import os
 import time
 import warnings
@@ -40,6 +41,9 @@ from gpuaug.targets import trees
 
 # Without workers, the host half takes several batches at once, up to the first of these limits.
 _GROUP_BATCHES, _GROUP_SAMPLES, _GROUP_BYTES = 32, 256, 8 << 20
+# Work is ordered just as the loop takes a batch. Starting on it at once would hold the GIL right when the loop
+# needs it to get the device going again. So it waits for this share of the last step, up to these seconds.
+_DELAY_SHARE, _MOST_DELAY = 1 / 16, 0.002
 
 
 @dataclass(frozen=True)
@@ -277,11 +281,13 @@ class Lookahead:
         self.pending: dict[int, PendingBatch] = {}
         self.is_fetching = self._is_exhausted = False
         self._resources: DeviceResources | None = None
+        self._delay, self._step_began = 0.0, math.inf
         self._depth, self._group, self._reserve = 0, 1, 0  # torch's own batches are not read ahead
         self._fetcher.start(self.settings, self.order, first, generator, self.services.cache)
 
     def get(self, step: int) -> PendingBatch | None:
         """`None` after the last. It and the next few have been started, and those before it are dropped."""
+        self._delay = min(_DELAY_SHARE * (time.perf_counter() - self._step_began), _MOST_DELAY)
         for earlier in [*itertools.takewhile(lambda other: other < step, self.pending)]:
             del self.pending[earlier]
         self._fetch_until(step + 1)  # which may show that there is something to work ahead on
@@ -292,7 +298,7 @@ class Lookahead:
         """This batch is about to be handed out, so start another."""
         if not self._depth:
             return
-        end = pending.position.step + 1 + self._depth
+        self._step_began, end = time.perf_counter(), pending.position.step + 1 + self._depth
         self._start(pending.position.step + 1, end)
         if pending.preparing is None or self.settings.sampling.is_stream:
             return
@@ -374,7 +380,7 @@ class Lookahead:
                 host.prepare(batches)
             meters.host_cpu += time.thread_time() - began
 
-        task = resources.submit("host", prepare)
+        task = resources.submit("host", self._delay, prepare)
         for pending in group:
             pending.preparing = task
 
@@ -387,7 +393,7 @@ class Lookahead:
             if not pending.preparing and type(pending.host.items) is Unread:
                 self._prepare(self._unread()[: self._group])
             if not pending.host.is_finished:
-                device.start(pending, self.settings, self.services.resources())
+                device.start(pending, self.settings, self.services.resources(), self._delay)
 
 
 def _sound_part(pending: PendingBatch) -> HostBatch | None:
