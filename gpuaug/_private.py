@@ -182,7 +182,7 @@ def describe_image(image: Image.Image, mode: str, size: tuple[int, int]) -> None
 
 
 def when_prepared(hear: Callable[[Any, Any], None]) -> bool:
-    """If an accelerator up the stack is preparing a loader, give `hear` it and the stock one that it makes.
+    """If an accelerator up the stack is preparing a loader, give `hear` it and the one that it makes.
 
     Accelerate has no hook for that, but it appends each result to a list.
     """
@@ -198,10 +198,15 @@ def when_prepared(hear: Callable[[Any, Any], None]) -> bool:
         def append(self, prepared: Any) -> None:
             accelerator._dataloaders = loaders
             loaders.append(prepared)
-            hear(accelerator, getattr(prepared, "base_dataloader", None))
+            hear(accelerator, prepared)
 
     accelerator._dataloaders = Listening(loaders)
     return True
+
+
+def adds_samplers(trainer: Any) -> bool:
+    """Whether a trainer of Lightning's shards the loaders that it recognises."""
+    return trainer._accelerator_connector.use_distributed_sampler
 
 
 def device_mesh(accelerator: Any) -> Any:

@@ -22,9 +22,12 @@ Leaves = dict[str, Any]
 
 
 class Finding(NamedTuple):
+    """`varies` says that the part is no picture, and yet differs from run to run."""
+
     path: str
     matches: bool
     text: str
+    varies: bool = False
 
 
 class Summary(NamedTuple):
@@ -50,15 +53,18 @@ def judge(
     theirs: Sequence[dict[str, Summary]],
     theirs_again: Sequence[dict[str, Summary]],
     ours: Sequence[dict[str, Summary]],
+    ours_again: Sequence[dict[str, Summary]],
 ) -> list[Finding]:
-    """A finding for each part. Parts of the same kind in one list count as one."""
+    """A finding for each part. Parts of the same kind in one list count as one. The last run may be short."""
     if len(ours) != len(theirs):
         return [Finding("batch", False, f"{len(ours)} batches, where torch gives {len(theirs)}")]
-    runs = [_pooled(run) for run in (theirs, theirs_again, ours)]
+    runs = [_pooled(run) for run in (theirs, theirs_again, ours, ours_again)]
     pinned = [_pooled(run) for run in (pinned_theirs, pinned_ours)]
     findings = []
     for path in dict.fromkeys([*runs[0], *runs[2]]):
-        finding = Finding(path, *_verdict(*(run[path] for run in (*runs, *pinned))))
+        matches, text = _verdict(*(run[path] for run in (*runs, *pinned)))
+        pictures = [isinstance(value, Tensor) and is_picture(value) for value in pinned[0][path].values()]
+        finding = Finding(path, matches, text, text != "identical" and not any(pictures))
         if not (finding.matches and next(iter(runs[2][path].values())).kind.startswith("<class")):
             findings.append(finding)
     return findings or [Finding("batch", True, "identical")]
@@ -68,6 +74,7 @@ def _verdict(
     theirs: dict[Any, Summary],
     again: dict[Any, Summary],
     ours: dict[Any, Summary],
+    ours_again: dict[Any, Summary],
     pinned_theirs: Leaves,
     pinned_ours: Leaves,
 ) -> tuple[bool, str]:
@@ -80,7 +87,11 @@ def _verdict(
     digests = [{place: each.digest for place, each in side.items()} for side in (theirs, again, ours)]
     if digests[2] == digests[0]:
         return True, "identical"
-    is_random, gap = digests[0] != digests[1], _gap(pinned_theirs, pinned_ours)
+    # Workers that start from one state repeat their draws, as Albumentations' do, so ours are asked too.
+    is_random = digests[0] != digests[1] or any(
+        each.digest != digests[2].get(at) for at, each in ours_again.items()
+    )
+    gap = _gap(pinned_theirs, pinned_ours)
     shift = _shifted_statistic(theirs, ours)
     if gap is not None and gap <= _PIXEL_GAP and not shift:
         how = "with the randomness pinned, " if is_random else ""
@@ -102,7 +113,7 @@ def _gap(theirs: Leaves, ours: Leaves) -> float | None:
                 return None
         elif expected.shape != found.shape:
             return None
-        elif _is_picture(expected):
+        elif is_picture(expected):
             gaps.append(float((found.double() - expected).abs().mean()) / _range(expected))
         elif not torch.allclose(found.double(), expected.double(), 1e-5 * expected.is_floating_point(), 1e-3):
             return None
@@ -159,8 +170,12 @@ def _pooled(batches: Sequence[Mapping[str, Any]]) -> dict[str, dict[Any, Any]]:
     pools: dict[str, dict[Any, Any]] = defaultdict(dict)
     for number, batch in enumerate(batches):
         for path, value in batch.items():
-            pools[re.sub(r"(?<=[\]\w])(?<!batch)\[\d+\]", "[:]", path)][number, path] = value
+            pools[pooled_path(path)][number, path] = value
     return pools
+
+
+def pooled_path(path: str) -> str:
+    return re.sub(r"(?<=[\]\w])(?<!batch)\[\d+\]", "[:]", path)
 
 
 def _summary(value: Any) -> Summary:
@@ -177,12 +192,12 @@ def _statistics(value: Tensor) -> list[float]:
     if not value.numel():
         return [0.0] * (len(_STATISTICS) + 1)
     values = value.float().nan_to_num()
-    ends = (values[0], values[-1]) if _is_picture(value) else (values, values)
+    ends = (values[0], values[-1]) if is_picture(value) else (values, values)
     figures = (values.mean(), values.std(correction=0), *(end.mean() for end in ends))
     return [value.numel(), *map(float, figures), _range(values)]
 
 
-def _is_picture(value: Tensor) -> bool:
+def is_picture(value: Tensor) -> bool:
     has_levels = value.is_floating_point() or (value.dtype == torch.uint8 and len(value.unique()) > 32)
     return value.ndim >= 3 and value.shape[-3] in (1, 3) and min(value.shape[-2:]) > 4 and has_levels
 

@@ -1,5 +1,6 @@
 """Holds torch's random numbers at the value at which `PINNED` holds ours, so that both draw one picture."""
 
+import traceback
 from numbers import Integral
 from typing import Any
 
@@ -29,16 +30,26 @@ _PINS: dict[Any, Any] = {
 }
 
 
-class PinnedTorch(TorchFunctionMode):
-    """Pins the first `count` draws on this thread. A step that tries until it succeeds needs that limit."""
+def _is_for_a_library() -> bool:
+    packages = (
+        frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_stack(None)
+    )
+    return next(name for name in packages if name not in ("gpuaug", "torch")) in ("torchvision", "timm")
 
-    def __init__(self, count: int) -> None:
+
+class PinnedTorch(TorchFunctionMode):
+    """Pins the first `count` draws on this thread. A step that tries until it succeeds needs that limit.
+
+    Without `pins_all`, only the steps of torchvision and timm are pinned, and the user's code draws as ever.
+    """
+
+    def __init__(self, count: int, pins_all: bool = True) -> None:
         super().__init__()
-        self._left = count
+        self._left, self._pins_all = count, pins_all
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if self._left and func in _PINS:
+        if self._left and func in _PINS and (self._pins_all or _is_for_a_library()):
             self._left -= 1
             return _PINS[func](result, *args, **(kwargs or {}))
         return result

@@ -1,8 +1,8 @@
 """Where a training loop's time goes: to waiting for batches, or to computing on them."""
 
 import itertools
+import sys
 import time
-import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -11,7 +11,8 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from gpuaug import _cuda, _private
-from gpuaug.errors import ArgumentError, GpuaugWarning
+from gpuaug.errors import ArgumentError
+from gpuaug.interop import lightning
 from gpuaug.loader.ranks import rank_and_world, shard_of, share_of_cores
 from gpuaug.pipeline.stages import HOST_STAGES, STAGES, Meters
 
@@ -72,7 +73,7 @@ class Profile(Generic[Item]):
         self._host_cpu = 0.0
 
     def __iter__(self) -> Iterator[Item]:
-        _warn_if_unsharded(self._loader)
+        _refuse_if_unsharded(self._loader)
         return map(_raised_or_given, self._timed(self._now(), iter(self._loader)))
 
     def __len__(self) -> int:
@@ -226,18 +227,19 @@ def _raised_or_given(batch: Item | _Raised) -> Item:
     return batch
 
 
-def _warn_if_unsharded(loader: object) -> None:
+def _refuse_if_unsharded(loader: object) -> None:
     """Lightning and Accelerate shard a `DataLoader`, and silently pass over a wrapper such as ours."""
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
         return
     _, world = rank_and_world(loader)
-    if world > 1 and not shard_of(loader) and not getattr(loader, _private.ACCELERATE_MARK, False):
-        warnings.warn(
-            f"the profiled loader has no distributed sampler, so each of the {world} ranks gets all of its "
-            "samples. Lightning and Accelerate cannot add one through gpuaug.profile(): give the loader a "
-            "DistributedSampler, or profile what prepare() returns.",
-            GpuaugWarning,
-            stacklevel=3,
+    if world == 1 or shard_of(loader) or getattr(loader, _private.ACCELERATE_MARK, False):
+        return
+    loop, accelerate = lightning.iterating_loop(), sys.modules.get("accelerate.state")
+    if _private.adds_samplers(loop.trainer) if loop else accelerate and accelerate.is_initialized():
+        raise ArgumentError(
+            f"the profiled loader has no distributed sampler, so each of the {world} ranks would get all "
+            "of its samples. Lightning and Accelerate cannot add one through gpuaug.profile(): give it a "
+            "DistributedSampler, or profile what prepare() returns."
         )
 
 

@@ -1,5 +1,6 @@
 """`gpuaug.verify`: a loader's batches beside torch's, on the user's own data."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from gpuaug import _private
-from gpuaug.diagnostics import compare
+from gpuaug.diagnostics import compare, pairing
 from gpuaug.diagnostics.describe import summary
 from gpuaug.diagnostics.pinning import PinnedTorch
 from gpuaug.errors import ArgumentError
@@ -18,10 +19,11 @@ from gpuaug.loader.dataloader import DataLoader
 from gpuaug.loader.order import generator_of
 from gpuaug.loader.source import size_of
 from gpuaug.plan.draws import PINNED
+from gpuaug.takeover import pairs
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._foreign import seeded
 
-_PINNED_SAMPLES, _MOST_PINS = 16, 20_000
+_PINNED_SAMPLES, _PINS_A_SAMPLE = 16, 1_000
 _WHERE = ("device", "decode", "render", "why")
 _CPU = torch.device("cpu")
 
@@ -58,9 +60,18 @@ def verify(loader: DataLoader, samples: int = 256, quiet: bool = False) -> Verif
         raise ArgumentError("torch's loader has no transform=, so there is nothing to compare these with")
     trial = _Trial(loader, arguments.whole("samples", samples))
     few = max(1, _PINNED_SAMPLES * trial.count // trial.samples)
-    pinned = [trial.run(side, PINNED, compare.leaves, few) for side in (trial.theirs, trial.ours)]
+    pinned = [trial.run(side, 0, compare.leaves, few, pins="all") for side in (trial.theirs, trial.ours)]
     runs = [(trial.theirs, 0), (trial.theirs, 1), (trial.ours, 2)]
-    findings = compare.judge(*pinned, *(trial.run(side, seed, compare.summaries) for side, seed in runs))
+    summaries = [trial.run(side, seed, compare.summaries) for side, seed in runs]
+    findings = compare.judge(*pinned, *summaries, trial.run(trial.ours, 3, compare.summaries, few))  # type: ignore[call-arg]
+    if any(finding.varies for finding in findings):
+        sides = enumerate([trial.ours, *[trial.theirs] * 3])
+        strays = pairing.strays(
+            *(trial.run(side, seed, pairing.samples, pins="libraries") for seed, side in sides)
+        )
+        findings = [
+            f._replace(matches=False, text=strays[f.path]) if f.path in strays else f for f in findings
+        ]
     turns = [[trial.seconds(side) for side in (trial.theirs, trial.ours)] for _ in range(2)]
     theirs, ours = map(min, zip(*turns, strict=True))
 
@@ -78,7 +89,7 @@ def verify(loader: DataLoader, samples: int = 256, quiet: bool = False) -> Verif
     return result
 
 
-Side = Callable[[int, int], Generator[Any, None, None]]
+Side = Callable[[int, dict[str, Any]], Generator[Any, None, None]]
 
 
 class _Trial:
@@ -99,15 +110,27 @@ class _Trial:
             raise ArgumentError("the loader has no batches")
         self.count = len(self._indices)
 
-    def run(self, side: Side, seed: int, digest: Callable[[Any], Any], count: int | None = None) -> list[Any]:
-        """Pinning reaches only this thread, so a pinned run has no workers."""
-        is_pinned = seed == PINNED
+    def run(
+        self,
+        side: Side,
+        seed: int,
+        digest: Callable[[Any], Any],
+        count: int | None = None,
+        pins: str | None = None,
+    ) -> list[Any]:
+        """`pins` says whose draws from torch's generator are held at one value: "all" or the "libraries"."""
+        arguments, count = self._arguments(), count or self.count
+        pin = functools.partial(
+            PinnedTorch, _PINS_A_SAMPLE * self.samples * count // self.count, pins == "all"
+        )
+        if pins and self._loader.num_workers:
+            arguments["worker_init_fn"] = functools.partial(_start_pinned, self._loader.worker_init_fn, pin)
         with (
-            seeded(0 if is_pinned else seed, _CPU),
-            PinnedTorch(_MOST_PINS) if is_pinned else nullcontext(),
-            closing(side(seed, 0 if is_pinned else self._loader.num_workers)) as batches,
+            seeded(seed, _CPU),
+            pin() if pins else nullcontext(),
+            closing(side(PINNED if pins else seed, arguments)) as batches,
         ):
-            return [digest(batch) for batch in itertools.islice(batches, count or self.count)]
+            return [digest(batch) for batch in itertools.islice(batches, count)]
 
     def seconds(self, side: Side) -> float:
         start = time.perf_counter()
@@ -116,30 +139,39 @@ class _Trial:
             torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    def theirs(self, seed: int, workers: int) -> Generator[Any, None, None]:
-        yield from torch.utils.data.DataLoader(self._loader.dataset, **self._arguments(workers))
+    def theirs(self, seed: int, arguments: dict[str, Any]) -> Generator[Any, None, None]:
+        yield from torch.utils.data.DataLoader(self._loader.dataset, **arguments)
 
-    def ours(self, seed: int, workers: int) -> Generator[Any, None, None]:
-        names = ("device", "backend", "decoder", "on_error", "reduced_decode", "threads", "take_over")
-        keywords = {name: getattr(self._loader, name) for name in names}
-        with closing(DataLoader(self._loader.dataset, **self._arguments(workers), **keywords)) as loader:
-            loader._epochs.seed, loader._warned = seed, self._warned
+    def ours(self, seed: int, arguments: dict[str, Any]) -> Generator[Any, None, None]:
+        """The user's own loader, with its class and keywords, but with the trial's order."""
+        stock = vars(torch.utils.data.DataLoader(self._loader.dataset, **arguments))
+        with closing(self._loader._variant(stock | {"seed": None, "strict": False}, seed)) as loader:
+            loader._warned = self._warned
+            if self._loader in pairs.paired:
+                pairs.paired.add(loader)
             try:
                 yield from loader
             finally:
                 (self.title, self.rows), self._warned = summary(loader), loader._warned
 
-    def _arguments(self, workers: int) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Any]:
         loader, sampling = self._loader, self._sampling
-        names = ("worker_init_fn", "multiprocessing_context", "prefetch_factor") if workers else ()
+        names = ("worker_init_fn", "multiprocessing_context", "prefetch_factor", "num_workers")
         if sampling.is_stream:
             order: dict[str, Any] = {"batch_size": sampling.batch_size}
         elif sampling.batched:
             order = {"batch_sampler": self._indices}
         else:
             order = {"sampler": self._indices, "batch_size": None}
-        given = {name: getattr(loader, name) for name in ("collate_fn", "pin_memory", *names)}
-        return {**order, **given, "num_workers": workers}
+        return order | {name: getattr(loader, name) for name in ("collate_fn", "pin_memory", *names)}
+
+
+def _start_pinned(
+    user_init: Callable[[int], None] | None, pin: Callable[[], PinnedTorch], number: int
+) -> None:
+    if user_init is not None:
+        user_init(number)
+    pin().__enter__()  # for as long as the worker lives
 
 
 @contextmanager

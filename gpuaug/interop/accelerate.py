@@ -21,13 +21,14 @@ def serve_replacement(loader: Any) -> None:
     if loader.transform is not None:  # which `skip_first_batches` would drop in silence
         raise UnavailableError(f"accelerator.prepare() would lose this loader's transform=. {advice}")
 
-    def serve(accelerator: Any, stock: Any) -> None:
-        if type(stock) is not DataLoader:
+    def serve(accelerator: Any, prepared: Any) -> None:
+        if type(stock := getattr(prepared, "base_dataloader", None)) is not DataLoader:
             loader._complain(f"accelerator.prepare() has made a loader that cannot be accelerated. {advice}")
             return
         device = accelerator.device if accelerator.device_placement and loader.device is None else None
         stock.__class__ = _Served
-        vars(stock).update(original=loader, device=device or loader.device)
+        vars(stock).update(original=loader, device=device or loader.device, told=(told := list[int]()))
+        prepared.set_epoch = functools.partial(_set_epoch, prepared.set_epoch, told)
 
     if not _private.when_prepared(serve):
         serve(None, None)
@@ -37,6 +38,7 @@ class _Served(DataLoader[Any]):
     """The stock loader inside Accelerate's, which keeps its sharded sampler and gets its batches from us."""
 
     original: Any
+    told: list[int]
 
     @functools.cached_property
     def ours(self) -> Any:
@@ -44,7 +46,16 @@ class _Served(DataLoader[Any]):
         return self.original._variant({name: getattr(self, name) for name in names})
 
     def __iter__(self) -> Any:
+        # Accelerate sets its own count before each epoch, but that stands still after a `break`.
+        if len(self.told) > 1:
+            self.ours.set_epoch(self.told[-1])
+        self.told.clear()
         return iter(self.ours)
+
+
+def _set_epoch(accelerates: Any, told: list[int], epoch: int) -> None:
+    told.append(epoch)
+    accelerates(epoch)
 
 
 def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":

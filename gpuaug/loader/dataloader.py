@@ -13,11 +13,11 @@ from gpuaug import _cuda, _private
 from gpuaug.decode import DECODERS
 from gpuaug.decode.cache import parse_budget
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
-from gpuaug.interop import accelerate
+from gpuaug.interop import accelerate, lightning
 from gpuaug.loader import ranks
 from gpuaug.loader.device import DeviceSetup
 from gpuaug.loader.epoch import Epoch, LoaderIterator, Lookahead, Services
-from gpuaug.loader.host import HostBatch
+from gpuaug.loader.host import HostBatch, Samples
 from gpuaug.loader.order import Order
 from gpuaug.loader.resume import Epochs, sampler_epoch, tell_sampler
 from gpuaug.loader.runtime import Runtime
@@ -29,7 +29,7 @@ from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.pipeline.stages import Meters
 from gpuaug.plan.draws import derive_seed
 from gpuaug.render.backends import Backend
-from gpuaug.takeover import causes
+from gpuaug.takeover import causes, pairs
 from gpuaug.takeover.report import Tally
 from gpuaug.transforms import _arguments as arguments
 
@@ -151,14 +151,13 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def close(self) -> None:
         """End all iterators, threads and workers, and free the cache. Iterating again starts them anew."""
         self._runtime.close()
+        pairs.candidates.discard(self)
 
     def __iter__(self) -> Any:
         self._check_arguments()
-        source, runtime = self._source(), self._runtime
+        source, runtime = self._unless_paired(self._source()), self._runtime
         if source.obstacle is not None:
             self._complain(causes.complaint(source.obstacle))
-        elif source.survey is not None and (idle := self._given("dtype", "memory_format")):
-            self._complain(f"{idle[0]}= has no effect: the dataset's own chain decides that")
         # As in torch, persistent workers serve one iterator, which each `iter()` restarts.
         reused = next(iter(runtime.iterators), None) if self.persistent_workers else None
         if reused is not None:
@@ -184,6 +183,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._skipped: dict[Any, Skipped] = {}
         self._warned: str | None = None
         self._tally: Tally | None = None
+        pairs.candidates.add(self)
 
     def _variant(self, attributes: Mapping[str, Any], spare_seed: int | None = None) -> "DataLoader":
         """A new loader with other attributes, even read-only ones. Without a `seed` it draws by the spare."""
@@ -220,14 +220,16 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             self._warned = message
             warnings.warn(message, GpuaugWarning, stacklevel=depth)
 
-    def _given(self, *keywords: str) -> list[str]:
-        return [name for name in keywords if getattr(self, name)]
-
     def _sampling(self) -> Sampling:
         return Sampling.of(self)
 
     def _source(self) -> Source:
+        if self in pairs.paired:
+            return Source(self.dataset, self.collate_fn, obstacle=causes.PAIRED)
         return choose_source(self.dataset, self.collate_fn, self.transform, self.take_over)
+
+    def _unless_paired(self, source: Source) -> Source:
+        return self._source() if source.is_one_import and pairs.look_for_partner(self) else source
 
     def _device_setup(self, settings: Settings) -> DeviceSetup:
         may_give_gpu_tensors = settings.source.runs_user_code and not settings.sampling.num_workers
@@ -261,28 +263,37 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             None if self.cache is None else resources().cache,
             self._meters,
             SkipLog(self._skipped, self.max_skipped),
-            functools.partial(self._observe, source, self._tally),
+            functools.partial(self._observe, self._tally),
+            lambda source: self._unless_paired(source.current()),
         )
         order = Order(sampling.index_sampler, cursor, lead, shuffle_seed)
         first = BatchPosition(seed, cursor.epoch, rank, cursor.batches, cursor.samples)
         return Epoch(Lookahead(settings, services, fetcher, order, first, generator))
 
     def _confirm_epoch(self, expected: int | None, epoch: Epoch) -> Epoch:
-        """A resumed Lightning run sets the sampler's epoch only after it has called `iter()`."""
-        if sampler_epoch(self._sampling()) == expected or epoch.cursor is not self._epochs.cursor:
+        """A resumed Lightning run settles its epoch only after it has called `iter()`."""
+        is_late = (lightning.training_epoch() or 0) > epoch.cursor.epoch and expected is None
+        if (
+            sampler_epoch(self._sampling()) == expected and not is_late
+        ) or epoch.cursor is not self._epochs.cursor:
             return epoch
         epoch.close()
         return self._start_epoch(epoch.ahead.settings.source)
 
-    def _observe(self, source: Source, tally: Tally, batch: HostBatch) -> None:
+    def _observe(self, tally: Tally, source: Source, batch: HostBatch) -> None:
         """Keep count for `print(loader)`, and say so if we turn out to be of no use."""
+        if not batch.is_finished:
+            pairs.candidates.discard(self)
         tally.add(batch.report)
-        if source.survey is not None:
-            if tally.obstacle is not None and (self.strict or not tally.has_warned):
-                tally.has_warned = True
-                self._complain(causes.complaint(tally.obstacle), depth=7)
-        elif batch.is_finished and not (source.is_ours or source.obstacle):
-            for idle in self._given("dtype", "memory_format", "cache", "reduced_decode")[:1]:
-                self._complain(
-                    f"{idle}= has no effect: without a transform=, these batches are torch's own", 7
-                )
+        obstacle = tally.obstacle if source.survey else source.obstacle
+        if obstacle is not None and (self.strict or not tally.has_warned):
+            tally.has_warned = True
+            self._complain(causes.complaint(obstacle), depth=7)
+        if source.takes_all or type(batch.items) is Samples:
+            return
+        for name in (name for name in ("dtype", "memory_format") if getattr(self, name)):
+            raise ArgumentError(
+                f"{name}= needs the loader's transform=; here the dataset's own code decides that"
+            )
+        if (self.cache or self.reduced_decode) and not (source.is_ours or obstacle):
+            self._complain("cache= and reduced_decode= have no effect: these batches are torch's own", 7)

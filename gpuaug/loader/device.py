@@ -139,7 +139,7 @@ def _render(
         rendered = jobs.render(
             batch.inputs, batch.jobs, pending.position, rendering, decoding, pending.stages, decoded
         )
-        if settings.can_rewind:  # else an interrupt would need them again
+        if not settings.sampling.is_stream:  # else an interrupt would need them again
             batch.inputs.file.clear()
             batch.inputs.tensors.clear()
             for job in batch.jobs:

@@ -41,8 +41,8 @@ from gpuaug.targets import trees
 
 # Without workers, the host half takes several batches at once, up to the first of these limits.
 _GROUP_BATCHES, _GROUP_SAMPLES, _GROUP_BYTES = 32, 256, 8 << 20
-# Work is ordered just as the loop takes a batch. Starting on it at once would hold the GIL right when the loop
-# needs it to get the device going again. So it waits for this share of the last step, up to these seconds.
+# Work is ordered just as the loop takes a batch. Starting on it at once would hold the GIL right when the
+# loop needs it to get the device going. So it waits for this share of the last step, up to these seconds.
 _DELAY_SHARE, _MOST_DELAY = 1 / 16, 0.002
 
 
@@ -53,14 +53,16 @@ class Services:
     Attributes:
         resources: Is first called when there is something to render: torch's own batches need no device.
         cache: That of the resources, which the host half needs before then.
-        observe: Is shown each batch before it is handed out.
+        observe: Is shown each batch, with its source, before it is handed out.
+        review: Gives the source that is right for the next batch, which the script may have changed.
     """
 
     resources: Callable[[], DeviceResources]
     cache: DecodedCache | None
     meters: Meters
     skip_log: SkipLog
-    observe: Callable[[HostBatch], None]
+    observe: Callable[[Source, HostBatch], None]
+    review: Callable[[Source], Source]
 
 
 class LoaderIterator:
@@ -142,7 +144,7 @@ class Epoch:
         """The error's traceback may keep the iterator alive for long. Using it again restarts the threads."""
         self._was_interrupted |= not isinstance(error, Exception) or _private.is_dead_worker(error)
         if self._pid == os.getpid():
-            self.ahead.rest(cancel=self._was_interrupted and self.ahead.settings.can_rewind)
+            self.ahead.rest(cancel=self._was_interrupted and not self.ahead.settings.sampling.is_stream)
 
     def close(self) -> None:
         if not self._is_closed and self._pid == os.getpid():
@@ -159,7 +161,7 @@ class Epoch:
             waited = time.perf_counter() - began
             self.ahead.move_past(pending)
             batch = self._finish(pending, settings, waited)
-            self._services.observe(host)
+            self._services.observe(settings.source, host)
             if host.failures:
                 indices = pending.indices if settings.host.batched else [pending.indices]
                 self._services.skip_log.note(pending.position.step, host.failures, indices, host.size)
@@ -229,12 +231,11 @@ class Epoch:
 
     def _recover(self) -> None:
         """An interrupt may have left anything half done, and the workers dead."""
-        if self.ahead.settings.can_rewind:
+        if not self.ahead.settings.sampling.is_stream:
             self.ahead.restart()
         elif self.ahead.is_fetching:
-            what = "a stream" if self.ahead.settings.sampling.is_stream else "a loader with in_order=False"
             message = (
-                f"{what} cannot be rewound, so samples that the interrupt caught in mid-fetch may be missing"
+                "a stream cannot be rewound, so samples that the interrupt caught in mid-fetch may be missing"
             )
             self.ahead.is_fetching = False
             warnings.warn(message, GpuaugWarning, stacklevel=4)
@@ -270,10 +271,10 @@ class Lookahead:
         self._begin(position, _generator_for(position))
 
     def follow_source(self) -> None:
-        """Without workers, torch's very next batch would show a change to the dataset's chain."""
-        settings = self.settings
-        if not settings.sampling.num_workers and (source := settings.source.current()) is not settings.source:
-            self.settings = replace(settings, source=source)
+        """Without workers, torch's very next batch would show a changed chain, or a new global seed."""
+        before = self.settings.source
+        if not self.settings.sampling.num_workers and (source := self.services.review(before)) is not before:
+            self.settings = replace(self.settings, source=source)
             self.restart()
 
     def _begin(self, first: BatchPosition, generator: torch.Generator | None) -> None:
@@ -353,9 +354,9 @@ class Lookahead:
             return None
         except Exception as error:  # raised in its turn, after the batches before it
             _private.untie(error)
-            indices = self.order.issued(position.step) if settings.in_order else None
+            indices = self.order.issued(position.step)
             return PendingBatch(HostBatch(size_of(indices, settings.host.batched)), position, indices, error)
-        pending.indices = self.order.issued(position.step) if settings.in_order else None
+        pending.indices = self.order.issued(position.step)
         share(time.perf_counter() - began, pending.host.elapsed or {"read": 1}, self.services.meters.waited)
         if self._resources is None and not pending.host.is_finished:
             self._resources = self.services.resources()

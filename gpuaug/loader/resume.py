@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from gpuaug.errors import GpuaugWarning, StateError
+from gpuaug.interop import lightning
 from gpuaug.loader.order import Cursor, generator_of
 from gpuaug.loader.ranks import rank_and_world, samplers
 from gpuaug.loader.settings import Sampling
@@ -94,7 +95,11 @@ class Epochs:
         if self._asked is not None:
             return self._asked
         # A state may have been saved after the last batch, before the loop had noticed.
-        return self._next + (self._resumes and _is_complete(self.cursor, sampling))
+        following = self._next + (self._resumes and _is_complete(self.cursor, sampling))
+        if (told := lightning.training_epoch()) is None:
+            return following
+        # Lightning may ask for an epoch's iterator twice, or go round a short loader several times in one.
+        return max(told, following if self.cursor is None or self.cursor.batches else self.cursor.epoch)
 
     def begin(self, sampling: Sampling) -> Cursor:
         """The place at which this `iter()` starts."""
@@ -148,9 +153,9 @@ class Epochs:
         is_own = state["rank"] == own["rank"]
         checksum = state["checksum"] if is_own else None
         cursor = Cursor(state["epoch"], state["batches"], state["samples"], checksum, **states)
-        unordered = sampling.num_workers and not sampling.in_order
+        unordered = sampling.num_workers and not sampling.in_order and state["checksum"] is None
         if cursor.batches and (sampling.is_stream or unordered):
-            what = "a loader with in_order=False" if unordered else "a stream"
+            what = "a state of version 0.1.0 with in_order=False" if unordered else "a stream"
             message = f"{what} cannot continue mid-epoch: epoch {cursor.epoch} restarts from its beginning"
             warnings.warn(message, GpuaugWarning, stacklevel=3)
             cursor.batches = cursor.samples = cursor.checksum = 0

@@ -104,15 +104,6 @@ class Settings:
         return settings
 
     @cached_property
-    def in_order(self) -> bool:
-        """Batches that are known to be ours always come in order."""
-        return self.sampling.in_order or self.source.is_ours or not self.sampling.num_workers
-
-    @cached_property
-    def can_rewind(self) -> bool:
-        return self.in_order and not self.sampling.is_stream
-
-    @cached_property
     def reads_ahead(self) -> bool:
         """Without workers, torch runs a script's code only when the loop asks for its batch, and so do we."""
         return self.sampling.num_workers > 0 or not self.source.collates_in_place
@@ -126,7 +117,7 @@ class Settings:
         """For a batch out of turn. A dataset that is written for workers may not work without one."""
         if not (self.sampling.num_workers and source.runs_user_code):
             return replace(self.without_workers(), source=source)
-        sampling = replace(self.sampling, num_workers=1, persistent_workers=False, in_order=True)
+        sampling = replace(self.sampling, num_workers=1, persistent_workers=False)
         return replace(self, sampling=sampling, source=source)
 
 

@@ -44,7 +44,7 @@ class Fetcher:
             source.dataset if sampling.is_stream else _Indices(),
             num_workers=sampling.num_workers,
             persistent_workers=self.is_persistent,
-            in_order=settings.in_order,
+            in_order=sampling.in_order or source.is_ours or not sampling.is_stream,  # or it could not resume
             **settings.stock | own,
         )
 

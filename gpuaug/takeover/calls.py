@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpuaug.takeover import causes, hooks, pending
 from gpuaug.takeover.arguments import Arguments
-from gpuaug.takeover.generators import GeneratorWatch
+from gpuaug.takeover.generators import GeneratorWatch, rewound
 from gpuaug.takeover.input_image import InputImage
 from gpuaug.takeover.snapshot import Snapshot
 from gpuaug.takeover.steps import Segment, Step
@@ -24,6 +24,7 @@ class Call:
     Attributes:
         segment: All the steps as ours; `None` if some must run per sample first.
         promised: The class and dtype of the result.
+        generators: Those that the steps draw from, with their states at the time of the call.
         parent: The call whose result this one was given. Its steps come first in `steps`.
         whole: The user's chain, where running its steps in turn would not be quite the same.
         slot: The sample that the result went into, and `number` which of its calls this is.
@@ -37,7 +38,7 @@ class Call:
     segment: Segment | None
     snapshot: Snapshot
     promised: tuple[type, torch.dtype | None]
-    generators: frozenset[str]
+    generators: dict[str, Any]
     arguments: Arguments | None = None
     parent: "Call | None" = None
     whole: Any = None
@@ -56,17 +57,20 @@ class Call:
         self.handles = [weakref.ref(stand_in) for stand_in in made]
         return made
 
-    def real(self, how: str, is_too_late: bool = False, part: int = 0) -> Any:
+    def real(self, how: str, part: int = 0) -> Any:
         if self.results is None:
             assert self.item is not None
             self.item.touched_a_target |= part > 0
             self.item.run_for_real(self, causes.touched(how))
-        if is_too_late and self.item is not None:
-            self.item.spoiled = causes.touched(how)
         assert self.results is not None
         return self.results[part]
 
-    def run(self) -> list[Any]:
+    def run(self, cause: str) -> None:
+        """Run the real steps, as they were when they were called."""
+        with self.snapshot.restored():
+            self.results, self.cause = hooks.call(None, self._run), cause
+
+    def _run(self) -> list[Any]:
         if self.parent is None:
             value, steps = self.source.original(), self.steps
         else:
@@ -102,7 +106,7 @@ class Item:
         self.refused: list[str | None] = []
         self.spoiled: str | None = None
         self.seeded: dict[int, Any] = {}
-        self.touched_a_target = False
+        self.touched_a_target = self.reseeds = False
 
     def shared(self, source: InputImage) -> InputImage:
         """Several views of one image have one source."""
@@ -111,23 +115,25 @@ class Item:
 
     def run_for_real(self, wanted: Call, cause: str) -> None:
         """Run a call, and with it those that would have drawn before it or are made from it."""
-        is_random = any(call.generators for call in _lineage(wanted))
-        if is_random:
-            self.watch.undo_jumps()
+        is_random = any(call.generators for call in lineage(wanted))
+        put_back = self.watch.undo_jumps() if is_random else set()
         due = {call for call in self.calls if call is wanted or (is_random and call.generators)}
-        roots = {_lineage(call)[-1] for call in due}
+        roots = {lineage(call)[-1] for call in due}
         for call in self.calls:
-            if call.results is None and _lineage(call)[-1] in roots:
-                if not call.snapshot.holds():
-                    self.spoiled = causes.CHANGED
+            if call.results is None and lineage(call)[-1] in roots:
                 try:
-                    call.results, call.cause = hooks.call(None, call.run), cause
+                    with rewound({name: s for name, s in call.generators.items() if name not in put_back}):
+                        call.run(cause)
                 except Exception as error:  # which torch would have raised earlier, at the call
                     self.spoiled = causes.failed(error)
                     raise
 
     def settle(self) -> None:
         """We hold no stand-in any more. Make real those that the user's code does, and all in doubt."""
+        if not self.watch.left_jumps_alone():  # The dataset counts on what its chains draw.
+            self.reseeds = True
+            for call in (call for call in self.calls if call.generators and call.results is None):
+                self.run_for_real(call, causes.RESEEDS)
         self._make_survivors_real()
         if len(self.calls) > 1 or self.refused:
             self._run_doubtful()
@@ -140,7 +146,7 @@ class Item:
             call.item = None
 
     def abandon(self) -> None:
-        """The dataset is about to be called again, and may return what it has kept from this time."""
+        """Its result is of no use, but the dataset may later return what it has kept from this time."""
         self._make_survivors_real()
         self.close()
 
@@ -161,14 +167,14 @@ class Item:
         families: dict[Call, int] = {}
         sources: dict[int | None, set[InputImage]] = {}
         for call in used:
-            root = _lineage(call)[-1]
+            root = lineage(call)[-1]
             families[root] = families.get(root, 0) + 1
             sources.setdefault(call.slot, set()).add(call.source)
         for call in used:
             has_company = len(sources[call.slot]) > 1 or (self.refused and len(sources) == 1)
             if call.results is not None:
                 continue
-            if families[_lineage(call)[-1]] > 1:  # they must share the draws of their first steps
+            if families[lineage(call)[-1]] > 1:  # they must share the draws of their first steps
                 self.run_for_real(call, causes.touched("as the input of several chains"))
             elif (
                 has_company
@@ -178,8 +184,8 @@ class Item:
                 self.run_for_real(call, causes.LOOKS_LIKE_MASK)
 
 
-def _lineage(call: Call) -> list[Call]:
-    return [call] if call.parent is None else [call, *_lineage(call.parent)]
+def lineage(call: Call) -> list[Call]:
+    return [call] if call.parent is None else [call, *lineage(call.parent)]
 
 
 def promise_of(container: str, dtype: torch.dtype | None) -> tuple[type, torch.dtype | None]:

@@ -24,7 +24,12 @@ KEPT = (
     "The dataset keeps the chain's result, or returns it inside an object of its own. Return it in a tuple, "
     "list, dict or dataclass, and use the loader's cache= to keep images."
 )
-CHANGED = "The chain is changed while its result is in use. Make one chain for each setting."
+IMPURE = ", and may change more than its result, so it runs in place"
+PAIRED = (
+    "Another loader has the same length and seed, as for images and their masks, and only torch's own draws "
+    "keep the two in step. Return both from one dataset, through one call of the chain; or if they are "
+    "unrelated, give this one a seed=."
+)
 TARGETS = (
     "The chain is given a second image, or targets that we cannot move as it would. Give it one image, with "
     "boxes and masks as tv_tensors."
@@ -66,3 +71,7 @@ def unknown(reason: str) -> str:
 
 def failed(error: Exception) -> str:
     return f"Samples were fetched again after {type(error).__name__}: {error}. Mend that, or {_LEVEL_2}"
+
+
+def unplanned(error: Exception) -> str:
+    return f"The real chain ran, after {type(error).__name__}: {error}. Mend that, or {_LEVEL_2}"

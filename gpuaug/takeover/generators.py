@@ -5,7 +5,8 @@ the generator on. From then on, each state must lie further along the same strea
 """
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,19 @@ _KINDS = {
 ALL = frozenset(_KINDS)
 
 
+@contextmanager
+def rewound(states: Mapping[str, Any]) -> Iterator[None]:
+    """For a moment, these generators are in these states."""
+    now = {name: _KINDS[name].get() for name in states}
+    try:
+        for name, state in states.items():
+            _KINDS[name].set(state)
+        yield
+    finally:
+        for name, state in now.items():
+            _KINDS[name].set(state)
+
+
 class GeneratorWatch:
     """Serves one batch."""
 
@@ -93,28 +107,29 @@ class GeneratorWatch:
             self._was_in_order &= any(mark in kind.stream(last, count) for count in _SEARCHES)
         return self._was_in_order
 
-    def jump(self, names: Iterable[str]) -> None:
-        for name in names:
+    def jump(self, names: Iterable[str]) -> dict[str, Any]:
+        """Move these generators on, and give the states from which a real call would have drawn."""
+        states = {name: self._last[name] for name in names}
+        for name in states:
             if name not in self._before_jumps:
                 self._before_jumps[name] = self._last[name]
                 self._drawn_from.discard(name)
             _KINDS[name].jump()
             self._last[name] = _KINDS[name].get()
+        return states
 
-    def undo_jumps(self) -> None:
-        """The item's chains are about to run after all. If they can, they draw what they would have."""
-        if self.are_in_order(self._before_jumps):
-            for name in self._before_jumps.keys() - self._drawn_from:
-                self._put_back(name, self._before_jumps.pop(name))
+    def undo_jumps(self) -> set[str]:
+        """The item's chains are to run after all. Put back the generators that nobody has used since."""
+        names = self._before_jumps.keys() - self._drawn_from if self.left_jumps_alone() else set()
+        for name in names:
+            self._put_back(name, self._before_jumps.pop(name))
+        return names
 
-    def end_item(self) -> bool:
-        """Whether the item left our jumps alone. If not, they are undone, so that it can be fetched again."""
-        before, self._before_jumps = self._before_jumps, {}
-        if not before or self.are_in_order(before):
-            return True
-        for name, state in before.items():
-            self._put_back(name, state)
-        return False
+    def left_jumps_alone(self) -> bool:
+        return not self._before_jumps or self.are_in_order(self._before_jumps)
+
+    def end_item(self) -> None:
+        self._before_jumps = {}
 
     def end_batch(self) -> None:
         """A dataset that draws nothing by itself leaves the generators as they were."""

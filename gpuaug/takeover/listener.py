@@ -42,8 +42,8 @@ class Chain:
     """
 
     def __init__(self, real: Any) -> None:
-        self.real, self.snapshot = real, Snapshot([real])
-        self.steps = tuple(map(Step, in_turn(real)))
+        self.real, self.steps = real, tuple(map(Step, in_turn(real)))
+        self.snapshot = Snapshot([real], ignored=[step.real for step in self.steps if not step.is_pure])
         self.generators = frozenset().union(*(step.generators for step in self.steps))
         self.own_generator = getattr(real, "py_random", None) if is_albumentations(real) else None
         # Chains with one seed draw alike, and so do copies of one.
@@ -136,10 +136,12 @@ class Listener:
                     promised = self._promise(segment, is_alone=at == 0)
                     call = promised and self._record(chain, at, value, form, segment, promised)
                     obstacle = obstacle or (None if promised else self._ending(segment))
-                else:
+                elif all(step.is_pure for step in steps[at:]):
                     first, promised = first or (at, form), chain.outcomes.get((at, form))
                     may_wait = self.defers_steps and promised and first == (at, form)
                     call = self._record(chain, at, value, form, None, promised) if may_wait else None
+                else:
+                    call = None
                 if call:
                     self._learn(chain, first, call.promised)
                     return call.stand_ins()[0]
@@ -147,7 +149,7 @@ class Listener:
                     self._refuse(chain, causes.RESEEDS)
                     return run_steps(steps[at:], value)
             elif form is not None:
-                obstacle = causes.unknown(refusal(steps[at], form))
+                obstacle = causes.unknown(refusal(steps[at], form) + causes.IMPURE * (not steps[at].is_pure))
             before, value = value, steps[at](value)
             if form is None and steps[at].is_known:
                 obstacle = causes.unusable(described(before))
@@ -168,7 +170,7 @@ class Listener:
         return causes.no_tensor(kinds[container]) if container in kinds else causes.TOO_LITTLE
 
     def _learn(self, chain: Chain, first: tuple[int, Form] | None, outcome: Any) -> bool:
-        """After a real run: whether the steps from `first` on may wait next time. They must be stateless."""
+        """After a real run: whether the steps from `first` on, which are pure, may wait next time."""
         if first is None or not self.defers_steps or not issubclass(outcome[0], Tensor):
             return False
         if first not in chain.outcomes:
@@ -176,8 +178,8 @@ class Listener:
             is_worth_it = any(
                 s and s.is_worth_it_on_the_host and at + s.count < len(rest) for at, s in enumerate(rest)
             )
-            is_pure = chain.snapshot.is_complete and chain.snapshot.holds() and chain.own_generator is None
-            if not (is_worth_it and is_pure and self._in_order(chain)):
+            is_as_it_was = chain.snapshot.holds() and chain.own_generator is None
+            if not (is_worth_it and is_as_it_was and self._in_order(chain)):
                 return False
             chain.outcomes[first] = outcome
             if (chain.steps, False) not in self.placements:
@@ -224,8 +226,8 @@ class Listener:
         promised: Any,
         **more: Any,
     ) -> Call:
-        self.item.watch.jump(chain.generators)
-        call = Call(self.item, source, steps, segment, chain.snapshot, promised, chain.generators, **more)
+        states = self.item.watch.jump(frozenset().union(*(step.generators for step in steps)))
+        call = Call(self.item, source, steps, segment, chain.snapshot, promised, states, **more)
         self.item.calls.append(call)
         return call
 

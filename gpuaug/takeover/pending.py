@@ -15,8 +15,8 @@ _NO_CHANGE = {"float": torch.float32, "long": torch.int64, "byte": torch.uint8}
 
 
 class Promise(Protocol):
-    def real(self, how: str, is_too_late: bool = False, part: Any = 0) -> Any:
-        """A part of the result. `is_too_late` says that torch has already looked at an empty tensor."""
+    def real(self, how: str, part: Any = 0) -> Any:
+        """A part of the result, which the user's code needs for `how`."""
 
 
 class Pending:
@@ -44,12 +44,15 @@ class PendingTensor(Pending, Tensor):
                 return args[0].promised_dtype
             if _NO_CHANGE.get(name) == args[0].promised_dtype and cls is PendingTensor:
                 return args[0]
-        return with_real(func, args, kwargs, name, False)
+        return with_real(func, args, kwargs, name)
 
     # A few functions, such as `torch.tensor`, do not ask the method above.
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        return with_real(func, args, kwargs, "to make another tensor of it", True)
+        return with_real(func, args, kwargs, "to make another tensor of it")
+
+    def as_subclass(self, cls: Any) -> Any:
+        return self.promise.real("as_subclass", self.part).as_subclass(cls)
 
     def __getattr__(self, name: str) -> Any:  # such as a box's `format`
         if name.startswith("__"):
@@ -121,10 +124,10 @@ def name_of(function: Any) -> str:
     return getattr(function.__self__, "__name__", name) if name in ("__get__", "__set__") else name
 
 
-def with_real(function: Callable[..., Any], args: Any, kwargs: Any, how: str, is_too_late: bool) -> Any:
+def with_real(function: Callable[..., Any], args: Any, kwargs: Any, how: str) -> Any:
     def real(value: Any) -> Any:
         if isinstance(value, PendingTensor):
-            return value.promise.real(how, is_too_late, value.part)
+            return value.promise.real(how, value.part)
         if isinstance(value, list | tuple) and any(isinstance(v, Pending | list | tuple) for v in value):
             return (list if isinstance(value, list) else tuple)(map(real, value))
         return value

@@ -1,6 +1,7 @@
 """Chains with a step that we lack. All before it is drawn on the host, and then it runs for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpuaug.takeover import requests
 from gpuaug.takeover.calls import Call, promise_of
 from gpuaug.takeover.input_image import InputImage, form_of
 from gpuaug.takeover.requests import JobOptions, Request
+from gpuaug.takeover.snapshot import ChangedError
 from gpuaug.takeover.steps import Segment, ends_in_own_steps, first_segment
 
 # A call's turn leaves room for this many steps, each of which may start a segment with draws of its own.
@@ -43,7 +45,9 @@ def last_requests(
     while unfinished:
         waiting: list[tuple[Progress, Request]] = []
         for progress in unfinished:
-            if (request := _advance(progress)) is not None:
+            with as_when_called(progress.call):
+                request = _advance(progress)
+            if request is not None:
                 is_last = ends_in_own_steps(progress.call.steps[progress.at :], request.segment)
                 (last if is_last else waiting).append((progress, request))
         unfinished = [progress for progress, _ in waiting]
@@ -52,6 +56,15 @@ def last_requests(
         ):
             progress.value = image
     return last
+
+
+@contextmanager
+def as_when_called(call: Call) -> Iterator[None]:
+    """For running the user's steps. That they have changed nothing is checked, though it was shown before."""
+    with call.snapshot.restored():
+        yield
+        if not call.snapshot.holds():
+            raise ChangedError
 
 
 def check_outcome(call: Call, kind: type, dtype: Any) -> None:

@@ -3,7 +3,8 @@
     __getitem__ -> stand-ins -> the batch's calls, planned as jobs -> items with placeholders
 
 The dataset is the user's own object, neither copied nor changed. Whenever a result is in doubt, the real
-chain runs instead; and where it is too late for that, the dataset is called again with nobody listening.
+chain runs instead, as it was at the time of the call. Only if that raises, which it should have done inside
+`__getitem__`, is the dataset called again, with nobody listening.
 """
 
 import copy
@@ -20,15 +21,16 @@ from gpuaug.pipeline.placeholders import Placeholder
 from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover import causes, hooks, pending, per_sample, requests
 from gpuaug.takeover.arguments import Target
-from gpuaug.takeover.calls import Call, Item, promise_of, run_steps
+from gpuaug.takeover.calls import Call, Item, lineage, promise_of, run_steps
 from gpuaug.takeover.generators import GeneratorWatch
 from gpuaug.takeover.listener import Listener
 from gpuaug.takeover.pending import Pending, PendingImage
 from gpuaug.takeover.report import Report
 from gpuaug.takeover.requests import JobOptions
+from gpuaug.takeover.snapshot import ChangedError
 from gpuaug.takeover.survey import Survey
 from gpuaug.takeover.tape import Tape
-from gpuaug.takeover.undecoded import Undecoded
+from gpuaug.takeover.undecoded import Undecoded, is_from_decoding
 from gpuaug.targets.trees import replaced
 
 # Listening has a price, so it stops after this many samples in a row for which it was in vain.
@@ -62,6 +64,7 @@ class Recorder:
     def __init__(self, survey: Survey) -> None:
         self._listener: Listener | None = Listener(survey)
         self._final_cause: str | None = None
+        self._suits_stand_ins = False
         self._in_vain = self._decoded_in_vain = self._samples = self._repeats = self._repeated = 0
 
     def record(
@@ -79,14 +82,14 @@ class Recorder:
         recorded = [call for call in used if call.results is None]
         reasons = [*(call.cause for call in used if call.results is not None), *recording.refused]
         try:
-            tape = self._plan(listener, recorded, options, position)
-        except Exception as error:  # Either the real chain raises it too, perhaps to be caught, or it copes.
-            reasons += [causes.failed(error)] * len(recorded)
-        else:
-            items = replaced(items, _Result, lambda at: (at.call.results or at.call.planned)[at.part])
-            return items, tape, self._report(size, recorded, reasons)
-        self._count_repeat(reasons[-1], size)
-        return fetch(), None, self._report(size, [], reasons)
+            tape = self._plan(recorded, options, position)
+        except Exception as error:  # A real chain raises, which the dataset may be prepared for.
+            listener.defers_steps &= not isinstance(error, ChangedError)
+            self._count_repeat(cause := causes.failed(error), size)
+            return fetch(), None, self._report(size, [], [*reasons, *[cause] * len(recorded)])
+        reasons += [call.cause for call in recorded if call.cause]
+        items = replaced(items, _Result, lambda at: (at.call.results or at.call.planned)[at.part])
+        return items, tape, self._report(size, [call for call in recorded if not call.cause], reasons)
 
     def _listen(
         self, listener: Listener, recording: _Recording, get: Any, index: Any, slot: int | None
@@ -99,42 +102,39 @@ class Recorder:
             result = _marked(hooks.call(listener.handlers, get, index), slot, item)
             item.settle()
         except Exception as error:
-            if not item.calls and not (item.images and isinstance(error, OSError)):
+            # It is the dataset's own, unless we have made it come late or stand-ins may be to blame.
+            if not (item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)):
+                item.abandon()
                 raise
             item.spoiled = item.spoiled or causes.failed(error)
         finally:
             del listener.item
-        if not recording.watch.end_item():
-            listener.reseeds, item.spoiled = True, causes.RESEEDS
+            recording.watch.end_item()
+        listener.reseeds |= item.reseeds
         listener.moves_targets &= not item.touched_a_target
         if item.spoiled is not None:
             item.abandon()
             recording.refused.append(item.spoiled)
-            result = get(index)
-            if item.spoiled != causes.RESEEDS:
-                self._count_repeat(item.spoiled, recording.size if slot is None else 1)
-            return result
+            self._count_repeat(item.spoiled, recording.size if slot is None else 1)
+            return get(index)
         item.close()
+        self._suits_stand_ins |= bool(item.calls)
         self._decoded_in_vain += len(item.images) > 0
         recording.calls += item.calls
         recording.refused += item.refused
         return result
 
-    def _plan(
-        self, listener: Listener, calls: list[Call], options: JobOptions, position: BatchPosition
-    ) -> Tape | None:
-        snapshots = {call.snapshot for call in calls if call.segment is None}
-
-        def check_own_steps() -> None:
-            if not all(snapshot.holds() for snapshot in snapshots):
-                listener.defers_steps = False
-                raise RuntimeError("a step that we lack keeps state, or is changed between calls")
-
-        check_own_steps()
-        last = per_sample.last_requests(calls, options, position)
-        tape = _tape_for(last, options, position) if last else None
-        check_own_steps()
-        return tape
+    def _plan(self, calls: list[Call], options: JobOptions, position: BatchPosition) -> Tape | None:
+        try:
+            last = per_sample.last_requests(calls, options, position)
+            return _tape_for(last, options, position) if last else None
+        except ChangedError:
+            raise
+        except Exception as error:  # The real chains may cope with what we cannot.
+            cause = causes.unplanned(error)
+        for due in (link for call in calls for link in reversed(lineage(call)) if link.results is None):
+            due.run(cause)
+        return None
 
     def _count_repeat(self, cause: str | None, samples: int) -> None:
         """Calling a dataset twice is slow, and doubles its side effects."""
@@ -207,7 +207,8 @@ def _tape_for(
         call = progress.call
         call.planned = [column[row] for column in columns[job]]
         if own_steps := call.steps[progress.at :]:
-            call.planned = [image := tape.call(functools.partial(run_steps, own_steps), call.planned[0])]
+            with per_sample.as_when_called(call):
+                call.planned = [image := tape.call(functools.partial(run_steps, own_steps), call.planned[0])]
             kind = image.kind if isinstance(image, Placeholder) else type(image)
             per_sample.check_outcome(call, kind, getattr(image, "dtype", None))
     return tape

@@ -5,10 +5,11 @@ import operator
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,18 +27,26 @@ _OWN_GENERATORS = {"random_generator", "py_random"}
 _MOST_OBJECTS, _MOST_ENTRIES, _MOST_BYTES = 2000, 256, 1 << 16
 
 
+class ChangedError(RuntimeError):
+    def __str__(self) -> str:
+        return "a step keeps state, or was changed between calls in a way that cannot be undone"
+
+
 class Snapshot:
     """All the state that some steps can reach: attributes, closures, and the globals that their code names.
 
     Attributes:
         is_complete: False if some of it is too large to watch, or hidden, as an iterator's is.
+        reached: The objects that it is in. Those that are `ignored` lead nowhere.
     """
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], ignored: Iterable[Any] = ()) -> None:
         self.is_complete = True
         self._live: list[Any] = []
         self._getters: list[Callable[[], Any]] = []
-        queue, seen = list(roots), set()
+        self._variables: list[tuple[Any, str]] = []
+        self.reached = queue = list(roots)
+        seen = set(map(id, ignored))
         for value in queue:
             if type(value) not in ATOMS and id(value) not in seen:
                 seen.add(id(value))
@@ -47,12 +56,35 @@ class Snapshot:
                 queue += self._watch(value)
         self._copies = [container.copy() for container in self._live]
         self._values = [get() for get in self._getters]
+        self._saved = [holder[name] for holder, name in self._variables]
 
     def holds(self) -> bool:
         try:
             return self._live == self._copies and [get() for get in self._getters] == self._values
         except (KeyError, ValueError, RuntimeError):  # a name has gone, or now holds another array
             return False
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """For a moment, all is as it was. Raises `ChangedError` if that cannot be done."""
+        if self.holds():
+            yield
+        else:
+            now = [container.copy() for container in self._live], [h[name] for h, name in self._variables]
+            try:
+                self._put(self._copies, self._saved)
+                if not self.holds():
+                    raise ChangedError
+                yield
+            finally:
+                self._put(*now)
+
+    def _put(self, copies: list[Any], values: list[Any]) -> None:
+        for container, saved in zip(self._live, copies, strict=True):
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(saved)
+        for (holder, name), value in zip(self._variables, values, strict=True):
+            holder[name] = value
 
     def _watch(self, value: Any) -> Iterable[Any]:
         """Watch one object, and give those that it leads to."""
@@ -93,8 +125,9 @@ class Snapshot:
         for cell in function.__closure__ or ():
             if cell != types.CellType():
                 self._getters.append(functools.partial(getattr, cell, "cell_contents"))
+                self._variables.append((_Cell(cell), ""))
                 reached.append(cell.cell_contents)
-        if not is_installed(function.__module__):
+        if not is_installed(function.__globals__.get("__name__")):  # which `functools.wraps` leaves alone
             names = names_in(function.__code__)
             reached += (values := self._watch_names(function.__globals__, names))
             for module in values:
@@ -105,11 +138,24 @@ class Snapshot:
     def _watch_names(self, namespace: Any, names: Iterable[str]) -> list[Any]:
         if present := [name for name in names if name in namespace]:
             self._getters.append(functools.partial(operator.itemgetter(*present, present[0]), namespace))
+        self._variables += [(namespace, name) for name in present if type(namespace) is dict]
         return [namespace[name] for name in present]
 
     def _give_up(self) -> tuple[()]:
         self.is_complete = False
         return ()
+
+
+class _Cell(NamedTuple):
+    """A closure's variable, as a namespace."""
+
+    cell: types.CellType
+
+    def __getitem__(self, _: Any) -> Any:
+        return self.cell.cell_contents
+
+    def __setitem__(self, _: Any, value: Any) -> None:
+        self.cell.cell_contents = value
 
 
 def frozen(value: Any) -> Any:

@@ -13,6 +13,7 @@ from gpuaug import _private
 from gpuaug.interop.chains import LIBRARIES, library_of, translate_chain
 from gpuaug.interop.translator import Form, UntranslatableError
 from gpuaug.takeover import generators
+from gpuaug.takeover.purity import generators_if_pure
 from gpuaug.takeover.snapshot import frozen
 from gpuaug.transforms._base import Transform
 
@@ -65,6 +66,7 @@ class Step:
     """One step. Two are equal if they are a library's, with the same settings.
 
     Attributes:
+        is_pure: It changes nothing but its result, so it may run later than it was called.
         generators: The global ones that it may draw from.
     """
 
@@ -74,7 +76,8 @@ class Step:
         self.is_known = is_known(real) and all(map(is_known, leaves(real)))
         self._key = frozen(real) if self.is_known else None
         self._hash = hash(self._key)
-        self.generators = _generators_of(real) if self.is_known else generators.ALL
+        found = _generators_of(real) if self.is_known else generators_if_pure(real)
+        self.is_pure, self.generators = found is not None, generators.ALL if found is None else found
 
     def __hash__(self) -> int:
         return self._hash
@@ -188,10 +191,11 @@ def placement(steps: Sequence[Step], start: int, form: Form, defers: bool) -> st
             start += 1
             continue
         end, form = start + segment.count, segment.form
-        is_final = end == len(steps) or (defers and ends_in_own_steps(steps[end:], segment))
+        may_wait = defers and all(step.is_pure for step in steps[end:])
+        is_final = end == len(steps) or (may_wait and ends_in_own_steps(steps[end:], segment))
         if is_final and segment.is_worth_it:
             places[start:end] = ["batch-wise"] * segment.count
-        elif defers and segment.is_worth_it_on_the_host:
+        elif may_wait and segment.is_worth_it_on_the_host:
             places[start:end] = ["batch-wise on the host"] * segment.count
         start = end
     legs: list[str] = []

@@ -126,7 +126,7 @@ class Tape:
                 call.function, call.arguments = Tensor.detach, (rows,)
         return Deferred(tree, self._calls)
 
-    def real(self, how: str, is_too_late: bool = False, part: Any = None) -> Tensor:
+    def real(self, how: str, part: Any = None) -> Tensor:
         if self._values is None:
             self.touched = how
             self._values = Values(render_on_host(self.inputs(), self.jobs, self._position), _CPU, self._calls)
@@ -143,7 +143,7 @@ class Tape:
                 if name in _IN_PLACE:
                     return None if name == "__setitem__" else args[0]
                 return self._tensor_for(call)
-        return pending.with_real(function, args, kwargs, f"calls {name}", False)
+        return pending.with_real(function, args, kwargs, f"calls {name}")
 
     def _note(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Computed | None:
         """`None` if the call would raise, or if its result's shape depends on the values."""

@@ -1,6 +1,7 @@
 """PIL images that count as loaded, but keep their JPEG file until someone asks for a pixel."""
 
 import io
+import traceback
 import weakref
 from typing import Any
 
@@ -109,6 +110,11 @@ class _Access:
 def _restored(kind: type[Undecoded], state: dict[str, Any]) -> Undecoded:
     vars(image := object.__new__(kind)).update(state)
     return image
+
+
+def is_from_decoding(error: Exception) -> bool:
+    """Whether Pillow raised it later than it would have, because we had put the decoding off."""
+    return any(frame.f_code is File.decoded.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def defer(image: Any, copies: list[weakref.ref[Any]]) -> bool:

@@ -1,9 +1,11 @@
 import pytest
 import torch
+from torchvision import transforms as v1
 
 import gpuaug
 from tests.loader import training
 from tests.loader.helpers import Files, Opened, assert_same, augment, to_tensor
+from tests.loader.test_takeover import made_by
 
 
 @pytest.fixture
@@ -46,6 +48,18 @@ def test_skipping_batches_after_the_plain_call(accelerator, paths):
     assert_same(list(accelerator.skip_first_batches(prepared, 1)), list(prepared)[1:], atol=2 / 255)
 
 
+def test_the_plain_call_passes_the_epoch_on(accelerator, paths):
+    def make():
+        return gpuaug.DataLoader(Opened(paths, to_tensor(v1.RandomRotation(90))), 4, True, seed=0)
+
+    loader, prepared = make(), accelerator.prepare(make())
+    epochs = [list(loader) for _ in range(5)]
+    for _ in range(2):
+        prepared.set_epoch(2)
+        assert_same(list(prepared), epochs[2])
+    assert_same([next(iter(prepared)), next(iter(prepared))], [epochs[3][0], epochs[4][0]])
+
+
 def test_hugging_faces_trainer(accelerator, paths, tmp_path):
     transformers = pytest.importorskip("transformers")
     seen, chain = [], to_tensor()
@@ -74,3 +88,29 @@ def test_hugging_faces_trainer(accelerator, paths, tmp_path):
     assert sorted(labels.tolist()) == sorted([*range(11)] * 2)
     assert_same(images, torch.stack([Rows(paths, None)[n]["pixel_values"] for n in labels]), atol=2 / 255)
     assert "11 taken over" in str(trainer.loader.base_dataloader.ours)
+
+
+def test_hugging_faces_trainer_resumes_an_epoch_with_its_own_draws(accelerator, paths, tmp_path):
+    transformers = pytest.importorskip("transformers")
+
+    def train(checkpoint=None):
+        seen, chain = [], to_tensor(v1.RandomRotation(90))
+
+        class Model(torch.nn.Linear):
+            def forward(self, x):
+                seen.append(x)
+                return {"loss": super().forward(x).mean()}
+
+        class Faster(transformers.Trainer):
+            def get_train_dataloader(self):
+                return self.accelerator.prepare(gpuaug.DataLoader(self.train_dataset, 4, True, seed=0))
+
+        settings = {"use_cpu": True, "report_to": [], "save_strategy": "epoch", "disable_tqdm": True}
+        arguments = transformers.TrainingArguments(tmp_path, num_train_epochs=3, **settings)
+        dataset = made_by(lambda self, index: {"x": chain(self.image(0))}, paths, chain)
+        Faster(Model(16, 1), arguments, train_dataset=dataset).train(checkpoint)
+        return seen
+
+    whole = train()
+    assert len(torch.cat(whole).unique(dim=0)) == 33
+    assert_same(train(str(tmp_path / "checkpoint-3")), whole[3:])

@@ -2,6 +2,7 @@ import pytest
 from torch.utils.data import DistributedSampler
 
 import gpuaug
+from gpuaug import transforms as T
 from tests.loader.helpers import Files, assert_same, augment
 from tests.loader.training import fit
 
@@ -31,8 +32,22 @@ def test_checkpoints_continue_with_the_same_batches(paths, tmp_path, distributed
         return gpuaug.DataLoader(Files(paths), 4, seed=0, transform=augment(), **order)
 
     whole = fit(make, tmp_path, epochs=3)
-    # From an epoch's end Lightning restores no loader's state, and tells the epoch to samplers only.
-    checkpoints = {"step=1": 1, "step=3": 3, "step=5": 5, **({"epoch=0": 3} if distributed else {})}
+    checkpoints = {"step=1": 1, "step=3": 3, "step=5": 5, "epoch=0": 3, "epoch=1": 6}
     for name, done in checkpoints.items():
         resumed = fit(make, tmp_path / name, epochs=3, checkpoint=tmp_path / f"{name}.ckpt")
         assert_same(resumed, whole[done:])
+
+
+@pytest.mark.parametrize("order", [{"shuffle": True}, {"sampler": [5, 1, 3, 2]}], ids=str)
+def test_epochs_advance_though_each_has_a_new_loader(paths, tmp_path, order):
+    pytest.importorskip("lightning")
+
+    def make():
+        chain = [T.Resize((16, 16)), T.Mosaic(until_epoch=2), augment()]
+        return gpuaug.DataLoader(Files(paths, boxes=True), 4, seed=0, transform=chain, **order)
+
+    loader, reloading = make(), {"epochs": 3, "reload_dataloaders_every_n_epochs": 1}
+    expected = [*loader, *loader, *loader]
+    assert_same(fit(make, tmp_path, **reloading), expected)
+    resumed = fit(make, tmp_path / "resumed", checkpoint=tmp_path / "epoch=1.ckpt", **reloading)
+    assert_same(resumed, expected[2 * len(loader) :])

@@ -104,15 +104,18 @@ def test_a_verdict_that_restarts_could_overturn_says_so(clock, start_up, is_doub
     assert ("If every epoch" in str(profiled)) == is_doubtful
 
 
-@pytest.mark.filterwarnings("error::gpuaug.GpuaugWarning")
-def test_with_several_ranks_an_unsharded_loader_warns(monkeypatch):
+def test_a_loader_that_accelerate_would_have_sharded_is_refused(monkeypatch):
     whole = torch.utils.data.DataLoader(range(4))
     shard = torch.utils.data.DataLoader(range(4), sampler=torch.utils.data.DistributedSampler(range(4), 2, 0))
-    assert len(list(gpuaug.profile(whole))) == 4
+    accelerator = pytest.importorskip("accelerate").Accelerator(cpu=True)
     monkeypatch.setenv("WORLD_SIZE", "2")
-    assert len(list(gpuaug.profile(shard))) == 2
-    with pytest.warns(gpuaug.GpuaugWarning, match="each of the 2 ranks gets all"):
-        iter(gpuaug.profile(whole))
+    try:
+        assert len(list(gpuaug.profile(shard))) == 2
+        with pytest.raises(gpuaug.ArgumentError, match="each of the 2 ranks would get all"):
+            iter(accelerator.prepare(gpuaug.profile(whole)))
+    finally:
+        accelerator.state._reset_state(reset_partial_state=True)
+    assert len(list(gpuaug.profile(whole))) == 4  # as it would be without the profile
 
 
 def test_what_cannot_be_profiled_or_prepared_is_refused():

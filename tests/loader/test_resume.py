@@ -192,3 +192,10 @@ def test_a_state_that_the_first_release_saved_still_continues():
         assert target["id"] == expected["id"]
         assert target["boxes"][0].tolist() == pytest.approx(expected["box"], abs=1e-3)
         assert image.mean(dim=(1, 2)).tolist() == pytest.approx(expected["mean_rgb"], abs=2e-3)
+
+
+def test_a_loader_that_need_not_keep_the_order_continues_too():
+    loader, resumed = (gpuaug.DataLoader(range(20), 3, True, num_workers=1, in_order=False) for _ in range(2))
+    next(iterator := iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    assert_same(list(resumed), list(iterator))

@@ -167,8 +167,10 @@ def test_data_without_images_passes_in_silence_and_moves_only_if_asked():
 
 
 def test_a_keyword_that_cannot_act_is_not_ignored_in_silence():
-    with pytest.warns(gpuaug.GpuaugWarning, match="dtype= has no effect") as caught:
+    with pytest.raises(gpuaug.ArgumentError, match="dtype= needs the loader's transform="):
         list(gpuaug.DataLoader([torch.ones(3, 4, 4)] * 3, dtype=torch.float16))
+    with pytest.warns(gpuaug.GpuaugWarning, match="no effect") as caught:
+        list(gpuaug.DataLoader([torch.ones(3, 4, 4)] * 3, cache="1MB"))
     assert len(caught) == 1
 
 

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler
@@ -69,6 +70,8 @@ def lightning():
     for name, done in {"step=1": 1, "epoch=0": 3}.items():
         resumed = training.fit(make, SCRATCH / name, checkpoint=SCRATCH / f"{name}.ckpt", **settings)
         assert_same(resumed, expected[done:])
+    with pytest.raises(gpuaug.ArgumentError, match="would get all"):
+        training.fit(lambda: gpuaug.profile(make()), SCRATCH / "profiled", **settings)
 
 
 dist.init_process_group("gloo")
