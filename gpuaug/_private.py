@@ -1,6 +1,8 @@
 """Every use of another library's private names. `tests/test_private_names.py` tries each by itself."""
 
 import ctypes
+import math
+import sys
 import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,6 +19,28 @@ ACCELERATE_MARK = "_is_accelerate_prepared"
 
 COCO_LOADING_METHODS = ("_load_image", "_load_target")
 """A subclass of torchvision's `CocoDetection` that overrides one of these loads items in its own way."""
+
+ALIASES = {
+    "__call__": "Module._wrapped_call_impl",
+    "forward": "_forward_unimplemented",
+    "__compute_resized_output_size": "_compute_resized_output_size",
+    "_crop_image_pil": "crop",
+    "_pad_image_pil": "pad",
+    "hflip": "horizontal_flip",
+    "to_grayscale": "rgb_to_grayscale",
+    "torch_pad": "pad",
+    "vflip": "vertical_flip",
+}
+"""Names by which torch and torchvision call functions that they define under another."""
+
+_V2_UTILS = "torchvision.transforms.v2._utils"
+_OPERATIONS = {
+    ("AugMix", "_AUGMENTATION_SPACE"): 13,
+    ("AugMix", "_PARTIAL_AUGMENTATION_SPACE"): 9,
+    ("AutoAugment", "_AUGMENTATION_SPACE"): 14,
+    ("RandAugment", "_AUGMENTATION_SPACE"): 14,
+    ("TrivialAugmentWide", "_AUGMENTATION_SPACE"): 14,
+}
 
 
 def index_sampler(loader: DataLoader[Any]) -> Any:
@@ -76,9 +100,45 @@ def unflatten(leaves: list[Any], structure: Any) -> Any:
     return _pytree.tree_unflatten(leaves, structure)
 
 
-def is_customised(module: nn.Module) -> bool:
-    """Whether calling it runs more than its class's `forward`."""
-    return bool(module._forward_hooks or module._forward_pre_hooks) or "forward" in vars(module)
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling it runs a forward hook, of its own or of all modules."""
+    shared = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    return bool(module._forward_hooks or module._forward_pre_hooks or shared)
+
+
+def kernels_of(functional: Callable[..., Any]) -> dict[type, Any] | None:
+    """What a functional of torchvision's v2 runs for each type of input."""
+    module = sys.modules.get("torchvision.transforms.v2.functional._utils")
+    return getattr(module, "_KERNEL_REGISTRY", {}).get(functional)
+
+
+def target_functions(step: object) -> dict[str, Any] | None:
+    """The methods that an Albumentations step bound for its targets when it was made."""
+    return getattr(step, "__dict__", {}).get("_key2func")
+
+
+def is_class_setting(name: str) -> bool:
+    """Whether it is one of the data by which a class of torchvision's v2 says what it does."""
+    return name == "_transformed_types" or name.endswith("_AUGMENTATION_SPACE")
+
+
+def edited_setting(step: Any) -> str | None:
+    """torchvision derives some attributes from a step's arguments. This names one that no longer agrees."""
+    held, name = getattr(step, "__dict__", {}), type(step).__name__
+    if not type(step).__module__.startswith("torchvision."):
+        return None
+    if "_log_ratio" in held and math.dist(held["_log_ratio"].tolist(), [*map(math.log, step.ratio)]) > 1e-5:
+        return "ratio"
+    if "_fill" in held and held["_fill"] != sys.modules[_V2_UTILS]._setup_fill_arg(step.fill):
+        return "fill"
+    if name == "AutoAugment" and held.get("policies", held.get("_policies")) != step._get_policies(
+        step.policy
+    ):
+        return "policies"
+    table = "_AUGMENTATION_SPACE" if getattr(step, "all_ops", True) else "_PARTIAL_AUGMENTATION_SPACE"
+    if hasattr(step, table) and len(getattr(step, table)) != _OPERATIONS.get((name, table)):
+        return table
+    return None
 
 
 def is_timeout(error: Exception) -> bool:

@@ -156,9 +156,9 @@ def test_what_recording_needs():
     leaves, structure = _private.flatten(({"a": 1}, [2]))
     assert _private.unflatten([-leaf for leaf in leaves], structure) == ({"a": -1}, [-2])
     step = v2.Identity()
-    assert not _private.is_customised(step)
+    assert not _private.has_hooks(step)
     step.register_forward_hook(print)
-    assert _private.is_customised(step)
+    assert _private.has_hooks(step)
     _private.describe_image(image := Image.Image(), "RGB", (5, 3))
     assert (image.mode, image.size) == ("RGB", (5, 3))
 

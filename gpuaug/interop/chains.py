@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from torch import nn
+
 from gpuaug.errors import ArgumentError
 from gpuaug.interop import albumentations, timm_steps, torchvision_steps
-from gpuaug.interop.translator import Form, Library, Translator, UntranslatableError
+from gpuaug.interop.translator import Form, Library, Translator, UntranslatableError, objection
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import TRANSLATORS, Compose
 from gpuaug.transforms._torchvision import Stepwise
@@ -53,6 +55,8 @@ def translate_for_loader(chain: Any) -> Transform:
 
 def _translate_step(step: Any) -> Transform | None:
     """A library's step in one of our chains, where it follows our conventions for targets."""
+    if type(step) is nn.Sequential and (error := objection(step)):  # its steps would be taken out of it
+        raise error
     if not library_of(step):
         return None
     with _explained(step) as form:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from gpuaug.errors import ArgumentError
+from gpuaug.interop.patches import patch_on
+from gpuaug.interop.versions import VERSIONS, unsupported_version
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import Compose
@@ -18,6 +20,17 @@ class UntranslatableError(ArgumentError):
     def __init__(self, step: object, reason: str = "has no batch-wise form") -> None:
         self.step = getattr(step, "__name__", type(step).__name__)
         super().__init__(f"{self.step} {reason}")
+
+
+def objection(step: object) -> UntranslatableError | None:
+    """Why a step of a class that we know may yet do something else: its library's version, or a patch."""
+    kind = type(step)
+    package = kind.__module__.partition(".")[0]
+    if package in VERSIONS and (version := unsupported_version(package, kind.__name__)):
+        return UntranslatableError(step, f"is from {version}")
+    if patch := patch_on(step):
+        return UntranslatableError(step, f"has been patched ({patch})")
+    return None
 
 
 @dataclass(frozen=True)
@@ -75,12 +88,16 @@ class Translator:
         if isinstance(step, Transform):
             return self._ours(step)
         kind = type(step)
-        if kind in (list, tuple, torch.nn.Sequential):
+        if kind in (list, tuple):
             return Compose([self.step(child) for child in step])
         # A subclass may do anything, so only a library's own classes count.
         steps = next((library.steps for library in self._libraries if library.defines(kind)), {})
-        if kind.__name__ not in steps:
+        if kind.__name__ not in steps and kind is not torch.nn.Sequential:
             raise UntranslatableError(step)
+        if error := objection(step):
+            raise error
+        if kind is torch.nn.Sequential:
+            return self.step(list(step))
         try:
             return steps[kind.__name__](step, self)
         except UntranslatableError:

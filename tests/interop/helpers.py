@@ -67,3 +67,16 @@ def distance(actual, expected, slack):
             below = np.searchsorted(other, one + slack, side="right") / len(other)
             worst = max(worst, (np.arange(1, len(one) + 1) / len(one) - below).max())
     return worst
+
+
+class Pictures(torch.utils.data.Dataset):
+    """Four arrays, each given to a function."""
+
+    def __init__(self, transform):
+        self.transform, self.images = transform, [picture(seed=number) for number in range(4)]
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        return self.transform(self.images[index]), index

@@ -227,7 +227,7 @@ REFUSED = {
     "MyFlip has no": lambda: [MyFlip()],
     "Lambda has no": lambda: [A.Lambda()],
     "Resize has interpolation=3": lambda: [A.Resize(4, 4, cv2.INTER_AREA)],
-    "Resize has area_for_downscale='image'": lambda: [A.Resize(4, 4, area_for_downscale="image")],
+    "Resize has area_for_downscale='image'": lambda: [altered(A.Resize(4, 4), area_for_downscale="image")],
     "Rotate has interpolation=4": lambda: [A.Rotate(interpolation=cv2.INTER_LANCZOS4)],
     "Rotate has antialias, which": lambda: [altered(A.Rotate(), antialias=True)],
     "Rotate lacks fill_mask, which": lambda: [without(A.Rotate(), "fill_mask")],

@@ -1,4 +1,4 @@
-"""Albumentations 2.0.8's steps, with its draws and its numbers. To add one, derive from `step.Step`."""
+"""Albumentations' steps, with its draws and its numbers. To add one, derive from `step.Step`."""
 
 from gpuaug.interop.albumentations import colour, containers, crops, detail, values, warps
 from gpuaug.interop.translator import Builder, Library

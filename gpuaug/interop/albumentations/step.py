@@ -19,17 +19,20 @@ _BOOKKEEPING = frozenset(
     | {"deterministic", "replay_mode", "save_key", "save_applied_params"}
 )
 _RECORDING = ("deterministic", "replay_mode", "save_applied_params")
+# What the older versions lack, with the value at which the newer ones act like them.
+_ADDED_LATER: dict[str, Any] = {"area_for_downscale": None}
 
 
 def attributes(step: Any, names: Collection[str], derived: Collection[str] = ()) -> dict[str, Any]:
     """The step's attributes of these `names`. Beside those `derived` from them, it must have no others."""
-    held = {name: value for name, value in vars(step).items() if not name.startswith("_")}
+    held = {name: value for name, value in _ADDED_LATER.items() if name in names}
+    held |= {name: value for name, value in vars(step).items() if not name.startswith("_")}
     if unknown := held.keys() - {*names, *derived} - _BOOKKEEPING:
         listed = ", ".join(sorted(unknown))
-        raise UntranslatableError(step, f"has {listed}, which that of Albumentations 2.0.8 lacks")
+        raise UntranslatableError(step, f"has {listed}, which Albumentations does not give it")
     if missing := set(names) - held.keys():
         listed = ", ".join(sorted(missing))
-        raise UntranslatableError(step, f"lacks {listed}, which that of Albumentations 2.0.8 has")
+        raise UntranslatableError(step, f"lacks {listed}, which Albumentations gives it")
     if recording := next((name for name in _RECORDING if held.get(name)), None):
         raise UntranslatableError(step, f"records or replays its draws ({recording}=True)")
     return {name: held[name] for name in names}
