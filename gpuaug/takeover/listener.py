@@ -27,6 +27,7 @@ from gpuaug.takeover.steps import (
     is_known,
     itinerary,
     leaves,
+    objection_to,
     refusal,
 )
 from gpuaug.takeover.survey import Survey
@@ -50,7 +51,8 @@ class Chain:
         # Chains with one seed draw alike, and so do copies of one.
         self.seed: int = (real.seed or hash(self.own_generator.getstate())) if self.own_generator else 0
         self.needs_colour = _needs_colour(list(leaves(real)))
-        self.is_for_images = any(map(is_known, leaves(real)))
+        self.objection = objection_to(real)
+        self.is_for_images = any(is_known(leaf) or objection_to(leaf) for leaf in leaves(real))
         self.outcomes: dict[tuple[int, Form], tuple[type, torch.dtype]] = {}
         self._stretches: dict[tuple[int, Form], Stretch | None] = {}
 
@@ -115,6 +117,8 @@ class Listener:
 
     def _doubt(self, chain: Chain) -> str | None:
         item = self.item
+        if chain.objection:
+            return f"In the dataset's transform, {chain.objection}."
         if torch.get_default_dtype() != torch.float32:
             return causes.DEFAULT_DTYPE
         if chain.own_generator is not None:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from gpuaug.interop.chains import library_of
+from gpuaug.interop.patches import names_in, patch_on, watcher
 from gpuaug.transforms._base import Transform
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
@@ -45,6 +46,7 @@ class Snapshot:
                     self.is_complete = False
                     break
                 queue += self._watch(value)
+        self._getters.append(watcher(queue))
         self._copies = [container.copy() for container in self._live]
         self._values = [get() for get in self._getters]
 
@@ -81,7 +83,10 @@ class Snapshot:
         if isinstance(value, type):
             bases = (vars(base) for base in value.__mro__ if not is_installed(base.__module__))
             return [v for held in bases for v in self._watch_names(held, filter(_is_behaviour, held))]
+        if library_of(value) and is_installed(type(value).__module__) and patch_on(value):
+            self._give_up()  # a patch on its class may keep state anywhere
         if _is_albumentations(value):
+            self._getters.append(vars(value).__len__)
             watched = self._watch_names(vars(value), vars(value).keys() - _SCRATCH - _OWN_GENERATORS)
             return [*watched, type(value)]
         if type(getattr(value, "__dict__", None)) is not dict or _has_hidden_state(value):
@@ -144,13 +149,6 @@ class _Itself:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Itself) and other.value is self.value
-
-
-@functools.lru_cache(4096)
-def names_in(code: types.CodeType) -> frozenset[str]:
-    """The globals and attributes that some code mentions."""
-    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return frozenset(code.co_names).union(*inner)
 
 
 @functools.cache

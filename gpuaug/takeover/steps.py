@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from gpuaug import _private
 from gpuaug.interop.chains import LIBRARIES, library_of, translate_chain
-from gpuaug.interop.translator import Form, UntranslatableError
+from gpuaug.interop.translator import Form, UntranslatableError, objection
 from gpuaug.options import Options
 from gpuaug.pipeline.recipe import Recipe
 from gpuaug.takeover import generators
@@ -34,6 +33,11 @@ def has_table_entry(kind: type) -> bool:
     return any(kind.__name__ in library.steps and library.defines(kind) for library in LIBRARIES)
 
 
+def objection_to(step: Any) -> UntranslatableError | None:
+    """For a step or container that we would know, but for its library's version or a patch."""
+    return objection(step) if type(step) is nn.Sequential or has_table_entry(type(step)) else None
+
+
 def is_albumentations(step: Any) -> bool:
     return type(step).__module__.startswith("albumentations.")
 
@@ -41,11 +45,9 @@ def is_albumentations(step: Any) -> bool:
 def in_turn(chain: Any) -> list[Any]:
     """The steps that calling `chain` would call, one after the other."""
     kind = type(chain)
-    if isinstance(chain, nn.Module) and _private.is_customised(chain):
-        return [chain]
-    if kind is nn.Sequential:
+    if kind is nn.Sequential and not objection(chain):
         return [step for part in chain for step in in_turn(part)]
-    if kind.__name__ == "Compose" and has_table_entry(kind):
+    if kind.__name__ == "Compose" and is_known(chain):
         parts = list(chain.transforms)
         return parts if is_albumentations(chain) else [step for part in parts for step in in_turn(part)]
     return [chain]
@@ -53,7 +55,9 @@ def in_turn(chain: Any) -> list[Any]:
 
 def leaves(step: Any) -> Iterator[Any]:
     """All that a step holds, through every container of a library's."""
-    if type(step) is nn.Sequential or (library_of(step) and hasattr(step, "transforms")):
+    # Albumentations' `ColorJitter` has `transforms` too, but those are its own functions.
+    is_container = library_of(step) and hasattr(step, "transforms") and not hasattr(step, "hue")
+    if (type(step) is nn.Sequential or is_container) and not objection_to(step):
         for part in step if type(step) is nn.Sequential else step.transforms:
             yield from leaves(part)
     else:
@@ -63,7 +67,7 @@ def leaves(step: Any) -> Iterator[Any]:
 def is_known(step: Any) -> bool:
     if isinstance(step, Transform):
         return step._is_all_ours()
-    return has_table_entry(type(step)) and not (isinstance(step, nn.Module) and _private.is_customised(step))
+    return has_table_entry(type(step)) and not objection(step)
 
 
 class Step:

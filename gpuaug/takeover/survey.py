@@ -20,7 +20,7 @@ from gpuaug.decode import EncodedImage, read
 from gpuaug.interop.chains import LIBRARIES
 from gpuaug.takeover import causes
 from gpuaug.takeover.snapshot import ATOMS, names_in
-from gpuaug.takeover.steps import has_table_entry, is_known, leaves
+from gpuaug.takeover.steps import has_table_entry, is_known, leaves, objection_to
 from gpuaug.transforms._base import Transform
 
 _ENTRIES = {
@@ -65,6 +65,7 @@ class Survey:
         decodes: Its code opens image files.
         reads: It uses `gpuaug.read`, and so leaves its images to the loader.
         restores: Its code puts a random generator back.
+        objection: Why a step that it holds is left to its library.
     """
 
     chains: list[Any] = field(default_factory=list)
@@ -74,6 +75,7 @@ class Survey:
     reads: bool = False
     restores: bool = False
     is_stream: bool = False
+    objection: str | None = None
 
     @property
     def is_promising(self) -> bool:
@@ -82,9 +84,9 @@ class Survey:
     @property
     def obstacle(self) -> str | None:
         """Why images that could have been accelerated will not be, if that is known already."""
-        if self.is_promising or self.reads or not (self.decodes or self.chains):
+        if self.is_promising or self.reads or not (self.decodes or self.chains or self.objection):
             return None
-        return causes.STREAM if self.is_stream else causes.NO_CHAIN
+        return causes.STREAM if self.is_stream else self.objection or causes.NO_CHAIN
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "chains": []}
@@ -141,6 +143,8 @@ class _Search:
 
     def _visit_object(self, value: Any) -> Iterable[Any]:
         found, kind = self.found, type(value)
+        if error := objection_to(value):
+            found.objection = found.objection or f"In the dataset's transform, {error}."
         is_hookable = kind is nn.Sequential or has_table_entry(kind) or isinstance(value, Transform)
         if is_hookable and any(map(is_known, steps := list(leaves(value)))):
             found.chains.append(value)
