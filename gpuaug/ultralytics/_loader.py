@@ -1,42 +1,39 @@
 """Our loader, with the attributes and the batches that Ultralytics' training loop expects of its own."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, DistributedSampler
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler
 
-from gpuaug.decode import EncodedImage
 from gpuaug.loader import DataLoader, ranks
 from gpuaug.ultralytics import _settings
-from gpuaug.ultralytics._tasks import Detection, Label, Target
+from gpuaug.ultralytics._dataset import TrainingSet
+from gpuaug.ultralytics._tasks import Target
+
+_FEWEST_PARTNERS = 8
+"""Images are mixed within a group of at least this many. Ultralytics' buffer has as many at batch 1."""
+_EPOCHS_A_RETRY = 1 << 20
 
 
-class TrainingSet(Dataset[tuple[EncodedImage | Tensor, Target]]):
-    """The files and labels that Ultralytics' dataset has found and checked, as our samples."""
+class _Groups(BatchSampler):
+    """An epoch's first `count` samples. A last group that is too small is filled up with earlier ones."""
 
-    def __init__(self, source: Any, task: Detection) -> None:
-        self.labels: list[Label] = source.labels
-        self.im_files: list[str] = source.im_files
-        self.task, self.mixes = task, True
-        self._decoded_files = source.npy_files if source.cache == "disk" else None
+    def __init__(self, sampler: Any, size: int, count: int) -> None:
+        super().__init__(sampler, size, drop_last=False)
+        self.count = count
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return math.ceil(self.count / self.batch_size)
 
-    def __getitem__(self, index: int) -> tuple[EncodedImage | Tensor, Target]:
-        return self._image(index), {**self.task.target(self.labels[index]), "position": index}
-
-    def close_mosaic(self, hyp: Any) -> None:
-        self.mixes = False
-
-    def _image(self, index: int) -> EncodedImage | Tensor:
-        if self._decoded_files is None:
-            return EncodedImage(self.im_files[index], labelled_size=self.labels[index]["shape"])
-        bgr = np.load(self._decoded_files[index])
-        return torch.from_numpy(bgr.transpose(2, 0, 1)[::-1].copy())
+    def __iter__(self) -> Iterator[list[int]]:
+        order = list(self.sampler)[: self.count]
+        for start in range(0, self.count, self.batch_size):
+            group = order[start : start + self.batch_size]
+            yield [*group, *itertools.islice(itertools.cycle(order), max(_FEWEST_PARTNERS - len(group), 0))]
 
 
 class TrainingLoader:
@@ -51,50 +48,60 @@ class TrainingLoader:
         is_distributed: bool,
         epoch: Callable[[], int],
     ) -> None:
-        self.dataset, self._args, self._epoch = dataset, args, epoch
-        sampler: Any = DistributedSampler(dataset, seed=args.seed) if is_distributed else None
-        samples = len(sampler or dataset)
-        self.batch_size = min(batch_size, samples)
+        self.dataset, self._epoch = dataset, epoch
+        self._finished: list[int] = []
+        self.sampler: Any = (
+            DistributedSampler(dataset, seed=args.seed) if is_distributed else RandomSampler(dataset)
+        )
+        self.batch_size = min(batch_size, len(self.sampler))
         self.drop_last = bool(args.compile)  # a smaller batch would be compiled for again
-        self.num_workers = min(args.workers, ranks.share_of_cores(), samples // self.batch_size)
-        budget = _settings.cache_budget(device, sampler.num_replicas if sampler else 1)
+        self._count = len(self.sampler) - self.drop_last * (len(self.sampler) % self.batch_size)
+        group_size = math.ceil(_FEWEST_PARTNERS / self.batch_size) * self.batch_size
+        groups = _Groups(self.sampler, group_size, self._count)
+        self.num_workers = min(args.workers, ranks.share_of_cores(), len(groups))
+        budget = _settings.cache_budget(device, self.sampler.num_replicas if is_distributed else 1)
         self._loader = DataLoader(
             dataset,
-            self.batch_size,
-            shuffle=sampler is None,
-            sampler=sampler,
+            batch_sampler=groups,
             num_workers=self.num_workers,
             persistent_workers=self.num_workers > 0,
-            drop_last=self.drop_last,
+            transform=dataset.chain,
             device=device,
             seed=args.seed,
             cache=budget if _settings.caches_in_memory(args) else None,
             dtype=torch.uint8,
         )
-        self.sampler = self._loader.sampler
-        self.reset()
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return math.ceil(self._count / self.batch_size)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         # A generator, because the trainer asks for an iterator before it closes the mosaic, and again after.
-        self._loader.set_epoch(self._epoch())
-        task, labels = self.dataset.task, self.dataset.labels
+        epoch, left = self._epoch(), self._count
+        # After a NaN the trainer repeats an epoch, which the same batches would only spoil again.
+        self._loader.set_epoch(epoch + _EPOCHS_A_RETRY * self._finished.count(epoch))
+        self._loader.transform = self.dataset.chain
         for images, targets in self._loader:
-            own = [labels[target["position"]] for target in targets]
-            yield {
-                "img": images[:, :1] if task.is_grey else images,
-                **task.batch(targets),
-                "im_file": tuple(label["im_file"] for label in own),
-                "ori_shape": tuple(label["shape"] for label in own),
-                "ratio_pad": tuple((task.size / max(label["shape"]),) * 2 for label in own),
-                "resized_shape": (tuple(images.shape[2:]),) * len(own),
-            }
+            count = min(len(images), left)
+            left -= count
+            for start in range(0, count, self.batch_size):
+                part = slice(start, min(start + self.batch_size, count))
+                yield self._batch(images[part], targets[part])
+        self._finished.append(epoch)
 
     def reset(self) -> None:
-        """Take up the dataset's settings again. The workers and the cache stay."""
-        self._loader.transform = _settings.chain(self._args, self.dataset.task, self.dataset.mixes)
+        """Nothing is left to do, because each epoch takes up the dataset's chain."""
 
     def close(self) -> None:
         self._loader.close()
+
+    def _batch(self, images: Tensor, targets: list[Target]) -> dict[str, Any]:
+        task, labels = self.dataset.task, [self.dataset.labels[target["position"]] for target in targets]
+        return {
+            "img": images[:, :1] if task.is_grey else images,
+            **task.batch(targets),
+            "im_file": tuple(label["im_file"] for label in labels),
+            "ori_shape": tuple(label["shape"] for label in labels),
+            "ratio_pad": tuple((task.size / max(label["shape"]),) * 2 for label in labels),
+            "resized_shape": (tuple(images.shape[2:]),) * len(labels),
+        }

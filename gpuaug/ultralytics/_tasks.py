@@ -3,13 +3,14 @@
 import itertools
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from gpuaug import _cuda, targets
-from gpuaug.errors import ArgumentError, InputError
-from gpuaug.plan import polygons, rotated
+from gpuaug.errors import ArgumentError
+from gpuaug.plan import polygons
 from gpuaug.plan.boxes import to_xyxy
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.trace import BOX_FORMATS
@@ -32,12 +33,15 @@ class Detection:
         self.is_grey = data["channels"] == 1
         self.has_outlines = any(len(label["segments"]) for label in labels)
 
-    def overrides(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         """Keywords of `presets.yolo` that the task decides."""
-        return {"tight_boxes": True, "min_visibility": _LEAST_OF_AN_OUTLINE} if self.has_outlines else {}
+        return {"min_visibility": _LEAST_OF_AN_OUTLINE} if self.has_outlines else {}
 
-    def target(self, label: Label) -> Target:
-        height, width = label["shape"]
+    def options(self) -> dict[str, Any]:
+        """Keywords of `Compose`."""
+        return {"tight_boxes": self.has_outlines}
+
+    def target(self, label: Label, height: int, width: int) -> Target:
         boxes = to_xyxy(label["bboxes"], _CXCYWH) * (width, height, width, height)
         target: Target = {"boxes": _tensor(boxes), "labels": _tensor(label["cls"])}
         if self.has_outlines:
@@ -68,14 +72,17 @@ class Pose(Detection):
         if any(not 0 <= other < len(order) or order[other] != point for point, other in enumerate(order)):
             raise ArgumentError(f"flip_idx must swap keypoints in pairs, which {order} does not")
 
-    def overrides(self) -> dict[str, Any]:
-        if not self._mirror_order:  # Ultralytics' dataset has told the user that there will be no flips
-            return {"fliplr": 0.0, "flipud": 0.0}
-        return {"keypoint_pairs": [pair for pair in enumerate(self._mirror_order) if pair[0] < pair[1]]}
+    def settings(self) -> dict[str, Any]:
+        # Without an order, Ultralytics' dataset has told the user that there will be no flips.
+        return super().settings() | ({} if self._mirror_order else {"fliplr": 0.0, "flipud": 0.0})
 
-    def target(self, label: Label) -> Target:
-        height, width = label["shape"]
-        return {**super().target(label), "keypoints": _tensor(label["keypoints"] * (width, height, 1))}
+    def options(self) -> dict[str, Any]:
+        pairs = [pair for pair in enumerate(self._mirror_order) if pair[0] < pair[1]]
+        return {**super().options(), "keypoint_pairs": pairs}
+
+    def target(self, label: Label, height: int, width: int) -> Target:
+        keypoints = _tensor(label["keypoints"] * (width, height, 1))
+        return {**super().target(label, height, width), "keypoints": keypoints}
 
     def _columns(self, objects: dict[str, Tensor]) -> dict[str, Tensor]:
         objects["keypoints"][..., :2] /= self.size
@@ -91,9 +98,9 @@ class Segmentation(Detection):
         if self.size % self._stride:
             raise ArgumentError(f"mask_ratio={self._stride} must divide imgsz={self.size}")
 
-    def overrides(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         form = "instance_map" if self._overlaps else "masks"
-        return {**super().overrides(), "draw_polygons": form, "mask_stride": self._stride}
+        return {**super().options(), "draw_polygons": form, "mask_stride": self._stride}
 
     def batch(self, moved: list[Target]) -> dict[str, Tensor]:
         objects = targets.pack(moved)
@@ -121,15 +128,14 @@ def _smallest_on_top(masks: Tensor) -> Tensor:
 class Rotated(Detection):
     name = "obb"
 
-    def overrides(self) -> dict[str, Any]:
-        return {"min_visibility": _LEAST_OF_AN_OUTLINE}
+    def options(self) -> dict[str, Any]:
+        return {}
 
-    def target(self, label: Label) -> Target:
-        height, width = label["shape"]
-        if any(len(ring) != 4 for ring in label["segments"]):
-            raise InputError(f"{label['im_file']}: a rotated box needs four corners")
-        corners = np.array(label["segments"]).reshape(-1, 4, 2) * (width, height)
-        return {"rotated_boxes": _tensor(rotated.from_corners(corners)), "labels": _tensor(label["cls"])}
+    def target(self, label: Label, height: int, width: int) -> Target:
+        """As in Ultralytics, a box is the smallest around its points, however many there are."""
+        fitted = (cv2.minAreaRect((ring * (width, height)).astype(np.float32)) for ring in label["segments"])
+        boxes = np.array([(*centre, *sides, -clockwise) for centre, sides, clockwise in fitted])
+        return {"rotated_boxes": _tensor(boxes.reshape(-1, 5)), "labels": _tensor(label["cls"])}
 
     def _columns(self, objects: dict[str, Tensor]) -> dict[str, Tensor]:
         """Its angle is that of the longer side, clockwise, from -45 up to 135 degrees."""

@@ -3,13 +3,13 @@
 from typing import Any
 
 from ultralytics.models.yolo import detect, obb, pose, segment
-from ultralytics.utils import LOGGER, colorstr
 from ultralytics.utils.patches import override_configs
 from ultralytics.utils.torch_utils import torch_distributed_zero_first
 
 from gpuaug.errors import ArgumentError
-from gpuaug.ultralytics import _settings, _tasks
-from gpuaug.ultralytics._loader import TrainingLoader, TrainingSet
+from gpuaug.ultralytics import _settings, _stock, _tasks
+from gpuaug.ultralytics._dataset import TrainingSet
+from gpuaug.ultralytics._loader import TrainingLoader
 
 
 class DetectionTrainer(detect.DetectionTrainer):
@@ -36,9 +36,11 @@ class DetectionTrainer(detect.DetectionTrainer):
         cache = False if _settings.caches_in_memory(self.args) else self.args.cache
         with torch_distributed_zero_first(rank), override_configs(self.args, {"cache": cache}):
             source = self.build_dataset(dataset_path, mode, batch_size)
-        dataset = TrainingSet(source, self._task(self.args, self.data, source.labels))
-        for remark in _settings.remarks(self.args, dataset.task):
-            LOGGER.warning(f"{colorstr('gpuaug:')} {remark}")
+        _stock.refuse_changes(source, self.args, self.build_dataset, super().get_dataloader)
+        dataset = TrainingSet(source, self._task(self.args, self.data, source.labels), self.args)
+        # When memory runs out it builds a new loader, and some versions forget that the mosaic was closed.
+        if not getattr(getattr(getattr(self, "train_loader", None), "dataset", None), "mixes", True):
+            dataset.close_mosaic(self.args)
         return TrainingLoader(
             dataset, self.args, batch_size, self.device, rank != -1, lambda: getattr(self, "epoch", 0)
         )

@@ -36,5 +36,5 @@ def descriptions(tmp_path_factory):
     for task in setting.TRAINERS:
         samples = [(path, [row_of(task, n % 2, bar) for n, bar in enumerate(bars)]) for path, bars in scenes]
         pose = {"kpt_shape": [4, 3], "flip_idx": [1, 0, 3, 2]} if task == "pose" else {}
-        found[task] = setting.write_dataset(root / task, {"train": samples, "val": samples[:2]}, nc=2, **pose)
+        found[task] = setting.write_dataset(root / task, {"train": samples, "val": samples[:3]}, nc=2, **pose)
     return found

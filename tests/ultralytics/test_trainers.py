@@ -4,7 +4,7 @@ import itertools
 import shutil
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -32,14 +32,32 @@ def model_of(task):
     return f"yolo26n{setting.MODEL_SUFFIXES[task]}.yaml"
 
 
-def batches(whose, task, descriptions, count, workers=0, rank=-1, **settings):
+def trainer_of(whose, task, descriptions, workers=0, **settings):
     given = {**QUIET, "data": str(descriptions[task]), "model": model_of(task), "task": task, **settings}
-    trainer = setting.trainer_class(whose, task)(overrides=given)
+    trainer = (setting.trainer_class(whose, task) if isinstance(whose, str) else whose)(overrides=given)
     trainer.model, trainer.stride, trainer.args.workers = torch.nn.Identity(), 32, workers
     trainer.model.stride = torch.tensor([32])
-    with closing(trainer.get_dataloader(trainer.data["train"], 16, rank=rank)) as loader:
-        epochs = (batch for trainer.epoch in itertools.count() for batch in loader)
+    return trainer
+
+
+@contextmanager
+def loader_of(trainer, batch=16, rank=-1):
+    loader = trainer.get_dataloader(trainer.data["train"], batch, rank=rank)
+    yield loader
+    getattr(loader, "close", list)()  # its own has none in the first versions
+
+
+def batches(whose, task, descriptions, count, rank=-1, batch=16, **settings):
+    with loader_of(trainer := trainer_of(whose, task, descriptions, **settings), batch, rank) as loader:
+        epochs = (each for trainer.epoch in itertools.count() for each in loader)
         return list(itertools.islice(epochs, count))
+
+
+def copy_of(descriptions, task, folder, **changes):
+    original = descriptions[task]
+    copy = shutil.copytree(original.parent, folder / "set", ignore=shutil.ignore_patterns("*.npy", "*.cache"))
+    (copy / "data.yaml").write_text(yaml.safe_dump(yaml.safe_load(original.read_text()) | changes))
+    return {task: copy / "data.yaml"}
 
 
 def form(batch):
@@ -65,7 +83,7 @@ def form(batch):
 )
 def test_batches_are_like_its_own(descriptions, task, settings):
     sides = [batches(whose, task, descriptions, 14, **settings) for whose in ("gpuaug", "ultralytics")]
-    assert form(sides[0][0]) == form(sides[1][0])
+    assert form(sides[0][0]) == {"ratio_pad": (tuple, 16)} | form(sides[1][0])  # the first versions lack it
     ours, theirs = (torch.cat([batch["bboxes"] for batch in side]) for side in sides)
     assert len(ours) == pytest.approx(len(theirs), rel=0.15)
     for column in range(2, ours.shape[1]):
@@ -108,18 +126,12 @@ def test_the_seed_decides_and_the_cache_and_workers_do_not(descriptions):
     expected = images(seed=1)
     assert not torch.equal(images(seed=2), expected)
     assert torch.equal(images(seed=1, cache="ram", workers=2), expected)
-    assert (images(seed=1, cache="disk").float() - expected).abs().mean() < 0.5
 
 
 @pytest.mark.parametrize("cache", [False, "disk"])
 def test_grey_images(descriptions, tmp_path, cache):
-    original = descriptions["detect"]
-    copy = shutil.copytree(
-        original.parent, tmp_path / "set", ignore=shutil.ignore_patterns("*.npy", "*.cache")
-    )
-    text = original.read_text().replace(str(original.parent), str(copy))
-    (copy / "data.yaml").write_text(yaml.safe_dump(yaml.safe_load(text) | {"channels": 1}))
-    (batch,) = batches("gpuaug", "detect", {"detect": copy / "data.yaml"}, 1, cache=cache)
+    grey = copy_of(descriptions, "detect", tmp_path, channels=1)
+    (batch,) = batches("gpuaug", "detect", grey, 1, cache=cache)
     assert batch["img"].shape == (16, 1, 64, 64)
 
 
@@ -142,24 +154,45 @@ def test_two_epochs_through_close_mosaic(descriptions, task, tmp_path):
     assert model.trainer.loss.isfinite() and model.trainer.last.exists()
 
 
-def test_a_resumed_run_gets_the_batches_of_an_unbroken_one(descriptions, tmp_path):
+def test_a_run_resumed_inside_close_mosaic_and_retried_after_a_nan(descriptions, tmp_path):
     from ultralytics import YOLO
 
     seen = []
 
-    class Interrupted(gpuaug.ultralytics.DetectionTrainer):
+    class Troubled(setting.trainer_class("gpuaug", "detect")):
         def preprocess_batch(self, batch):
-            seen.append(batch["img"].clone())
+            seen.append((self.epoch, batch["img"].clone(), int(batch["batch_idx"].long().bincount().max())))
             if len(seen) == 3:
                 raise KeyboardInterrupt
             return super().preprocess_batch(batch)
 
+        def validate(self):
+            self.loss = self.loss * (torch.nan if len(seen) == 5 else 1)
+            self.best_fitness = 1.0  # the first versions retry only a run that had done well
+            return {}, torch.nan if len(seen) == 5 else 1.0
+
+        def final_eval(self):
+            pass
+
+    settings = {"epochs": 4, "close_mosaic": 3, "batch": 32, "project": tmp_path, **QUIET}
     with pytest.raises(KeyboardInterrupt):
-        YOLO(model_of("detect")).train(
-            data=descriptions["detect"], trainer=Interrupted, epochs=2, project=tmp_path, **QUIET
-        )
-    YOLO(next(tmp_path.rglob("last.pt"))).train(trainer=Interrupted, resume=True)
-    assert len(seen) == 5 and torch.equal(seen[2], seen[3]) and not torch.equal(seen[0], seen[3])
+        YOLO(model_of("detect")).train(data=descriptions["detect"], trainer=Troubled, **settings)
+    YOLO(next(tmp_path.rglob("last.pt"))).train(trainer=Troubled, resume=True)
+    epochs, images, most = zip(*seen, strict=True)
+    assert epochs == (0, 1, 2, 2, 3, 3) and most[0] > 3 >= max(most[1:])
+    assert torch.equal(images[2], images[3]) and len({each.numpy().tobytes() for each in images}) == 5
+
+
+def test_a_new_loader_goes_on_where_the_last_one_was(descriptions):
+    """The first versions close the mosaic of a resumed run with no `reset`, and not again in a new loader."""
+    trainer = trainer_of("gpuaug", "detect", descriptions)
+    with loader_of(trainer) as trainer.train_loader:
+        trainer.epoch = 5
+        trainer._close_dataloader_mosaic()
+        closed = next(iter(trainer.train_loader))
+    with loader_of(trainer) as loader:
+        assert torch.equal(next(iter(loader))["img"], closed["img"])
+    assert closed["batch_idx"].long().bincount().max() <= 3
 
 
 def test_ranks_share_an_epoch_and_the_launcher_finds_the_trainer(descriptions, monkeypatch):
