@@ -49,6 +49,16 @@ OPS = {
 }
 
 
+# The first version that has each of `create_transform`'s newer arguments.
+SINCE = dict.fromkeys(("crop_border_pixels", "train_crop_mode"), "0.9.16") | {"naflex": "1.0.16"}
+
+
+def created(*args, **options):
+    for name in options.keys() & SINCE.keys():
+        pytest.importorskip("timm", SINCE[name])
+    return create_transform(*args, **options)
+
+
 def both(step, count, image=None):
     image = photo() if image is None else image
     with seeded():
@@ -112,7 +122,7 @@ def test_draws_are_distributed_as_timms(config):
     ids=str,
 )
 def test_evaluation_chains(options):
-    chain = create_transform(**{"input_size": 24, "mean": (0, 0, 0), "std": (1, 1, 1), **options})
+    chain = created(**{"input_size": 24, "mean": (0, 0, 0), "std": (1, 1, 1), **options})
     assert levels(*both(chain, 1)) < 1.5
 
 
@@ -132,7 +142,7 @@ def test_evaluation_chains(options):
     ids=["deit", "augmix", "rkrr", "rkrc"],
 )
 def test_training_chains(options):
-    chain = create_transform(24, is_training=True, **options)
+    chain = created(24, is_training=True, **options)
     ours, expected = both(chain, 300)
     assert ours.shape == expected.shape
     assert_same_statistics(ours * 57, expected * 57)  # about a level each
@@ -141,13 +151,15 @@ def test_training_chains(options):
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
-@pytest.mark.parametrize("kind", [timm_steps.CenterCropOrPad, timm_steps.RandomCropOrPad])
+@pytest.mark.parametrize("kind", ["CenterCropOrPad", "RandomCropOrPad"])
 def test_crop_or_pad(kind, mode):
-    step = kind((HEIGHT + 3, WIDTH - 3), fill=(9, 99, 199), padding_mode=mode)
+    pytest.importorskip("timm", "0.9.16")
+    step = getattr(timm_steps, kind)((HEIGHT + 3, WIDTH - 3), fill=(9, 99, 199), padding_mode=mode)
     assert_same_pictures(*both(step, 150), levels=0.01 / 255)
 
 
 def test_resizing_that_keeps_the_ratio_draws_timms_sizes():
+    pytest.importorskip("timm", "0.9.16")
     step = timm_steps.ResizeKeepRatio((60, 70), 0.3, "bilinear", 0.7, (0.5, 1.2), True, 0.6, (0.7, 1.6))
     with seeded():
         expected = np.array([step(Image.new("L", (WIDTH, HEIGHT))).size for _ in range(800)])
@@ -187,4 +199,4 @@ def test_erasing(mode, most):
 )
 def test_what_we_lack_is_named(options, named):
     with pytest.raises(ArgumentError, match=named):
-        T.Compose([create_transform(32, is_training=True, **options)])
+        T.Compose([created(32, is_training=True, **options)])
