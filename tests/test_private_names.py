@@ -163,6 +163,21 @@ def test_what_recording_needs():
     assert (image.mode, image.size) == ("RGB", (5, 3))
 
 
+def test_what_finding_patches_needs():
+    import albumentations as A
+
+    assert (
+        _private.kernels_of(v2.functional.horizontal_flip)[torch.Tensor]
+        is v2.functional.horizontal_flip_image
+    )
+    assert _private.target_functions(step := A.HorizontalFlip())["image"] == step.apply
+    assert {"_log_ratio"} <= vars(v2.RandomResizedCrop(8)).keys() and "_fill" in vars(v2.Pad(1))
+    assert (
+        _private.edited_setting(v2.AutoAugment()) is _private.edited_setting(v2.AugMix(all_ops=False)) is None
+    )
+    assert sum(map(_private.is_class_setting, dir(v2.AugMix))) == 3
+
+
 @needs_dali
 def test_dalis_native_pipeline():
     from gpuaug.decode.dali import define_pipeline

@@ -162,6 +162,7 @@ def _reader(codes: tuple[_Code, ...]) -> Callable[[], Any]:
         tables.update(code.tables)
         for owner, looked_up in code.names.items():
             names[owner] |= looked_up
+    getters: list[Callable[[], Any]]
     getters = [functools.partial(operator.attrgetter(*each), owner) for owner, each in names.items()]
     getters += [functools.partial(dict.copy, table) for table in tables.values()]
 

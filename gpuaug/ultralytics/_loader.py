@@ -59,7 +59,7 @@ class TrainingLoader:
         group_size = math.ceil(_FEWEST_PARTNERS / self.batch_size) * self.batch_size
         groups = _Groups(self.sampler, group_size, self._count)
         self.num_workers = min(args.workers, ranks.share_of_cores(), len(groups))
-        budget = _settings.cache_budget(device, self.sampler.num_replicas if is_distributed else 1)
+        budget = _settings.cache_budget(device, getattr(self.sampler, "num_replicas", 1))
         self._loader = DataLoader(
             dataset,
             batch_sampler=groups,

@@ -38,8 +38,13 @@ class DetectionTrainer(detect.DetectionTrainer):
             source = self.build_dataset(dataset_path, mode, batch_size)
         _stock.refuse_changes(source, self.args, self.build_dataset, super().get_dataloader)
         dataset = TrainingSet(source, self._task(self.args, self.data, source.labels), self.args)
-        # When memory runs out it builds a new loader, and some versions forget that the mosaic was closed.
-        if not getattr(getattr(getattr(self, "train_loader", None), "dataset", None), "mixes", True):
+        # If the first epoch runs out of memory it builds a new loader, whose mosaic some versions leave open.
+        last = getattr(getattr(self, "train_loader", None), "dataset", None)
+        if (
+            isinstance(last, TrainingSet)
+            and not last.mixes
+            and getattr(self, "epoch", -1) == self.start_epoch
+        ):
             dataset.close_mosaic(self.args)
         return TrainingLoader(
             dataset, self.args, batch_size, self.device, rank != -1, lambda: getattr(self, "epoch", 0)

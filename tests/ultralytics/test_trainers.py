@@ -187,7 +187,7 @@ def test_a_new_loader_goes_on_where_the_last_one_was(descriptions):
     """The first versions close the mosaic of a resumed run with no `reset`, and not again in a new loader."""
     trainer = trainer_of("gpuaug", "detect", descriptions)
     with loader_of(trainer) as trainer.train_loader:
-        trainer.epoch = 5
+        trainer.epoch = trainer.start_epoch = 5
         trainer._close_dataloader_mosaic()
         closed = next(iter(trainer.train_loader))
     with loader_of(trainer) as loader:
