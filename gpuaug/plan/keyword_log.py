@@ -49,6 +49,8 @@ class Reading:
     ellipse: bool = False
     """Whether the new box is round the ellipse in the old one, and not round its corners."""
     drops_boxes_outside: bool = False
+    masks_lag: bool = False
+    """Whether masks are sampled at each pixel's corner, as OpenCV's `INTER_NEAREST` resizes them."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
 """Albumentations' way with boxes and keypoints: moved, boxed and judged after each step."""
 
+import copy
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.keyword_log import TIE, BoxParams, Check, Holes, PointParams, Reading
 from gpuaug.plan.trace import Move, Trace
+
+_LAG = 0.498
+"""Just under half a pixel, so that a corner on a border falls on the same side after a flip."""
 
 
 def note(trace: Trace, event: Check | Holes) -> None:
@@ -34,6 +39,21 @@ def _timeline(trace: Trace) -> Iterator[tuple[Reading | Check | Holes, np.ndarra
                 move.active,
                 size,
             )
+
+
+def trace_of_masks(trace: Trace) -> Trace:
+    """The trace with Albumentations' lag of resized masks. Mixed and mirrored pictures have no one matrix."""
+    if trace.mixers or trace.distortions or trace.mirrored:
+        return trace
+    assert trace.keyword_log is not None
+    lagged = np.eye(3)[None].repeat(len(trace.source_size), axis=0)
+    for index, move in enumerate(trace.history):
+        if isinstance(move, Move):
+            lags = getattr(trace.keyword_log.readings.get(index), "masks_lag", False) & move.active
+            lagged = matrices.shift(np.outer(lags, (_LAG, _LAG))) @ move.matrix @ lagged
+    regions, result = trace.regions, copy.copy(trace)
+    result._regions = replace(regions, matrix=np.linalg.inv(lagged)[regions.sample])
+    return result
 
 
 def follow_boxes(

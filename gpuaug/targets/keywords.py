@@ -11,7 +11,7 @@ from gpuaug.errors import InputError
 from gpuaug.options import Options
 from gpuaug.plan.boxes import Instances, from_xyxy, move_boxes, to_xyxy
 from gpuaug.plan.keyword_log import BoxParams, KeywordLog
-from gpuaug.plan.keyword_targets import follow_boxes, follow_points
+from gpuaug.plan.keyword_targets import follow_boxes, follow_points, trace_of_masks
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.trace import BoxFilter, Move, Reformat
 from gpuaug.targets import guards
@@ -47,10 +47,9 @@ def carry_keywords(level: list[Column], plan: Plan, options: Options, guarded: b
         if column is None or _is_left_to_us(column, keyword_log, present, guarded):
             continue
         guards.refuse_unmovable({"boxes" if kind == "bboxes" else kind}, plan.trace)
-        if kind == "mask":
-            _carry_mask(column, plan, options)
-        elif kind == "masks":
-            _carry_masks(column, plan, options)
+        if kind in ("mask", "masks"):
+            (seen := copy.copy(plan)).trace = trace_of_masks(plan.trace)
+            (_carry_mask if kind == "mask" else _carry_masks)(column, seen, options)
         elif (params := keyword_log.boxes if kind == "bboxes" else keyword_log.points) is None:
             wanted = "bbox_params" if kind == "bboxes" else "keypoint_params"
             raise InputError(f"the samples have {key!r}, but the Albumentations chain has no {wanted}")

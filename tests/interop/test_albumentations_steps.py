@@ -84,8 +84,7 @@ def assert_same_geometry(chain):
     step = chain[0]
     is_nearest = getattr(step, "interpolation", None) == cv2.INTER_NEAREST
     assert np.mean(gap(actual["image"], expected["image"]) > 1.01) <= 0.005 * is_nearest
-    if not type(step).__name__.endswith(("Resize", "RandomScale", "MaxSize", "SizedCrop", "ResizedCrop")):
-        assert np.mean(actual["mask"] != expected["mask"]) <= 0.005
+    assert np.mean(actual["mask"] != expected["mask"]) <= 0.005
 
 
 @pytest.mark.parametrize(
@@ -101,8 +100,15 @@ def test_cubic_filters_differ_only_at_the_images_edge(make):
     assert gaps[3:-3, 3:-3].max() <= 1.01 and gaps.mean() <= 1
 
 
-def test_a_resized_mask_lies_on_its_image():
-    """OpenCV's INTER_NEAREST, which is Albumentations' default for masks, lags by half a pixel."""
+def test_masks_lag_in_a_resize_as_opencvs_do():
+    flip = A.HorizontalFlip(p=1)
+    chain = A.Compose([flip, A.Crop(3, 2, 33, 22), A.Resize(8, 45), A.VerticalFlip(p=1), A.Pad(2)])
+    inputs = {"image": picture(), "mask": picture(seed=1)[..., 0], "masks": [picture(seed=2)[..., 0]]}
+    (actual,), expected = ours(chain, **inputs), chain(**inputs)
+    assert all(np.array_equal(actual[key], expected[key]) for key in ("mask", "masks"))
+
+
+def test_with_the_exact_filter_they_do_not():
     chain = A.Compose([A.Resize(9, 50, mask_interpolation=cv2.INTER_NEAREST_EXACT)])
     inputs = {"image": picture(), "mask": picture(seed=1)[..., 0]}
     assert np.mean(ours(chain, **inputs)[0]["mask"] != chain(**inputs)["mask"]) <= 0.04

@@ -81,6 +81,10 @@ class Resizing(Resampling):
     area_for_downscale: str | None
 
     _choices: ClassVar[Choices] = {"interpolation": (0, 1, 2, 5, 6), "area_for_downscale": (None,)}
+    _masks_lag = False
+
+    def _enter(self, step: Any, translator: Translator) -> None:
+        self._masks_lag = self.mask_interpolation == Inter.NEAREST
 
     def _resize(self, plan: Plan, size: Any, point_scale: np.ndarray | None = None) -> None:
         """Keypoints are multiplied by `point_scale`, where that is not the ratio of the rounded sizes."""
@@ -90,10 +94,8 @@ class Resizing(Resampling):
         self._resample(
             plan, matrix, size, lag=0.5 * (self.interpolation == Inter.NEAREST), clamps_boxes=False
         )
-        if point_scale is not None:
-            read_last_move_as(
-                plan.trace, Reading(matrix, matrices.stretch(point_scale[:, None].repeat(2, axis=1)))
-            )
+        points = matrix if point_scale is None else matrices.stretch(point_scale[:, None].repeat(2, axis=1))
+        read_last_move_as(plan.trace, Reading(matrix, points, masks_lag=self._masks_lag))
 
 
 class Bordered(Step):
