@@ -78,11 +78,19 @@ class Distortion:
     function: Callable[..., Any] | None
 
 
+@dataclass
+class Call:
+    """A plain function's turn. If `beside` names a target, the function must be checked not to move pixels."""
+
+    beside: str | None = None
+
+
 class Trace:
     def __init__(self, size: np.ndarray) -> None:
         self.source_size = size
         self.history: list[Move | BoxFilter | Clamp | Reformat | Discard] = []
         self.distortions: list[Distortion] = []
+        self.calls: list[Call] = []
         self.label_weights: np.ndarray | None = None
         """`(N, N)`: how much of each sample's class is in each output."""
         self.class_count: int | None = None
@@ -146,11 +154,17 @@ class Trace:
         trace.history = [repeated(entry, times) for entry in self.history]
         trace._pending = [repeated(motion, times) for motion in self._pending]
         trace.mixers, trace.distortions = dict(self.mixers), list(self.distortions)
+        trace.calls = list(self.calls)
         trace.keyword_log = self.keyword_log and self.keyword_log.repeated(times)
         if self._regions is not None and times > 1:
             regions = self._regions.repeated(len(self.source_size), times)
             trace._regions = replace(regions, source=regions.sample)
         return trace
+
+    def forbid_moves(self, target: str) -> None:
+        """The plain functions so far would leave this behind."""
+        for call in self.calls:
+            call.beside = call.beside or target
 
     def keep_only(self, active: np.ndarray, region: np.ndarray, rank: np.ndarray, most: int) -> None:
         """Of the active samples' boxes, keep the `rank`-th of the image in each `region`."""

@@ -9,12 +9,14 @@ from gpuaug.options import Options
 from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.plan import Plan
+from gpuaug.plan.trace import Trace
 from gpuaug.targets import guards
-from gpuaug.targets.columns import PER_BOX, Column
+from gpuaug.targets.columns import Column
 from gpuaug.targets.keypoints import carry_skeleton
 from gpuaug.targets.keywords import CARRIED, carry_keywords
 from gpuaug.targets.kinds import KINDS, OBJECT_KINDS, objects_of
 from gpuaug.targets.labels import find_class_label, mix_labels
+from gpuaug.targets.lookalikes import find_lookalike
 from gpuaug.targets.objects import carry_per_box
 from gpuaug.targets.roles import groups
 from gpuaug.targets.table import Table
@@ -52,15 +54,8 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
         carried.append(label)
     staying = [c for c in columns if guarded and c.role in ("plain", "per_box") and c not in carried]
     staying = [column for column in staying if column.key not in dict(options.kinds)]
-    if trace.reshaped:
-        guards.refuse_lookalikes(staying, trace, "boxes" in roles or bool(by_keyword))
-        # Hugging Face's objects make every column theirs, without the user's word for each.
-        declared = (*PER_BOX, *options.per_box, *dict(options.kinds))
-        implied = [
-            c for c in carried if c.role == "per_box" and c.holder == "objects" and c.key not in declared
-        ]
-        guards.refuse_lookalikes(implied if guarded else [], trace, has_boxes=True)
-        guards.refuse_unmoved_shapes([column for column in carried if guarded], options)
+    if guarded and (trace.reshaped or trace.calls):
+        _refuse_lookalikes(staying, carried, [objects.counts for objects in all_objects], trace, options)
 
     for objects in all_objects:
         for column in objects.columns:
@@ -82,6 +77,21 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
     moved = [column for column in columns if column.role in ("mask", "skeleton") or column.key in KINDS]
     table.moved = {column.root for column in (*carried, *moved) if column.role != "passthrough"}
     return table
+
+
+def _refuse_lookalikes(
+    staying: list[Column], carried: list[Column], counts: list[list[int]], trace: Trace, options: Options
+) -> None:
+    # Labels, and all of Hugging Face's objects, are dropped or mixed without the user's word for each.
+    declared = (*options.per_box, *dict(options.kinds))
+    implied = [c for c in carried if c.role in ("plain", "per_box") and c.key not in declared]
+    if trace.reshaped:
+        guards.refuse_stale_record(staying)
+        guards.refuse_unmoved_shapes([column for column in carried if column not in implied], options)
+    if error := find_lookalike([*staying, *implied], trace.source_size, counts):
+        if trace.reshaped:
+            raise error
+        trace.forbid_moves(f"a value that may describe places ({error})")
 
 
 def find_boxes(

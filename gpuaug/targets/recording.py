@@ -51,6 +51,7 @@ def geometry(trace: Trace) -> dict[str, Any]:
     if trace.mixers or trace.distortions:
         name = next(iter(trace.mixers), None) or trace.distortions[0].name
         raise ArgumentError(f"record_geometry=True needs one matrix for each image, and {name} has none")
+    trace.forbid_moves("the recorded geometry")
     matrix, size = trace.total_matrix().astype(np.float32), trace.source_size[:, ::-1].copy()
     return {"matrix": Packed(torch.from_numpy(matrix)), "source_size": Packed(torch.from_numpy(size))}
 

@@ -69,8 +69,8 @@ class Compose(_Container):
     """Steps in turn, fused into as few passes over the pixels as keep their meaning.
 
     A step is one of our transforms, a torchvision transform that we have under the same name, a Kornia
-    module, or a callable that takes and returns a float NCHW batch without moving its pixels. The keywords
-    hold for the whole chain; where chains nest, the outer one wins.
+    module, or a callable that takes and returns a float NCHW batch, and raises if it moves pixels beside targets.
+    The keywords hold for the whole chain; where chains nest, the outer one wins.
 
     Args:
         transforms: The steps.

@@ -4,10 +4,12 @@ They draw from the global generators, so they run on the caller's thread, seeded
 the generators as they were.
 """
 
+import copy
 import functools
 import random
 import re
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,15 +17,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gpuaug import _cuda
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan.draws import Draws, sample_seeds
 from gpuaug.plan.plan import Plan
+from gpuaug.plan.trace import Call
 from gpuaug.transforms import _kornia_draws as kornia_draws
 from gpuaug.transforms._base import Transform
+from gpuaug.transforms._moving import Watch, moves_pixels
 
 # These move pixels and leave their values alone, so they can be repeated on an image of coordinates.
 _PURE_DISTORTIONS = {"RandomElasticTransform", "RandomThinPlateSpline", "RandomFisheye", "RandomJigsaw"}
 _TORCHVISION_GEOMETRY = re.compile("Affine|Augment|AugMix|Crop|Elastic|Flip|Pad|Perspective|Rotation|Zoom")
+_SMALL_SIDE = 16
+
+_cleared: "weakref.WeakKeyDictionary[OnBatch, set[Hashable]]" = weakref.WeakKeyDictionary()
+"""For each plain function, the ways through it that have been tried and move no pixels."""
 
 
 def is_from(package: str, kind: Any) -> bool:
@@ -70,6 +79,11 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             generator.set_state(state)
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def _watched(watch: Watch, step: Callable[..., Any], images: Tensor) -> Any:
+    with watch:
+        return step(images)
 
 
 class Foreign(Transform):
@@ -141,7 +155,10 @@ class OnBatch(Foreign):
         else:
             # After a mixer, another sample may still show the image that this step changes in place.
             shared = bool(plan.trace.mixers) and not is_kornias
-            chosen, run = plan.active, functools.partial(self._run_seeded, seeds, shared)
+            call = Call(None if plan.trace.unpadded is None else "PadBatch's pixel mask")
+            if self._may_move:
+                plan.trace.calls.append(call)
+            chosen, run = plan.active, functools.partial(self._run_seeded, seeds, shared, call, plan.epoch)
             plan.operate(run)
         if self._distorts:
             repeat = run if is_kornias and self._name in _PURE_DISTORTIONS else None
@@ -150,9 +167,49 @@ class OnBatch(Foreign):
             plan.normalised = np.where(plan.active, self._name == "Normalize", plan.normalised)
             plan.is_float = plan.is_float | plan.active
 
-    def _run_seeded(self, seeds: list[int], shared: bool, samples: np.ndarray, images: Tensor) -> Tensor:
-        with seeded(seeds[samples[0]], images.device):
-            return self._checked(self.step(images.clone() if shared else images), images)
+    @property
+    def _may_move(self) -> bool:
+        """Whether only trying it can tell. Kornia's own augmentations are known by their classes."""
+        is_known = all(is_from("kornia.augmentation", type(part)) for part in _parts(self.step))
+        return not (is_known or self._distorts) and getattr(self.step, "moves_pixels", True)
+
+    def _run_seeded(
+        self, seeds: list[int], shared: bool, call: Call, epoch: int, samples: np.ndarray, images: Tensor
+    ) -> Tensor:
+        seed, given = seeds[samples[0]], images.clone() if shared else images
+        if call.beside is None or not self._may_move:
+            return self._run(self.step, seed, given)
+        watch = Watch(images)
+        result = self._run(functools.partial(_watched, watch, self.step), seed, given)
+        # A schedule may change a function between epochs, and tiny images prove little.
+        case = (watch.way, epoch, min(images.shape[2:]) < _SMALL_SIDE)
+        if (way := watch.way) is not None and case not in _cleared.setdefault(self, set()):
+            if self._is_seen_to_move(seed, way, images):
+                raise InputError(
+                    f"{self._name} moves pixels, so it would leave behind {call.beside}. Use one of our "
+                    "transforms or Kornia's modules, or derive from GeometricTransform. Only if the targets "
+                    "are right where they are, give the function the attribute moves_pixels = False."
+                )
+            _cleared[self].add(case)
+        return result
+
+    def _is_seen_to_move(self, seed: int, way: frozenset[str], images: Tensor) -> bool:
+        """The trials leave the step's own attributes and buffers as they were."""
+        buffers = list(self.step.buffers()) if isinstance(self.step, nn.Module) else []
+        saved = [buffer.clone() for buffer in buffers]
+        has_values = images.device.type not in ("cuda", "meta") or _cuda.is_real_gpu(images.device)
+        device = images.device if has_values else torch.device("cpu")
+        with torch.no_grad():
+            moves = moves_pixels(
+                functools.partial(self._run, copy.copy(self.step)), seed, way, images, device
+            )
+        for buffer, before in zip(buffers, saved, strict=True):
+            buffer.data.copy_(before)
+        return moves
+
+    def _run(self, step: Callable[..., Any], seed: int, images: Tensor) -> Tensor:
+        with seeded(seed, images.device):
+            return self._checked(step(images), images)
 
     def _checked(self, result: Any, images: Tensor) -> Tensor:
         if not isinstance(result, Tensor):

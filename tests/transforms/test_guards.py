@@ -126,8 +126,8 @@ def test_an_undeclared_entry_for_each_box_is_noticed_when_boxes_go():
     targets = [detections(LOST, KEPT, track=torch.tensor([7, 8])), detections(KEPT, track=torch.tensor([9]))]
     with pytest.raises(gpuaug.InputError, match=r"per_box=\['track'\]"):
         CUT([IMAGE] * 2, targets)
-    with pytest.warns(gpuaug.GpuaugWarning, match="'track'"):
-        CUT(IMAGE, targets[0])
+    with pytest.raises(gpuaug.InputError, match=r"per_box=\['track'\]"):
+        CUT([IMAGE] * 2, [targets[0]] * 2)
     assert T.Compose([CUT], per_box=["track"])(IMAGE, targets[0])[1]["track"].tolist() == [8]
 
 
