@@ -13,9 +13,11 @@ _MOVED = {
 
 # Attributes that a class has gained, with the values that mean what it did without them.
 _GAINED: dict[str, dict[str, Any]] = {
+    # Where no fill was named, masks of whole numbers were padded with 255.
+    "transforms:Transform": {"_void": 255},
     "transforms:Mosaic": {"degrees": (0.0, 0.0), "shear": 0.0, "perspective": 0.0},
     "transforms:Letterbox": {"stride": None},
-    "datasets:Dataset": {"_mask_paths": None},
+    "datasets:Dataset": {"_mask_paths": None, "mask_fill": 255},
     "loader:DataLoader": {"take_over": True, "_tally": None},
 }
 

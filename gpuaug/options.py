@@ -37,6 +37,8 @@ class Options:
     draw_polygons: str | None = None
     mask_stride: int = 1
     record_source: bool = False
+    void: int | None = None
+    """Pads masks of whole numbers if no fill is named. It is a dataset's value to ignore."""
 
     def __post_init__(self) -> None:
         check_backend(self.backend)

@@ -105,7 +105,7 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     if all(isinstance(each, int) and abs(each) < 2**63 for each in ids):
         index.image_ids = np.array(ids, np.int64)[present]
     if request.masks:
-        objects.segmentations = _segmentations(file, annotations, rows, report)
+        objects.segmentations = _segmentations(file, annotations, rows, objects, index.paths, report)
     if request.keypoints:
         columns["keypoints"], index.keypoint_pairs = _keypoints(file, annotations, categories)
         columns["keypoints"] = columns["keypoints"][rows]
@@ -217,14 +217,20 @@ def _classes(
 
 
 def _segmentations(
-    file: CocoFile, annotations: Sequence[Any], rows: np.ndarray, report: Report
+    file: CocoFile,
+    annotations: Sequence[Any],
+    rows: np.ndarray,
+    objects: Objects,
+    paths: list[str],
+    report: Report,
 ) -> list[bytes]:
     segmentations = [bytes(annotations[row].segmentation) for row in rows.tolist()]
-    empty = list(compress(rows.tolist(), map(_NO_SEGMENTATION.fullmatch, segmentations)))
+    empty = list(compress(range(len(rows)), map(_NO_SEGMENTATION.fullmatch, segmentations)))
     if empty and len(empty) == len(rows):
         raise BadFile(file.path, None, f"has no segmentations, so {option('masks', True)} cannot be served")
-    for row in empty:
-        report.add("empty_mask", file.path, f"annotations[{row}] has no segmentation")
+    for at in empty:
+        message = f"has no segmentation, which {option('masks', True)} needs"
+        report.reject(paths[objects.owners[at]], file.fault("annotations", rows.item(at), message))
     return segmentations
 
 

@@ -37,6 +37,7 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         class_ids: For each class, the id that the label files use (COCO's `category_id`). Formats that
             have only names give the labels themselves. `None` for a class that the files do not declare.
         keypoint_pairs: Positions of the (left, right) keypoints, which trade places in a mirror image.
+        mask_fill: The masks' value to ignore, such as VOC's 255, or `None`. Chains pad them with it.
         format: One of those that `load` takes.
         split: The split's name, or `None` for a dataset that has no splits.
         skipped: The paths of the images that `on_error="skip"` left out, each with its first fault.
@@ -46,6 +47,7 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         self.classes: list[str] = index.classes
         self.class_ids: list[int | None] = index.class_ids or list(range(len(index.classes)))
         self.keypoint_pairs: list[tuple[int, int]] = index.keypoint_pairs
+        self.mask_fill: int | None = index.mask_fill
         self.format: str = source.format if index.objects or index.classes or index.mask_paths else "images"
         self.split: str | None = split or None
         self.skipped: dict[str, str] = {path: str(faults[0]) for path, faults in report.rejected.items()}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.datasets._report import Report, option, quoted, some
+from gpuaug.datasets._report import ERROR, Report, option, quoted, some
 from gpuaug.datasets._text import tidy
 from gpuaug.decode import read
 from gpuaug.errors import DatasetError
@@ -60,6 +60,7 @@ class Index:
     mask_paths: list[str] | None = None
     read_mask: Callable[..., Any] = read
     """Makes the target of one of `mask_paths`. It is pickled with the dataset."""
+    mask_fill: int | None = None
     image_ids: np.ndarray | None = None
     sizes: np.ndarray | None = None
     """Recorded (height, width), zero where there is none."""
@@ -136,9 +137,8 @@ def clean_boxes(objects: Objects, sizes: np.ndarray | None, report: Report) -> n
             report.add(kind, path, f"{what} {message}", line)
     if not objects.normalised and keep.any() and boxes.max() < 2 and (boxes % 1).any():
         path, line, _ = objects.locate(0)
-        report.add(
-            "tiny_boxes", path, "every box is within 2 pixels of the corner; this format uses pixels", line
-        )
+        message = "every box is within 2 pixels of the corner, but this format uses pixels; scale them"
+        report.add(ERROR, path, f"{message} by their images' sizes", line)
     np.maximum(starts, 0, out=starts)
     np.minimum(ends, limits, out=ends)
     return keep

@@ -11,9 +11,11 @@ from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._source import Request
 from gpuaug.datasets._text import class_name, read_part, rows, tidy
 from gpuaug.decode import png
-from gpuaug.decode.masks import Legend
+from gpuaug.decode.masks import Legend, is_lossy
 
 _IGNORE, _VOC_BORDER = 255, (224, 224, 192)
+_A_GREY, _WHITE, _MOST_CLASSES = 0x010101, 0xFFFFFF, 32
+_VOID = re.compile(r"_*(void|ignored?|unlabell?ed)_*", re.I)
 _FILES = (
     "labelmap.txt",
     "labelmap.csv",
@@ -48,8 +50,8 @@ def is_legend(path: str) -> bool:
 
 def find(
     top: str, own: list[str], every: list[str], request: Request, report: Report
-) -> tuple[list[str], Legend | None]:
-    """The classes, where they are named, and how a split's `own` masks become them, if at all."""
+) -> tuple[list[str], Legend | None, int | None]:
+    """The classes, if they are named; how a split's `own` masks become them; and their value to ignore."""
     mask = own[0]
     head = read_part(mask, 0, _KIND_AT + 1)
     kind = head[_KIND_AT:] if head.startswith(png.MAGIC) else None
@@ -58,25 +60,45 @@ def find(
         entries = list(enumerate(_CITYSCAPES.split(",")))
     if not entries and mask.lower().endswith("_labeltrainids.png"):
         entries = list(enumerate(_CITYSCAPES.split(",")[value] for value in _CITYSCAPES_TRAINED))
+    lossy = is_lossy(head)
+    sampled = set() if lossy else _sampled_codes(every)
     if entries and (kind in _GREY and type(entries[0][0]) is tuple):  # saved without its colour map
         greys = [(colour[0], name) for colour, name in entries if len(set(colour)) == 1]
         entries = [*enumerate(name for _, name in entries), *greys]
-    elif [stored for stored, _ in entries] == [0, 1] and _are_black_and_white(every):
+    elif [stored for stored, _ in entries] == [0, 1] and (lossy or sampled == {0, _WHITE}):
         entries.append((_IGNORE, entries[1][1]))
     if not entries:
-        is_voc = "segmentationclass" in mask[len(top) :].lower() and kind not in (None, _PALETTE, *_GREY)
-        return request.classes or [], Legend({_voc_colour(n): n for n in range(256)}) if is_voc else None
+        is_voc = "segmentationclass" in mask[len(top) :].lower() and not lossy and sampled != {0, _WHITE}
+        colours = {_voc_colour(n): n for n in range(256)} if kind not in (None, _PALETTE, *_GREY) else None
+        # Beside small class numbers, 255 is a void. Beside none, or beside other shades, it is a class.
+        has_void = is_voc or (
+            _WHITE in sampled
+            and any(0 < code < _MOST_CLASSES * _A_GREY and not code % _A_GREY for code in sampled)
+        )
+        return (
+            request.classes or [],
+            Legend(colours) if is_voc and colours else None,
+            _IGNORE if has_void else None,
+        )
     names = list(dict.fromkeys(name for _, name in entries))
     classes = request.classes or names
     if request.classes and set(names).isdisjoint(map(tidy, classes)):
         raise BadFile(top, None, f"none of its classes is in {option('classes')}: {some(names)}")
     label_of = {tidy(name): label for label, name in enumerate(classes)}
     legend = {stored: label_of.get(name, _IGNORE) for stored, name in entries}
-    return classes, Legend({_VOC_BORDER if type(entries[0][0]) is tuple else _IGNORE: _IGNORE, **legend})
+    border: Any = _VOC_BORDER if type(entries[0][0]) is tuple else _IGNORE
+    has_border = border not in legend and (
+        int.from_bytes(_VOC_BORDER) in sampled
+        or (_WHITE in sampled and (255, 255, 255) not in legend)
+        or mask.lower().endswith("_labeltrainids.png")
+    )
+    named = (label for name, label in label_of.items() if _VOID.fullmatch(name))
+    void = _IGNORE if has_border or not set(names) <= label_of.keys() else next(named, None)
+    return classes, Legend(legend if lossy else {border: _IGNORE, **legend}), void
 
 
-def _are_black_and_white(masks: list[str]) -> bool:
-    return {value for each in sampled_colours(masks) for value in np.unique(each).tolist()} == {0, 0xFFFFFF}
+def _sampled_codes(masks: list[str]) -> set[int]:
+    return {value for each in sampled_colours(masks) for value in np.unique(each).tolist()}
 
 
 def _from_file(top: str, folder: str, request: Request, report: Report) -> list[tuple[Any, str]]:

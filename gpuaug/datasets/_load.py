@@ -65,7 +65,7 @@ def load(
         max_pixels: Refuse larger images. 100 megapixels by default.
         max_bytes: Refuse larger image files.
         encoding: The encoding of the label files, such as `"cp1252"`. By default UTF-8, or what a
-            byte-order mark or an XML declaration says; failing those, GBK is tried.
+            byte-order mark or an XML declaration says.
         on_error: `"skip"` leaves out an image whose labels are faulty, and lists it in `Dataset.skipped`.
         rotated_boxes: Add `rotated_boxes`, (K, 5) float32: centre, width, height, and degrees to the left.
         image_column: The column of a label table that names the images. Like the next three, it is needed

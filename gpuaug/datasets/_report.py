@@ -18,23 +18,19 @@ WARNINGS = {
     "missing_image": "missing images, left out",
     "missing_labels": "images with no label file, kept as background",
     "empty_labels": "images with an empty label file, kept as background",
-    "shared_labels": "images that share a label file with another",
     "repeated_image": "images that are labelled twice, kept twice",
     "zero_size_box": "zero-size boxes, dropped",
     "outside_box": "boxes outside their image, dropped",
     "clipped_box": "boxes well past the edge, clipped",
     "odd_label": "odd labels with only one meaning, read",
-    "tiny_boxes": "sets whose boxes look normalised, read as pixels",
     "orphan_annotation": "annotations of an unlisted image, dropped",
-    "lossy_masks": "sets whose masks are JPEGs, read as they are",
-    "empty_mask": "objects with no segmentation, given an empty mask",
     "unlabelled_image": "images without a label, left out",
     "unread_columns": "tables with columns that are empty or not read",
     "similar_classes": "classes that are named nearly alike, kept apart",
     "not_an_object": "points, lines and regions marked to be ignored, left out",
     "several_annotations": "images with several annotations, read from the last or the ground truth",
     "unsupported_image": "files of an unsupported image type, left out",
-    "guessed_encoding": "files whose encoding was guessed",
+    "other_encoding": "files that are read in the encoding that was passed, but are valid UTF-8 too",
     "unknown_classes": "unreadable files of other splits, whose classes may be absent",
     "unnamed_classes": "sets with no class names, numbered instead",
 }
@@ -48,6 +44,11 @@ def option(name: str, value: str | bool | None = None) -> str:
     if _ON_COMMAND_LINE.get():
         return f"--{name.replace('_', '-')}" + (f" {value}" if isinstance(value, str) else "")
     return f"{name}={'' if value is None else repr(value)}"
+
+
+def unknown_encoding() -> str:
+    advice = f"pass {option('encoding')} with a name such as cp1252, gbk or utf-8, or save the file as UTF-8"
+    return f"is in an unknown encoding; {advice}"
 
 
 @contextmanager
@@ -118,6 +119,8 @@ class Report:
     """The errors that concern one image alone, by its path."""
 
     def add(self, kind: str, path: str, message: str, line: int | None = None) -> None:
+        if kind == "missing_image" and "\ufffd" in message:  # It may well be there, under its true name.
+            kind, message = ERROR, f"{message}, whose name {unknown_encoding()}"
         self.problems.append(Problem(kind, path, line, message))
 
     def reject(self, image: str, error: BadFile) -> None:

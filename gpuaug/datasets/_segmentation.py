@@ -14,7 +14,7 @@ from gpuaug.datasets._pictures import Pictures, by_split
 from gpuaug.datasets._report import BadFile, Report, quoted, some
 from gpuaug.datasets._source import Request, Source, canonical, is_split, match_split, spaced, split_words
 from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
-from gpuaug.decode.masks import MaskFile
+from gpuaug.decode.masks import MaskFile, MaskWithVoid
 
 # What VOC and Cityscapes keep beside their masks of classes.
 _OTHER_KINDS = re.compile(
@@ -66,12 +66,19 @@ def find(path: str, request: Request) -> Source | None:
         for name in by_subject.keys() - subjects:
             report.add("missing_image", by_subject[name][0], "is the mask of no image")
         found = {photo: mask for photo, mask in pairs.items() if mask}
-        for mask in [each for each in found.values() if each.lower().endswith((".jpg", ".jpeg"))][:1]:
-            report.add("lossy_masks", mask, "is a JPEG, so it has stray values along its edges")
-        classes, legend = _legends.find(path, [*found.values()], masks, request, report)
+        classes, legend, void = _legends.find(path, [*found.values()], masks, request, report)
         keywords: dict[str, Any] = {**request.limits, "legend": legend}
-        reading = partial(MaskFile, **keywords)
-        return Index(list(found), classes, mask_paths=list(found.values()), read_mask=reading, upright=False)
+        reading = (
+            partial(MaskFile, **keywords) if void is None else partial(MaskWithVoid, void=void, **keywords)
+        )
+        return Index(
+            list(found),
+            classes,
+            mask_paths=list(found.values()),
+            read_mask=reading,
+            mask_fill=void,
+            upright=False,
+        )
 
     def explains(file: str) -> bool:
         return (
@@ -137,7 +144,12 @@ def _one_photo_a_mask(pairs: dict[str, str | None], report: Report) -> dict[str,
             farther = [photo for photo in photos if nearness[photo] < max(nearness.values())]
             pairs |= dict.fromkeys(farther)
             if len(photos) > len(farther) + 1:
-                report.add("shared_labels", mask, f"is the mask of {some(p for p in photos if pairs[p])}")
+                sharers = [photo for photo in photos if pairs[photo]]
+                fault = BadFile(
+                    mask, None, f"could be the mask of any of {some(sharers)}; rename or remove the others"
+                )
+                for photo in sharers:
+                    report.reject(photo, fault)
     return pairs
 
 

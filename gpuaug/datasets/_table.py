@@ -88,7 +88,7 @@ def find(path: str, request: Request) -> Source | None:
         file, part = splits[split]
         if file in broken:
             raise broken[file]
-        files.text(file, report, MAX_LIST_BYTES)  # which says if its encoding was guessed
+        files.text(file, report, MAX_LIST_BYTES)  # which says if its encoding is in doubt
         table = Table(sheets[file], _table_columns.choose(sheets[file], pictures, request))
         rows = [row for row in table.sheet.rows if part in (None, row[1][table.columns.split or 0].lower())]
         locate = partial(pictures.find, near=os.path.dirname(file), split=split)

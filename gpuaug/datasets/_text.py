@@ -7,9 +7,9 @@ import re
 import stat
 import unicodedata
 from collections.abc import Iterator
-from contextlib import suppress
+from json import detect_encoding
 
-from gpuaug.datasets._report import BadFile, Report, option, quoted
+from gpuaug.datasets._report import BadFile, Report, option, quoted, unknown_encoding
 
 MAX_LABEL_BYTES = 16 << 20
 MAX_LIST_BYTES = 1 << 30
@@ -17,9 +17,6 @@ MAX_LIST_BYTES = 1 << 30
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# Only wide encodings put NUL bytes in text. Offered for other bytes, they would win over GBK.
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-_NARROW = ["utf_8", "utf_16", "gb18030"]
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["'](?!utf)([\w.-]+)["']""", re.I)
 _NEWLINE = re.compile(r"\r\r\n|\r\n?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -72,50 +69,29 @@ def read_text(path: str, report: Report, encoding: str | None, limit: int) -> st
 def peek(path: str, size: int = 1 << 16) -> str:
     """The start of a file, to tell what kind it is."""
     data = read_part(path, 0, size)
-    # Cut between characters, or the rest would be taken for another encoding.
-    if len(data) == size and b"\0" not in data:
-        data = data.rstrip(bytes(range(128, 256)))
-    return decode(data, path, Report(), None).lstrip("\ufeff").replace("\r", "\n")
+    return data.decode(detect_encoding(data), "replace").lstrip("\ufeff").replace("\r", "\n")
 
 
 def decode(data: bytes, path: str, report: Report, encoding: str | None) -> str:
-    """Bytes that the encoding does not explain become U+FFFD: harmless in a comment, refused in a name."""
-    wide = 0 in data
-    if data.isascii() and not wide:
+    """Unicode, unless the user or an XML declaration names another encoding. None is ever guessed.
+
+    What cannot be read becomes U+FFFD, which is harmless in a comment, and refused in a name.
+    """
+    if data.isascii() and 0 not in data:
         return data.decode()
-    marked, declared = data.startswith(_MARKS), _DECLARED.match(data)
-    if encoding and not marked:
-        if not wide and (as_utf8 := data.decode(errors="ignore")).encode() == data != as_utf8.encode(
-            encoding, "ignore"
-        ):
-            report.add("guessed_encoding", path, f"is read as {encoding}, as asked, but is valid UTF-8 too")
-        return _decode_as(encoding, data, path)
-    advice = f"if that is wrong, pass {option('encoding')}"
-    if not wide:
-        with suppress(UnicodeDecodeError):
-            text = data.decode("utf-8-sig")
-            if declared:
-                # Editors save as UTF-8 and keep the old declaration; yet short GBK can be valid UTF-8 too.
-                stated = declared[1].decode()
-                report.add("guessed_encoding", path, f"declares {stated}, but is read as UTF-8; {advice}")
-            return text
-    if declared:
-        return _decode_as(declared[1].decode(), data, path)
-
-    from charset_normalizer import from_bytes
-
-    guess = from_bytes(data, cp_isolation=_WIDE if wide else _NARROW).best()
-    if guess is None:
-        report.add("guessed_encoding", path, f"is in an unknown encoding; name it with {option('encoding')}")
-        return data.decode("utf-8-sig", "replace")
-    if not marked:
-        name = guess.encoding.replace("gb18030", "gbk").replace("_", "-").upper()
-        report.add(
-            "guessed_encoding",
-            path,
-            f"is not UTF-8, and is read as {name}; {option('encoding')} settles that for every file",
+    declared = _DECLARED.match(data)
+    if data.startswith(_MARKS) or not (encoding or declared):
+        return data.decode(detect_encoding(data), "replace")
+    is_utf8_too = 0 not in data and data.decode(errors="ignore").encode() == data
+    if declared and not encoding:
+        # Editors save as UTF-8 and keep the old declaration, yet short GBK can be valid UTF-8 too.
+        return (
+            data.decode("ascii", "replace") if is_utf8_too else _decode_as(declared[1].decode(), data, path)
         )
-    return str(guess)
+    text = _decode_as(encoding or "", data, path)
+    if is_utf8_too and text != data.decode():
+        report.add("other_encoding", path, f"is read as {encoding}")
+    return text
 
 
 def _decode_as(encoding: str, data: bytes, path: str) -> str:
@@ -177,6 +153,5 @@ def class_name(text: str) -> str:
     if not name:
         raise ValueError("a class name is empty")
     if "\ufffd" in name:
-        advice = f"pass {option('encoding')}, or save the file as UTF-8"
-        raise ValueError(f"the class name {quoted(name)} is in an unknown encoding; {advice}")
+        raise ValueError(f"the class name {quoted(name)} {unknown_encoding()}")
     return name

@@ -143,7 +143,10 @@ def read_labels(labelling: Labelling, split: str, request: Request, report: Repo
     owner_of: dict[str, str] = {}
     for image, label in pairs:
         if label and owner_of.setdefault(label, image) != image:
-            report.add("shared_labels", image, f"has the same label file as {owner_of[label]}")
+            sharers = (owner_of[label], image)
+            fault = BadFile(label, None, f"could label either {' or '.join(sharers)}; rename or remove one")
+            for sharer in sharers:
+                report.reject(sharer, fault)
     ids = frozenset(labelling.ids) if labelling.ids else range(count or MAX_CLASSES)
     objects = read_objects(pairs, ids, labelling.keypoint_shape, request, report)
     labels = objects.columns["labels"]

@@ -54,7 +54,7 @@ def read_objects(
             f"keypoints, or pass {option('masks', True)} for polygons",
         )
     if not is_plain:
-        _add_shapes(objects, rows, keypoint_shape, request, report)
+        _add_shapes(objects, rows, pairs, keypoint_shape, request, report)
     return objects
 
 
@@ -107,7 +107,12 @@ def _rows_of(
 
 
 def _add_shapes(
-    objects: Objects, rows: list[Row], keypoint_shape: tuple[int, int], request: Request, report: Report
+    objects: Objects,
+    rows: list[Row],
+    pairs: Pairs,
+    keypoint_shape: tuple[int, int],
+    request: Request,
+    report: Report,
 ) -> None:
     count, width = keypoint_shape
     name = "keypoints" if request.keypoints else "masks" if request.masks else "rotated_boxes"
@@ -130,4 +135,5 @@ def _add_shapes(
         objects.segmentations = [msgspec.json.encode([row.points]) for row in rows]
         for at in (at for at, row in enumerate(rows) if not row.points):
             path, line, _ = objects.locate(at)
-            report.add("empty_mask", path, "is a box, not a polygon", line)
+            fault = BadFile(path, line, f"is a box, and {option('masks', True)} needs a polygon")
+            report.reject(pairs[objects.owners[at]][0], fault)

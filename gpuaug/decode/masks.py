@@ -20,6 +20,9 @@ from gpuaug.errors import ArgumentError, ImageError
 _STRETCH = {b"\x02\x00": 85, b"\x04\x00": 17}
 _PNG_KIND = slice(24, 26)
 _PLACES = np.array([1 << 16, 1 << 8, 1], np.int32)
+_GREY, _BLACK_AND_WHITE, _LEAST_APART = 0x010101, (0, 0xFFFFFF), 64
+# A flat square between two colours is a third class. Smaller squares must lie further from both, in 255ths.
+_PLATEAUS = ((8, 2, 10), (4, 16, 48))  # side, roughness, margin
 
 
 class Legend:
@@ -35,6 +38,14 @@ class Legend:
         values = np.array([*np.array(list(classes.values()))[order], other or 0])
         self._keys = keys[order]
         self._classes = values.astype(np.uint8 if values.min() >= 0 and values.max() < 256 else np.int32)
+
+    @property
+    def two_colours(self) -> tuple[int, int] | None:
+        """The codes of its colours, if it has just two. A value is a grey."""
+        low, high = self._keys[[0, -1]].tolist()
+        if len(self._keys) != 2 or not (self.has_colours or _LEAST_APART <= high - low <= high <= 255):
+            return None
+        return (low, high) if self.has_colours else (low * _GREY, high * _GREY)
 
     def classes_of(self, name: str, codes: np.ndarray) -> np.ndarray:
         """A colour's code is its three bytes as one number."""
@@ -73,6 +84,23 @@ class MaskFile(EncodedImage):
         self.legend = state[-1]
 
 
+class MaskWithVoid(MaskFile):
+    """A mask file that knows its dataset's `mask_fill`, for a transform that is called on the item alone."""
+
+    __slots__ = ("void",)
+
+    def __init__(self, source: Source, void: int, **reading: Any) -> None:
+        super().__init__(source, **reading)
+        self.void = void
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return *super().__getstate__(), self.void
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__setstate__(state[:-1])
+        self.void = state[-1]
+
+
 def decode_mask(mask: EncodedImage) -> np.ndarray:
     """`(height, width)` values: uint8 if they are stored so, else int32 or float32. Raises `ImageError`."""
     (name, data), exif, stretch = contents(mask), b"", 1
@@ -89,12 +117,43 @@ def decode_mask(mask: EncodedImage) -> np.ndarray:
             picture = file if mask._exif else file.transpose(TO_STORED[turn])
         elif mask._exif and (turn := exif_orientation(exif or file.info.get("exif", b""))) != 1:
             picture = file.transpose(TO_UPRIGHT[turn])
+        if is_lossy(data):
+            codes = _two_colours(name, picture, (legend and legend.two_colours) or _BLACK_AND_WHITE)
+            codes = codes if legend and legend.has_colours else codes.astype(np.uint8)
+            return codes if legend is None else legend.classes_of(name, codes)
         if legend is not None and legend.has_colours:
             return legend.classes_of(name, _colour_codes(picture))
         values = _values(name, picture, isinstance(mask, MaskFile))
     if stretch > 1:
         values //= stretch
     return values if legend is None else legend.classes_of(name, values)
+
+
+def is_lossy(start: bytes) -> bool:
+    """Whether a file that starts so is a JPEG, or a WebP that is compressed like one."""
+    return start[:2] == b"\xff\xd8" or start[8:16] == b"WEBPVP8 "
+
+
+def _two_colours(name: str, picture: Image.Image, codes: tuple[int, int]) -> np.ndarray:
+    """Each pixel's nearer code. Compression blurs the edges, so with more classes it would invent some."""
+    low, high = (np.frombuffer(code.to_bytes(3), np.uint8).astype(np.float32) for code in codes)
+    axis = (high - low) * 255 / np.square(high - low).sum()
+    level = (np.asarray(picture.convert("RGB"), np.float32) - low) @ axis
+    is_faint = 0 < level.max() < 128 and (not codes[0] or np.ptp(level) > 2)  # as class numbers would be
+    if is_faint or any(_has_plateau(level, *plateau) for plateau in _PLATEAUS):
+        raise ImageError(
+            name,
+            "the mask is compressed with loss, so its classes cannot be told apart along their edges, unless "
+            "it is black and white or has the two colours of its colour map; export it again as a PNG",
+        )
+    return np.where(level < 128, *np.array(codes, np.int32))
+
+
+def _has_plateau(level: np.ndarray, side: int, roughness: int, margin: int) -> bool:
+    rows, columns = (length // side for length in level.shape)
+    squares = level[: rows * side, : columns * side].reshape(rows, side, columns, side)
+    least, most = squares.min(axis=1).min(axis=2), squares.max(axis=1).max(axis=2)
+    return bool(((most - least <= roughness) & (least > margin) & (most < 255 - margin)).any())
 
 
 def _colour_codes(picture: Image.Image) -> np.ndarray:

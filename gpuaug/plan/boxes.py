@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuaug.plan import matrices, polygons
+from gpuaug.plan.covers import are_covered
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.regions import Regions, expand_ranges
 from gpuaug.plan.trace import BoxFilter, Clamp, Discard, JudgedRegions, Move, Reformat, Trace
@@ -38,6 +39,8 @@ class Instances:
     """The row of the trace's regions that carries each."""
     origin: np.ndarray
     """Its row among all the input batch's objects."""
+    showing: np.ndarray | None = None
+    """After a paste, `(K, 5)`: an xyxy box around what is not hidden, and that part's share."""
 
     @classmethod
     def on(cls, regions: Regions, counts: np.ndarray) -> "Instances":
@@ -52,7 +55,8 @@ class Instances:
         return cls(sample, region[sample], np.arange(len(sample)))
 
     def take(self, keep: np.ndarray) -> "Instances":
-        return Instances(self.sample[keep], self.region[keep], self.origin[keep])
+        showing = None if self.showing is None else self.showing[keep]
+        return Instances(self.sample[keep], self.region[keep], self.origin[keep], showing)
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,9 @@ def move_boxes(trace: Trace, instances: Instances, boxes: np.ndarray) -> tuple[n
 
     whole = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
     visibility = polygons.area(seen) / np.where(whole > 0, whole, np.inf)
+    if (showing := instances.showing) is not None:
+        moved = moved.clip(showing[:, [0, 1, 0, 1]], showing[:, [2, 3, 2, 3]])
+        visibility = visibility * showing[:, 4]
     return moved, survivors(trace, instances, moved[:, 2:] - moved[:, :2], visibility)
 
 
@@ -162,7 +169,7 @@ def _enclose(matrix: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 def move_keypoints(trace: Trace, instances: Instances, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Move the instances' `(K, J, 2 or 3)` points. Also says which instances were mirrored.
 
-    Where there is a visibility, a point that left the picture becomes (0, 0, 0), as in COCO.
+    Where there is a visibility, a point that is cut off or pasted over becomes (0, 0, 0), as in COCO.
     """
     regions, shown = trace.regions, instances.region >= 0
     rows = instances.region[shown]
@@ -174,5 +181,18 @@ def move_keypoints(trace: Trace, instances: Instances, points: np.ndarray) -> tu
         distance = points[shown, :, :2] @ edges[..., :2].transpose(0, 2, 1) + edges[:, None, :, 2]
         inside = np.zeros(points.shape[:2], bool)
         inside[shown] = (distance >= -1e-6).all(axis=2)
+        for beneath in trace.beneath(instances.region):
+            inside &= ~are_covered(points[..., :2], beneath)
         moved[(points[..., 2] <= 0) | ~inside] = 0
     return moved, np.linalg.det(forward) < 0
+
+
+def torchvision_point_matrices(trace: Trace) -> np.ndarray:
+    """Each sample's matrix for torchvision's keypoints, which a flip takes to `W - 1 - x`."""
+    total = np.eye(3)[None].repeat(len(trace.source_size), axis=0)
+    for entry in trace.history:
+        if isinstance(entry, Move):
+            total = entry.matrix @ total
+            if not entry.clamps_boxes:  # a resize or a flip
+                total = matrices.shift(-1.0 * (entry.matrix[:, [0, 1], [0, 1]] < 0)) @ total
+    return total

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
 from gpuaug.plan.boxes import CurrentBoxes
-from gpuaug.plan.effects import Effect, NoisePatches
+from gpuaug.plan.effects import Clahe, Effect, Jpeg, NoisePatches
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion, UprightRun
 from gpuaug.plan.program import STEP_WIDTH, Colour, Filter, Program, Rim
@@ -61,6 +61,8 @@ class Plan:
         self.is_float = ~self.active if is_float is None else is_float
         """Whether torchvision would hold floats by now, which decides the unit of its `fill`."""
         self.normalised = ~self.active
+        self.clips_input, self.keeps_unit = False, True
+        """See `Program`."""
         self.route = np.zeros(len(everyone), np.int64)
         """Which of several joined datasets each sample is from."""
         self.stepwise = False
@@ -137,9 +139,7 @@ class Plan:
         self.size = size
         self.trace.history.append(Move(matrix, size, self.active, clamps_boxes))
 
-    def compose(
-        self, pieces: Sequence[Piece], size: np.ndarray, fill: ArrayLike | None, *, with_targets: bool = True
-    ) -> None:
+    def compose(self, pieces: Sequence[Piece], size: np.ndarray, fill: ArrayLike | None) -> None:
         """Replace each picture by pieces of the batch's pictures, later ones on top."""
         self._end_run()
         moves = (np.where(self.active[:, None, None], piece.matrix, _IDENTITY) for piece in pieces)
@@ -148,8 +148,7 @@ class Plan:
         self.size = np.where(self.active[:, None], size, self.size)
         style = Style(fill=self._per_sample(fill), stepwise=self.stepwise)
         self._scene.compose(pieces, self.active, self.size, style)
-        if with_targets:
-            self.trace.compose(pieces, self.active)
+        self.trace.compose(pieces, self.active)
 
     def paint(self, boxes: np.ndarray, colour: np.ndarray) -> None:
         """Cover `(N, 4)` or `(N, K, 4)` xyxy `boxes` with `(N, 3)` colours. Targets stay."""
@@ -168,14 +167,16 @@ class Plan:
         step[:, 0] = self.active * np.asarray(kind)
         for column, value in enumerate(values, 1):
             step[:, column] = value
-        if self.normalised.any():
-            self._refuse_normalised((step[:, 0] > Colour.LINEAR) & (step[:, 0] != Colour.PICK))
+        if (clips := (step[:, 0] > Colour.LINEAR) & (step[:, 0] != Colour.PICK)).any():
+            self._refuse_normalised(clips)
+            self.clips_input |= self.keeps_unit
         self._end_run()
         self._scene.recolour(step)
 
     def look_up(self, curves: np.ndarray) -> None:
         """Replace each 8-bit level by its entry in the `(N, 3, 256)` curves, whose values are from 0 to 1."""
         self._refuse_normalised(self.active)
+        self.clips_input |= self.keeps_unit
         self._end_run()
         if self.active.any():
             self._scene.look_up(self.active, np.broadcast_to(curves, (len(self), 3, 256)))
@@ -196,6 +197,10 @@ class Plan:
 
     def operate(self, function: Callable[..., Any] | Effect, partner: np.ndarray | None = None) -> None:
         """Draw the pictures, then apply an effect or call `function`, with the partners' images too."""
+        if isinstance(function, Clahe | Jpeg) or (
+            isinstance(function, Effect) and vars(function).get("clamps")
+        ):
+            self.clips_input |= self.keeps_unit
         self._end_run()
         if self.active.any():
             self._scene.operate(function, self.active, partner)
@@ -208,6 +213,7 @@ class Plan:
     def branches(self, times: int) -> "Plan":
         """A plan of the pictures so far, `times` over, to take `pictures` from. Targets do not follow it."""
         numbers = np.tile(self.pictures(), times)
+        self.clips_input |= self.keeps_unit
         plan = repeated(self, times)
         plan.trace, plan._scene = Trace(plan.size), self._scene.repeated(times)
         plan._scene.show_images(plan.active, numbers[plan.active])
@@ -260,8 +266,11 @@ class Plan:
         if self.views:
             if len({plan.channels for plan in self.ends}) > 1:
                 raise InputError("all views must have as many channels; use Grayscale(num_output_channels=3)")
-            return self._scene.finish_views([(numbers, plan._scene) for numbers, plan in self.views])
-        return self._scene.finish()
+            program = self._scene.finish_views([(numbers, plan._scene) for numbers, plan in self.views])
+        else:
+            program = self._scene.finish()
+        clips, keeps = any(end.clips_input for end in self.ends), any(end.keeps_unit for end in self.ends)
+        return replace(program, clips_input=clips, keeps_unit=keeps)
 
     def _refuse_normalised(self, chosen: np.ndarray) -> None:
         if (self.normalised & chosen).any():

@@ -193,6 +193,10 @@ class Program:
     image_count: int
     view_count: int = 0
     """Unless 0, the result is the whole batch this many times, one view after another."""
+    clips_input: bool = False
+    """Whether a step cuts the images' values off at 1 while they are still in their own unit."""
+    keeps_unit: bool = True
+    """Whether the result still is."""
 
     @property
     def passes(self) -> list[Pass]:

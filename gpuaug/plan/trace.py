@@ -1,6 +1,6 @@
 """Where each sample's contents went, which is all that targets need from a plan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
+from gpuaug.plan.covers import Beneath, Cover
 from gpuaug.plan.keyword_log import KeywordLog
 from gpuaug.plan.motion import Motion
 from gpuaug.plan.regions import Regions, repeated
@@ -68,6 +69,25 @@ class JudgedRegions(Regions):
 
 
 @dataclass(frozen=True)
+class CoveredRegions(JudgedRegions):
+    """With a column for each of the trace's covers."""
+
+    under: np.ndarray  # (L, C) which sample's part of the cover lies on the region, or -1
+    onto: np.ndarray  # (L, C, 3, 3) from the source to that sample's canvas
+
+    @classmethod
+    def of(cls, regions: Regions, most: int) -> "CoveredRegions":
+        rows = len(regions)
+        dropped, under = np.zeros((rows, most), bool), np.zeros((rows, 0), np.int64)
+        return cls(**{"dropped": dropped, "under": under, "onto": np.zeros((rows, 0, 3, 3))} | vars(regions))
+
+    def beneath(self, sample: np.ndarray) -> "CoveredRegions":
+        """With one more cover."""
+        onto = np.concatenate([self.onto, np.linalg.inv(self.matrix)[:, None]], axis=1)
+        return replace(self, under=np.column_stack([self.under, sample]), onto=onto)
+
+
+@dataclass(frozen=True)
 class Distortion:
     """Pixels moved without a matrix. Semantic masks can follow if `function(samples, images)` repeats it."""
 
@@ -80,7 +100,7 @@ class Distortion:
 
 @dataclass
 class Call:
-    """A plain function's turn. If `beside` names a target, the function must be checked not to move pixels."""
+    """A plain function's turn. If `beside` names a target, the function must not move pixels."""
 
     beside: str | None = None
 
@@ -90,6 +110,7 @@ class Trace:
         self.source_size = size
         self.history: list[Move | BoxFilter | Clamp | Reformat | Discard] = []
         self.distortions: list[Distortion] = []
+        self.covers: list[Cover] = []
         self.calls: list[Call] = []
         self.label_weights: np.ndarray | None = None
         """`(N, N)`: how much of each sample's class is in each output."""
@@ -99,6 +120,10 @@ class Trace:
         self.keeps_torchvision_boxes = False
         self.mirrored = False
         """Whether padding shows a reflection, and so objects that no target describes."""
+        self.unlabelled_padding: str | None = None
+        """A step whose padding shows a reflection that not even masks follow."""
+        self.flips = False
+        """Whether the chain has a mirror, even if no sample drew it."""
         self.mask_fill: float | None = None
         """What a translated chain pads masks with."""
         self.unpadded: np.ndarray | None = None
@@ -154,7 +179,7 @@ class Trace:
         trace.history = [repeated(entry, times) for entry in self.history]
         trace._pending = [repeated(motion, times) for motion in self._pending]
         trace.mixers, trace.distortions = dict(self.mixers), list(self.distortions)
-        trace.calls = list(self.calls)
+        trace.calls, trace.covers = list(self.calls), list(self.covers)
         trace.keyword_log = self.keyword_log and self.keyword_log.repeated(times)
         if self._regions is not None and times > 1:
             regions = self._regions.repeated(len(self.source_size), times)
@@ -172,8 +197,9 @@ class Trace:
         dropped = active[regions.sample, None].repeat(most, axis=1)
         dropped[region, rank] = False
         if isinstance(regions, JudgedRegions):
-            dropped |= regions.dropped
-        self._regions = JudgedRegions(regions.sample, regions.source, regions.matrix, regions.region, dropped)
+            self._regions = replace(regions, dropped=dropped | regions.dropped)
+        else:
+            self._regions = JudgedRegions(**vars(regions), dropped=dropped)
         kept = np.zeros((len(active), most), bool)
         kept[regions.sample[region], rank] = True
         self.history.append(Discard(active, kept))
@@ -212,21 +238,31 @@ class Trace:
         region: np.ndarray,
         rank: np.ndarray,
         most: int,
+        cover: Cover,
     ) -> None:
-        """Each `sample` gains the `rank`-th object of a `region`, moved by its own `matrix`."""
+        """Each `sample` gains the `rank`-th object of a `region`, moved by its own `matrix`, on top."""
         self._refuse_pixel_mask()
-        own = self.regions
-        if not isinstance(own, JudgedRegions):
-            own = JudgedRegions(
-                own.sample, own.source, own.matrix, own.region, np.zeros((len(own), most), bool)
-            )
+        own = CoveredRegions.of(self.regions, most)
         pairs, row = np.unique(sample * len(own) + region, return_inverse=True)
         borrower, lent = np.divmod(pairs, max(len(own), 1))
         dropped = np.ones((len(pairs), most), bool)
         dropped[row, rank] = False
         forward = matrix[borrower]
         moved = own.matrix[lent] @ np.linalg.inv(forward), matrices.move(forward, own.region[lent])
-        self._regions = own.stack([own, JudgedRegions(borrower, own.source[lent], *moved, dropped)])
+        copies = CoveredRegions(borrower, own.source[lent], *moved, dropped, own.under[lent], own.onto[lent])
+        under = np.where(np.isin(own.sample, sample), own.sample, -1)
+        self._regions = own.stack([own.beneath(under), copies.beneath(np.full(len(copies), -1))])
+        self.covers.append(cover)
+
+    def beneath(self, region: np.ndarray) -> Iterator[Beneath]:
+        """For each cover, those objects in these regions that lie beneath it."""
+        if not isinstance(regions := self.regions, CoveredRegions):
+            return
+        for number, cover in enumerate(self.covers):
+            rows = np.flatnonzero((region >= 0) & (regions.under[region, number] >= 0))
+            yield Beneath(
+                cover, rows, regions.under[region[rows], number], regions.onto[region[rows], number]
+            )
 
     def mix_labels(self, partner: np.ndarray, own_share: np.ndarray, class_count: int | None) -> None:
         weights = np.eye(len(partner)) if self.label_weights is None else self.label_weights

@@ -13,13 +13,14 @@ from gpuaug import _cuda, _private
 from gpuaug.pixels import Pixels
 from gpuaug.plan import polygons
 from gpuaug.plan.layers import Layers
+from gpuaug.plan.outlines import Spans
 from gpuaug.plan.program import Filter, Pass
 from gpuaug.plan.regions import Regions
 from gpuaug.plan.trace import Distortion
 from gpuaug.render.backends import Backend, choose_renderer, renderer
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.eager.coverage import centres
-from gpuaug.render.spans import zeros
+from gpuaug.render.spans import _places, zeros
 from gpuaug.render.threads import RenderThreads
 
 _CPU = torch.device("cpu")
@@ -32,6 +33,7 @@ class MaskJob:
     Attributes:
         source: It may be narrower than `dtype`, so that less of it travels.
         fill: What shows where no region does.
+        hidden: Pixels of the new planes that are 0 after all.
     """
 
     source: Tensor
@@ -39,6 +41,7 @@ class MaskJob:
     job: Pass
     fill: float
     dtype: torch.dtype
+    hidden: Spans | None = None
 
     @classmethod
     def of(cls, masks: Sequence[Tensor], regions: Regions, size: np.ndarray, fill: float) -> "MaskJob":
@@ -61,6 +64,11 @@ class MaskJob:
         if name == "kornia" and self.source.is_cpu and _renderer_for(self.source, _CPU, backend) == "numba":
             name = "numba"
         flat = self._on_host() if name == "numba" else self._as_pictures(name, device)
+        if self.hidden is not None:
+            area = self.job.size.prod(axis=1)
+            flat.index_fill_(
+                0, _places(self.hidden, area.cumsum() - area, self.job.size[:, 0], flat.device)[0], 0
+            )
         return _cuda.upload(flat, device).to(self.dtype)
 
     def _on_host(self) -> Tensor:

@@ -68,7 +68,9 @@ def _moved(column: Column, objects: Objects, joined: Tensor, format: int, is_rel
 
 def _in_pixels(column: Column, objects: Objects, boxes: np.ndarray, is_relative: bool) -> np.ndarray:
     if not is_relative:
-        if objects.plan.trace.moved or objects.options.output_box_format:
+        # "xyxy" is the default, so it is only named to confirm it, or for Hugging Face's objects.
+        is_confirmed = objects.options.box_format == "xyxy" and column.holder != "objects"
+        if not is_confirmed and (objects.plan.trace.moved or objects.options.output_box_format):
             objects.check_unit(column, boxes)
         return boxes
     if (too_far := np.abs(boxes).max(axis=1) > _FARTHEST_SHARE).any():

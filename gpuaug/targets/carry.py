@@ -12,14 +12,17 @@ from gpuaug.plan.plan import Plan
 from gpuaug.plan.trace import Trace
 from gpuaug.targets import guards
 from gpuaug.targets.columns import Column
-from gpuaug.targets.keypoints import carry_skeleton
+from gpuaug.targets.keypoints import carry_skeleton, carry_torchvision_points
 from gpuaug.targets.keywords import CARRIED, carry_keywords
 from gpuaug.targets.kinds import KINDS, OBJECT_KINDS, objects_of
 from gpuaug.targets.labels import find_class_label, mix_labels
 from gpuaug.targets.lookalikes import find_lookalike
 from gpuaug.targets.objects import carry_per_box
-from gpuaug.targets.roles import groups
+from gpuaug.targets.roles import groups, set_torchvision_points_apart
 from gpuaug.targets.table import Table
+
+# The roles of keypoints that belong to no object, and so are never dropped.
+_LONE_POINTS = {"skeleton": carry_skeleton, "points": carry_torchvision_points}
 
 
 def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded: bool) -> Table:
@@ -34,13 +37,15 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
     columns = [column for level in levels for column in level]
     for column in columns if trace.unwraps else ():
         column.unwraps = True
+    for level in levels if trace.keeps_torchvision_boxes and not trace.mixers else ():
+        set_torchvision_points_apart(level)
     by_keyword = [
         objects
         for level in levels
         if trace.keyword_log
         for objects in carry_keywords(level, plan, options, guarded)
     ]
-    roles = {column.role for column in columns if column.role in (*KINDS, "skeleton")}
+    roles = {column.role for column in columns if column.role in (*KINDS, *_LONE_POINTS)}
     label = None if by_keyword or roles - {"mask"} else find_class_label(columns)
     guards.refuse_unmovable(roles | ({"label"} if label else set()), trace)
 
@@ -63,8 +68,8 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
         for column in staying if objects.reordered else ():
             guards.check_left_behind(column, objects.counts)
     for column in columns:
-        if column.role == "skeleton":
-            carry_skeleton(column, plan, options)
+        if column.role in _LONE_POINTS:
+            _LONE_POINTS[column.role](column, plan, options)
         elif column.role in KINDS and not KINDS[column.role].per_object:
             KINDS[column.role].carry(column, plan, options)
     if trace.label_weights is not None:
@@ -74,7 +79,7 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
             raise InputError(
                 'MixUp and CutMix need a class label: the second element, or "label" or "labels"'
             )
-    moved = [column for column in columns if column.role in ("mask", "skeleton") or column.key in KINDS]
+    moved = [column for column in columns if column.role in ("mask", *_LONE_POINTS) or column.key in KINDS]
     table.moved = {column.root for column in (*carried, *moved) if column.role != "passthrough"}
     return table
 

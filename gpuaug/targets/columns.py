@@ -24,7 +24,8 @@ class Column:
     """One key of a table that is being carried. `write` puts the result in the table.
 
     Attributes:
-        role: One of `KINDS`, "skeleton" (a lone object's keypoints), "per_box", "passthrough" or "plain".
+        role: One of `KINDS`, "skeleton" (a lone object's keypoints), "points" (torchvision's), "per_box",
+            "passthrough" or "plain".
         root: The key or position in the item under which it lies, at any depth.
         packed: The values, if they are one tensor already.
         types: Those of the values, so that most checks need no loop over the samples.
@@ -33,6 +34,8 @@ class Column:
     def __init__(self, table: Table, key: Hashable, names: list[str], role: str = "plain") -> None:
         self.key, self.names, self.role = key, names, role
         self.root, self.unwraps = key, False
+        self.outlines: Outlines | None = None
+        """Those of instance masks, once they have been traced."""
         self.holder: Hashable = None
         """The key of the nested dict that it is in."""
         self._table, self._given = table, replace(table, cells={key: (cell := table.cells[key])})

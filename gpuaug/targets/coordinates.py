@@ -116,7 +116,7 @@ def _are_pixels(rows: Rows) -> bool:
 
 
 def _are_shares(rows: Rows) -> bool:
-    """From 0 to 1 like many embeddings, so the width must be a usual one, or a class must stand beside them."""
+    """Embeddings run from 0 to 1 too, so it takes a usual width, or a class beside the numbers."""
     if rows.are_whole:
         return False
 

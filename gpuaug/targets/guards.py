@@ -13,6 +13,7 @@ from gpuaug.targets.names import is_about_the_image, names_shapes
 _NOUNS = {name: kind.noun for name, kind in KINDS.items()} | {
     "label": "a class label",
     "skeleton": "keypoints",
+    "points": "keypoints",
 }
 
 

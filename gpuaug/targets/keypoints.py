@@ -1,19 +1,21 @@
 """A column of keypoints: moved, hidden where the picture was cut off, and swapped in a mirror."""
 
-import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from gpuaug.errors import GpuaugWarning, InputError
+from gpuaug import _cuda
+from gpuaug.errors import InputError
 from gpuaug.options import Options
-from gpuaug.plan.boxes import move_keypoints
+from gpuaug.plan import matrices
+from gpuaug.plan.boxes import move_keypoints, torchvision_point_matrices
 from gpuaug.plan.plan import Plan
 from gpuaug.targets.columns import Column
 from gpuaug.targets.objects import Objects, to_numpy
 from gpuaug.targets.table import Packed, Table
 
-Pairs = tuple[tuple[int, int], ...] | None
+Pairs = Sequence[Sequence[int]] | None
 
 
 def carry_keypoints(column: Column, objects: Objects) -> None:
@@ -28,9 +30,8 @@ def carry_keypoints(column: Column, objects: Objects) -> None:
             objects.check_unit(column, to_numpy(joined)[..., :2])
             skeletons = points if points.ndim == 3 else points[:, None]
             moved, mirrored = move_keypoints(trace, objects.instances, skeletons)
-            order = _mirror_order(
-                column, moved.shape[1], objects.options.keypoint_pairs, bool(mirrored.any())
-            )
+            may_mirror = trace.flips or bool(mirrored.any())
+            order = mirror_order(column.title, moved.shape[1], objects.options.keypoint_pairs, may_mirror)
             moved[mirrored] = moved[mirrored][:, order]
             points = moved.reshape(points.shape)
     objects.deal(column, torch.from_numpy(points).float(), joined.device)
@@ -51,16 +52,28 @@ def carry_skeleton(column: Column, plan: Plan, options: Options) -> None:
     column.write(Packed(points, column.lengths(), column.wrapping(plan.size), moved.home))
 
 
-def _mirror_order(column: Column, count: int, pairs: Pairs, needed: bool) -> np.ndarray:
+def carry_torchvision_points(column: Column, plan: Plan, options: Options) -> None:
+    """`KeyPoints` of any shape in a translated chain. As in torchvision, none is dropped with a box."""
+    results = []
+    matrix, pairs = torchvision_point_matrices(plan.trace), options.keypoint_pairs
+    for sample, points in enumerate(column.tensors()):
+        moved = matrices.move(matrix[sample, None], to_numpy(points).reshape(1, -1, 2)).reshape(points.shape)
+        if pairs and moved.ndim > 1 and moved.size and np.linalg.det(matrix[sample]) < 0:
+            moved = moved[..., mirror_order(column.title, moved.shape[-2], pairs, True), :]
+        results.append(_cuda.upload(torch.from_numpy(moved).float(), points.device))
+    wrapping = column.wrapping(plan.size)
+    column.write(results if wrapping is None else wrapping(results))
+
+
+def mirror_order(title: str, count: int, pairs: Pairs, needed: bool) -> np.ndarray:
     if pairs is None and needed and count > 1:
-        message = (
-            f"{column.title} were mirrored without swapping sides. Compose(keypoint_pairs=[(left, right), "
-            "...]) swaps them; keypoint_pairs=() says that there are none."
+        raise InputError(
+            f"{title} would be mirrored without swapping sides. Name the points that swap, as in "
+            "Compose(keypoint_pairs=[(left, right), ...]), or say that none do with keypoint_pairs=()."
         )
-        warnings.warn(message, GpuaugWarning, stacklevel=2)
     order = np.arange(count)
     for left, right in pairs or ():
         if max(left, right) >= count:
-            raise InputError(f"keypoint_pairs names point {max(left, right)}, but {column.title} has {count}")
+            raise InputError(f"keypoint_pairs names point {max(left, right)}, but {title} has {count}")
         order[left], order[right] = right, left
     return order

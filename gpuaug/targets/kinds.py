@@ -37,6 +37,7 @@ KINDS = {
 """Of those beside each other, the first decides which objects stay."""
 
 OBJECT_KINDS = tuple(name for name, kind in KINDS.items() if kind.per_object)
+_OUTLINED = ("masks", "polygons", "rotated_boxes")  # the most exact first
 
 
 def objects_of(columns: list[Column], plan: Plan, options: Options) -> Objects:
@@ -44,4 +45,10 @@ def objects_of(columns: list[Column], plan: Plan, options: Options) -> Objects:
     first = ("polygons", "masks") if options.tight_boxes else ()
     roles = dict.fromkeys((*first, *OBJECT_KINDS, "per_box"))
     ordered = [column for role in roles for column in columns if column.role == role]
-    return Objects(ordered, plan, options, judges=(*first, "rotated_boxes", "boxes", "polygons"))
+    objects = Objects(ordered, plan, options, judges=(*first, "rotated_boxes", "boxes", "polygons"))
+    for column in (
+        [c for role in _OUTLINED for c in ordered if c.role == role][:1] if plan.trace.covers else ()
+    ):
+        if locate := KINDS[column.role].locate:
+            objects.hide(column, locate)
+    return objects

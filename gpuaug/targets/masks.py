@@ -1,6 +1,6 @@
 """A column of instance masks: a stack of planes for each sample, or outlines that are yet to be drawn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,7 +8,9 @@ from torch import Tensor
 
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices
-from gpuaug.plan.outlines import Outlines
+from gpuaug.plan.covers import without
+from gpuaug.plan.outlines import Outlines, Spans
+from gpuaug.plan.polygons import from_boxes
 from gpuaug.plan.regions import Regions
 from gpuaug.render.backends import Backend
 from gpuaug.render.masks import MaskJob
@@ -17,6 +19,8 @@ from gpuaug.targets.columns import Column
 from gpuaug.targets.objects import Objects
 from gpuaug.targets.stacks import Stacks, reduced
 from gpuaug.targets.table import Packed
+
+_PLANES = 16
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,16 @@ def carry_instance_masks(column: Column, objects: Objects) -> None:
     masks, plan, stride = _checked(column, objects), objects.plan, objects.options.mask_stride
     if column is objects.judge and objects.options.tight_boxes:
         locate_masks(column, objects)
-    instances, size, like = objects.instances, reduced(plan.size, stride), max(masks, key=len)
+        objects.judge = None  # It has spoken.
+    size, like = reduced(plan.size, stride), max(masks, key=len)
+    hidden, instances = _hidden(column, objects, size), objects.instances
     shown = np.flatnonzero(instances.region >= 0)
     rows, regions, job = instances.region[shown], plan.trace.regions, None
     if len(instances.sample):
         matrix = regions.matrix[rows] @ matrices.stretch(np.full((len(rows), 2), float(stride)))
         planes = Regions(shown, instances.origin[shown], matrix, regions.region[rows] / stride)
         stacks = [mask.to(like.dtype) for mask in masks if len(mask)]
-        job = MaskJob.of(stacks, planes, size[instances.sample], 0)
+        job = replace(MaskJob.of(stacks, planes, size[instances.sample], 0), hidden=hidden)
     layout = Stacks(size, objects.counts_after(), column.wrapping(size))
     column.write(InstanceMasks(job, layout, like.dtype, like.device, objects.options.backend))
 
@@ -61,8 +67,34 @@ def locate_masks(column: Column, objects: Objects) -> Outlines:
     """The pixels' own outlines. An object of which no pixel would be drawn goes."""
     if isinstance(column.example, Outlines):
         return polygons.locate_polygons(column, objects)
-    stacks = [mask.detach().cpu().bool().numpy() for mask in _checked(column, objects) if len(mask)]
-    return objects.follow(column, Outlines.joined([*map(Outlines.of_masks, stacks)]), needs_pixels=True)
+    if column.outlines is None:
+        # A few planes at a time, so that tracing takes no more memory for more objects.
+        stacks = (
+            part
+            for mask in _checked(column, objects)
+            if len(mask)
+            for part in mask.detach().cpu().split(_PLANES)
+        )
+        column.outlines = Outlines.joined([Outlines.of_masks(stack.bool().numpy()) for stack in stacks])
+    return objects.follow(column, column.outlines, needs_pixels=True)
+
+
+def _hidden(column: Column, objects: Objects, size: np.ndarray) -> Spans | None:
+    """The pixels to clear in the planes of the objects that were pasted over: all around what still shows."""
+    if not objects.plan.trace.covers:
+        return None
+    shown, instances, scale = (
+        locate_masks(column, objects),
+        objects.instances,
+        1 / objects.options.mask_stride,
+    )
+    assert column.outlines is not None and instances.showing is not None
+    touched = np.flatnonzero(instances.showing[:, 4] < 1)
+    whole = column.outlines.take(instances.origin[touched]).moved(objects.forward()[touched])
+    around = Outlines.of_corners(from_boxes(whole.bounds() * scale + (-1, -1, 1, 1)))
+    spans = around.spans(size := size[instances.sample[touched]])
+    spans = without(spans, shown.take(touched).scaled(scale, scale).spans(size), spans.owner)
+    return spans._replace(owner=touched[spans.owner])
 
 
 def _checked(column: Column, objects: Objects) -> list[Tensor]:

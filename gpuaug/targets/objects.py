@@ -1,22 +1,30 @@
 """The objects of a batch, and the columns that have one entry for each: mixed and dropped together."""
 
-import warnings
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gpuaug import _cuda
-from gpuaug.errors import GpuaugWarning, InputError
+from gpuaug.errors import InputError
 from gpuaug.options import Options
 from gpuaug.plan import polygons
 from gpuaug.plan.boxes import Instances, survivors, was_dropped
+from gpuaug.plan.covers import uncovered
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.trace import BoxFilter, JudgedRegions
 from gpuaug.targets.columns import Column
 from gpuaug.targets.table import Packed
+
+_UNTOUCHED = (-np.inf, -np.inf, np.inf, np.inf, 1)
+_FARTHEST_SHARE = 1.25
+_FOR_BOXES = (
+    'if they are shares of the image, pass Compose(box_format="xyxyn"), "xywhn" or "cxcywhn", and if they '
+    'really are pixels, box_format="xyxy"'
+)
 
 
 class Objects:
@@ -41,6 +49,7 @@ class Objects:
         self.stepwise = leader.kind == "BoundingBoxes" and trace.keeps_torchvision_boxes and not trace.mixers
         self.judge = leader if leader.role in judges else None
         self.bounds: np.ndarray | None = None
+        self._measured: Column | None = None
         # In torchvision, not even boxes decide that an object has gone.
         keeps_all = not trace.mixers and (self.stepwise or self.judge is None)
         self.instances = (Instances.all if keeps_all else Instances.on)(trace.regions, np.array(self.counts))
@@ -72,6 +81,8 @@ class Objects:
             lines = polygons.half_planes(trace.regions.in_source())
             nowhere = np.broadcast_to((0.0, 0.0, -1.0), (1, *lines.shape[1:]))
             seen = whole.clipped(np.concatenate([lines, nowhere])[instances.region])
+        if trace.covers:
+            seen = self._uncovered(column, seen)
         moved = seen.moved(self.forward())
         is_filtered = any(isinstance(entry, BoxFilter) for entry in trace.history)
         if column is not self.judge or (self.stepwise and not is_filtered):
@@ -79,23 +90,50 @@ class Objects:
         bounds = moved.bounds().clip(0, np.tile(self.plan.size[instances.sample], 2))
         sides = bounds[:, 2:] - bounds[:, :2] if sides_of is None else sides_of(moved)
         keep = survivors(trace, instances, sides, seen.area() / whole.area().clip(1e-12))
+        if instances.showing is not None:
+            keep &= instances.showing[:, 4] > 0
         if needs_pixels:
             keep &= np.bincount(moved.spans(self.plan.size[instances.sample]).owner, minlength=len(keep)) > 0
         keep |= not (trace.moved or self.options.tight_boxes)
         self.instances, self.bounds = instances.take(keep), bounds[keep] if self.options.tight_boxes else None
         return moved.take(np.flatnonzero(keep))
 
+    def hide(self, column: Column, locate: Callable[[Column, "Objects"], object]) -> None:
+        """Work out from this column's outlines what pasted objects hide, before any object is judged."""
+        judge, self.judge, self._measured = self.judge, None, column
+        locate(column, self)
+        self.judge, self._measured = judge, None
+        if judge is None and (showing := self.instances.showing) is not None:
+            self.instances = self.instances.take(showing[:, 4] > 0)
+
+    def _uncovered(self, column: Column, whole: Outlines) -> Outlines:
+        """Both are in the sources."""
+        rest, touched = whole, np.zeros(len(whole), bool)
+        for beneath in self.plan.trace.beneath(self.instances.region):
+            rest, lost = uncovered(rest, beneath)
+            touched |= lost
+        if column is self._measured:
+            share = (rest.area() / whole.area().clip(1e-12)).clip(max=1 - 1e-5)
+            measured = np.column_stack([rest.moved(self.forward()).bounds(), share])
+            self.instances = replace(self.instances, showing=np.where(touched[:, None], measured, _UNTOUCHED))
+        return rest
+
     def check_unit(self, column: Column, coordinates: np.ndarray) -> None:
-        """Warn of coordinates in pixels that all lie where shares of the image's size would."""
-        is_tiny = coordinates.size and coordinates.max() <= 1.01 and self.plan.trace.source_size.min() >= 8
-        if is_tiny and (coordinates % 1).any():
-            advice = (
-                'pass Compose(box_format="xyxyn") or "cxcywhn"' if column.role == "boxes" else "scale them"
+        """Refuse pixels that all lie where shares of an image's size would. Each object has a row."""
+        if not coordinates.size:
+            return
+        rows, size = coordinates.reshape(len(coordinates), -1), self.plan.trace.source_size
+        sample = np.arange(len(self.counts)).repeat(self.counts)
+        if not (is_near := ~(np.abs(rows) > _FARTHEST_SHARE).any(axis=1)).any():
+            return
+        has_far, has_parts = (
+            np.bincount(sample, flags, len(size)) > 0 for flags in (~is_near, (rows % 1 > 0).any(axis=1))
+        )
+        if (are_shares := has_parts & ~has_far & (size.min(axis=1) >= 8)).any():
+            advice = _FOR_BOXES if column.role == "boxes" else "multiply them by the image's width and height"
+            raise column.error(
+                int(are_shares.argmax()), f"all lie between 0 and 1, but would be read as pixels; {advice}"
             )
-            message = (
-                f"{column.title} all lie between 0 and 1, but are read as pixels; if they are normalised, "
-            )
-            warnings.warn(message + advice, GpuaugWarning, stacklevel=2)
 
     @property
     def reordered(self) -> bool:

@@ -13,6 +13,7 @@ from torch.nn.functional import grid_sample
 from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.images import plain
+from gpuaug.targets.keypoints import Pairs, mirror_order
 
 
 def restore_boxes(boxes: Tensor, target: Mapping[str, Any]) -> Tensor:
@@ -27,15 +28,27 @@ def restore_boxes(boxes: Tensor, target: Mapping[str, Any]) -> Tensor:
     return torch.cat([corners.amin(-2), corners.amax(-2)], -1)
 
 
-def restore_keypoints(keypoints: Tensor, target: Mapping[str, Any]) -> Tensor:
-    """Map `(..., 2 or 3)` points back. They are not clipped, and a mirror's swap of sides is not undone.
+def restore_keypoints(keypoints: Tensor, target: Mapping[str, Any], keypoint_pairs: Pairs = None) -> Tensor:
+    """Map `(..., points, 2 or 3)` back, unclipped. A point whose third number is 0 is not visible, and stays.
 
-    A point whose third number is 0 is not visible, and stays as it is.
+    If the image was mirrored, the chain's `keypoint_pairs` are needed to swap the sides back. Without them,
+    reading from a target on a GPU whether it was makes the host wait.
     """
     back = _inverse(target, keypoints.device)
     if keypoints.shape[-1:] not in ((2,), (3,)):
         raise InputError(f"keypoints must have the shape (..., 2 or 3), not {tuple(keypoints.shape)}")
-    points = plain(keypoints).float()
+    points, count = plain(keypoints).float(), keypoints.shape[-2] if keypoints.ndim > 1 else 1
+    if count > 1:
+        rows = target["matrix"]
+        is_mirrored = (rows[0] * torch.linalg.cross(rows[1], rows[2])).sum() < 0
+        if keypoint_pairs is None and is_mirrored:
+            raise InputError(
+                "the image was mirrored, so pass the chain's keypoint_pairs= to swap the sides back; () says "
+                "that there are none"
+            )
+        order = torch.from_numpy(mirror_order("keypoints", count, keypoint_pairs, needed=False))
+        swapped = points.index_select(-2, _cuda.upload(order, points.device))
+        points = torch.where(_cuda.upload(is_mirrored, points.device), swapped, points)
     moved = torch.cat([_moved(back, points[..., 0], points[..., 1]), points[..., 2:]], -1)
     return torch.where((points[..., 2:] == 0).any(-1, keepdim=True), points, moved)
 

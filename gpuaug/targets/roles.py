@@ -61,6 +61,14 @@ def object_keys(options: Options) -> set[Hashable]:
     return {key for key, kind in kinds.items() if kind in OBJECT_KINDS and kind != "keypoints"}
 
 
+def set_torchvision_points_apart(columns: list[Column]) -> None:
+    """In torchvision's own chains, `KeyPoints` have nothing to do with its boxes."""
+    if all(column.kind is not None for column in columns if column.role in OBJECT_KINDS):
+        for column in columns:
+            if column.kind == "KeyPoints" and column.role in ("keypoints", "skeleton"):
+                column.role = "points"
+
+
 def _as_columns(objects: object) -> object:
     """A list with a dict for each object, as a dict of lists."""
     if not isinstance(objects, list) or not all(isinstance(each, Mapping) for each in objects):

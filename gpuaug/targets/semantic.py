@@ -1,25 +1,21 @@
 """A column of semantic masks, one for each sample."""
 
 import math
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpuaug.errors import ArgumentError, GpuaugWarning, InputError
+from gpuaug.errors import ArgumentError, InputError
 from gpuaug.options import Options
-from gpuaug.plan import polygons
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.regions import Regions
-from gpuaug.plan.trace import Distortion
+from gpuaug.plan.trace import Distortion, Trace
 from gpuaug.render.backends import Backend
 from gpuaug.render.masks import MaskJob, distort, move_semantic, split
 from gpuaug.targets.columns import Column
 from gpuaug.targets.table import Packed, Wrapping
-
-_IGNORE = 255
 
 
 @dataclass(frozen=True)
@@ -60,42 +56,35 @@ def carry_semantic_mask(column: Column, plan: Plan, options: Options) -> None:
             )
     if len(kinds := {(mask.dtype, mask.shape[:-2]) for mask in masks}) > 1:
         raise InputError(f"{column.title} differs in dtype or channels between samples: {kinds}")
-    given = trace.mask_fill if options.mask_fill is None else options.mask_fill
     leg = next(((first.before, first.size) for first in trace.distortions), (trace.regions, plan.size))
-    job = move_semantic(masks, *leg, _fill_for(masks[0].dtype, given))
-    if given is None and _is_black_and_white(job.source) and _shows_fill(trace.regions, plan.size):
-        message = (
-            f"{column.title} holds only 0 and 255, and its padding is 255 too, which usually means 'ignore'. "
-            "If 255 is your foreground, pass Compose(mask_fill=0); mask_fill=255 says that it is not."
-        )
-        warnings.warn(message, GpuaugWarning, stacklevel=2)
+    job = move_semantic(
+        masks, *leg, _fill_for(masks[0].dtype, _chosen_fill(column, masks[0], trace, options))
+    )
     facts = (tuple(masks[0].shape[:-2]), column.wrapping(plan.size), options.backend)
     column.write(SemanticMasks(job, trace.distortions, trace.regions, plan.size, *facts))
 
 
-def _fill_for(dtype: torch.dtype, given: float | None) -> float:
-    if given is not None and math.isnan(given):
+def _chosen_fill(column: Column, mask: Tensor, trace: Trace, options: Options) -> float:
+    fills = [options.mask_fill, trace.mask_fill]
+    if not (mask.is_floating_point() or mask.dtype == torch.bool):
+        fills += [options.void, getattr(column.example, "void", None)]
+    fill = next((fill for fill in fills if fill is not None), None)
+    if fill is None and trace.unlabelled_padding:
+        raise InputError(
+            f"{trace.unlabelled_padding} pads the image by reflection, which {column.title} cannot follow. "
+            "Pass a value that your loss ignores as Compose(mask_fill=)."
+        )
+    return fill or 0
+
+
+def _fill_for(dtype: torch.dtype, fill: float) -> float:
+    if math.isnan(fill):
         raise InputError(
             "this translated chain does not pad masks with one constant, which is all that we can do. "
             "Put it in gpuaug.transforms.Compose([chain], mask_fill=...) to choose one."
         )
     if dtype.is_floating_point or dtype == torch.bool:
-        return given or 0
-    fill, limits = _IGNORE if given is None else given, torch.iinfo(dtype)
-    if fill != int(fill) or not limits.min <= fill <= limits.max:
+        return fill
+    if fill != int(fill) or not torch.iinfo(dtype).min <= fill <= torch.iinfo(dtype).max:
         raise ArgumentError(f"a {dtype} mask cannot hold the fill {fill:g}; set Compose(mask_fill=)")
     return int(fill)
-
-
-def _is_black_and_white(values: Tensor) -> bool:
-    """Masks on a GPU are not looked at, for that would make the host wait."""
-    if not values.is_cpu or values.dtype != torch.uint8:
-        return False
-    flat = values.numpy()
-    return all(((part + np.uint8(1)) <= 1).all() for part in (flat[::101], flat)) and bool(flat.any())
-
-
-def _shows_fill(regions: Regions, size: np.ndarray) -> bool:
-    return bool(
-        (np.bincount(regions.sample, polygons.area(regions.region), len(size)) < size.prod(1) - 1).any()
-    )

@@ -30,6 +30,10 @@ class Transform(nn.Module):
         transform._shown = shown_arguments(cls, args, kwargs)
         return transform
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._void: int | None = None  # see `Options.void`
+
     def forward(
         self,
         images: Any,
@@ -67,7 +71,7 @@ class Transform(nn.Module):
         return ()
 
     def _options(self) -> Options:
-        options = Options()
+        options = Options(void=self._void)
         for child in self._children():
             options = child._options().over(options)
         return options

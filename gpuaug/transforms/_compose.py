@@ -69,8 +69,8 @@ class Compose(_Container):
     """Steps in turn, fused into as few passes over the pixels as keep their meaning.
 
     A step is one of our transforms, a torchvision transform that we have under the same name, a Kornia
-    module, or a callable that takes and returns a float NCHW batch, and raises if it moves pixels beside targets.
-    The keywords hold for the whole chain; where chains nest, the outer one wins.
+    module, or a callable that takes and returns a float NCHW batch. One that moves pixels beside targets
+    raises. The keywords hold for the whole chain; where chains nest, the outer one wins.
 
     Args:
         transforms: The steps.
@@ -82,9 +82,10 @@ class Compose(_Container):
         per_box: More target keys with an entry for each box, to be dropped and mixed with the boxes.
         passthrough: Target keys (or positions in a tuple) that look like boxes or masks but must stay as they
             are.
-        mask_fill: A semantic mask's value where no image shows. By default 255, or 0 for float and bool
-            masks.
+        mask_fill: A semantic mask's value where no image shows. By default 0, or the `mask_fill` of one of
+            our datasets.
         keypoint_pairs: Pairs of keypoints that swap when an image is mirrored; `()` says that there are none.
+            A chain that mirrors keypoints needs one or the other.
         record_geometry: Add "matrix" and "source_size" to each target dict, for
             `gpuaug.targets.restore_boxes` and its kin.
         record_source: Add each sample's "file", and its "index" in the loader's dataset.

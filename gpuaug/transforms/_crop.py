@@ -10,6 +10,7 @@ from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan import matrices
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.plan import Fill, Piece, Plan
+from gpuaug.plan.trace import Move
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._arguments import Colour, Range, Size
 from gpuaug.transforms._base import RandomTransform, Transform
@@ -48,9 +49,9 @@ def pad(plan: Plan, before: np.ndarray, after: np.ndarray, fill: Colour, mode: s
         direction, offset, low, high = np.stack([strips[column, ..., 0], strips[row, ..., 1]], axis=-1)
         box = np.concatenate([low.clip(0, size), high.clip(0, size)], axis=1)
         pieces.append(Piece(everyone, matrices.stretch(direction, offset), box))
-    plan.compose(pieces, size, None, with_targets=False)
+    plan.compose(pieces, size, None)  # Semantic masks are reflected too; other targets are refused.
     shift = matrices.shift(before * plan.active[:, None])
-    plan.trace.warp(shift, plan.size, plan.active)
+    plan.trace.history.append(Move(shift, plan.size, plan.active, clamps_boxes=True))
     plan.trace.mirrored = True
 
 

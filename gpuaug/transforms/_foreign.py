@@ -160,6 +160,7 @@ class OnBatch(Foreign):
                 plan.trace.calls.append(call)
             chosen, run = plan.active, functools.partial(self._run_seeded, seeds, shared, call, plan.epoch)
             plan.operate(run)
+        plan.keeps_unit &= is_kornias  # a function may well divide by 255
         if self._distorts:
             repeat = run if is_kornias and self._name in _PURE_DISTORTIONS else None
             plan.trace.distort(self._name, plan.size, np.flatnonzero(chosen), repeat)

@@ -148,6 +148,7 @@ class _Flip(RandomTransform):
         super().__init__(p)
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
+        plan.trace.flips |= self.p > 0
         offset = plan.size * self._mirrored
         plan.warp(matrices.stretch(np.where(offset, -1, 1), offset), clamps_boxes=False)
 
@@ -193,4 +194,5 @@ class RandomTranspose(RandomTransform):
         super().__init__(p)
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
+        plan.trace.flips |= self.p > 0
         plan.warp(np.eye(3)[None, [1, 0, 2]], plan.size[:, ::-1])

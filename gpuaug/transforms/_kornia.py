@@ -85,7 +85,8 @@ class KorniaGeometry(Foreign):
             # These have no fused form, but the matrix still moves the targets.
             self._run_on_chosen(plan, drawn, chosen)
             plan.trace.warp(matrix, size, plan.active)
-            plan.trace.mirrored |= self._padding == "reflection"
+            if self._padding == "reflection":
+                plan.trace.mirrored, plan.trace.unlabelled_padding = True, f"Kornia's {self._name}"
         else:
             filter = arguments.filter_for(self._resample, self.step.flags.get("antialias", False))
             plan.warp(matrix, size, filter=filter, fill=self._fill(plan))

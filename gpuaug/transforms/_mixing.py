@@ -9,10 +9,9 @@ from torch import Tensor
 from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
-from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.draws import Draws, sample_seeds
+from gpuaug.plan.overlaps import most_covered
 from gpuaug.plan.plan import Piece, Plan
-from gpuaug.plan.regions import expand_ranges
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._arguments import Colour, Range, Size
 from gpuaug.transforms._base import RandomTransform, Transform
@@ -244,14 +243,3 @@ class DetectionCutMix(RandomTransform):
         shows_some = most_covered(seen, partner, patch) >= self._LEAST_SHOWN
         with plan.only(is_free.any(axis=0) & shows_some):
             _paste_patches(plan, partner, patch)
-
-
-def most_covered(seen: CurrentBoxes, samples: np.ndarray, covers: np.ndarray) -> np.ndarray:
-    """For each xyxy box of `covers`, the largest share that it covers of any box of its sample."""
-    start, stop = np.searchsorted(seen.sample, (samples, samples + 1))
-    owner, rows = expand_ranges(start, stop - start)
-    boxes, cover, most = seen.boxes[rows], covers[owner], np.zeros(len(covers))
-    common = np.minimum(boxes[:, 2:], cover[:, 2:]) - np.maximum(boxes[:, :2], cover[:, :2])
-    area = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    np.maximum.at(most, owner, common.clip(0).prod(axis=1) / area.clip(1e-9))
-    return most

@@ -9,18 +9,23 @@ from torch import Tensor
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.plan import matrices
 from gpuaug.plan.boxes import CurrentBoxes
+from gpuaug.plan.covers import Cover
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.outlines import Spans
+from gpuaug.plan.overlaps import most_covered
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.regions import expand_ranges
 from gpuaug.render.spans import fill_planes
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._base import RandomTransform
-from gpuaug.transforms._mixing import check_equal_sizes, most_covered, partners
+from gpuaug.transforms._mixing import check_equal_sizes, partners
 
 
 class CopyPaste(RandomTransform):
     """Paste objects with their targets, cut out along their polygons, masks or rotated boxes.
+
+    They hide what is under them: its masks, polygons and keypoints lose that part, and its boxes shrink to
+    what still shows.
 
     Args:
         share: How many of the objects are pasted, of those that would cover under 30% of each of the
@@ -43,6 +48,7 @@ class CopyPaste(RandomTransform):
         if seen is None or seen.outlines is None:
             raise InputError('CopyPaste needs targets with "polygons", "masks" or "rotated_boxes"')
         plan.trace.mixers["CopyPaste"] = frozenset({"mask", "label"})
+        plan.trace.flips |= mirrors and self.share * self.p > 0
         partner = np.arange(len(plan)) if mirrors else partners(draws, 1)[0]
         check_equal_sizes(plan, partner, "CopyPaste")
         matrix = matrices.stretch(
@@ -53,7 +59,9 @@ class CopyPaste(RandomTransform):
         with plan.only(np.isin(np.arange(len(plan)), sample)):
             cutouts = spans._replace(owner=sample[spans.owner])
             plan.operate(functools.partial(_pasted, cutouts, mirrors), partner)
-        plan.trace.paste(sample, matrix, seen.region[rows], seen.rank[rows], seen.most)
+        plan.trace.paste(
+            sample, matrix, seen.region[rows], seen.rank[rows], seen.most, Cover(cutouts, plan.size)
+        )
 
     def _choose(
         self, seen: CurrentBoxes, active: np.ndarray, partner: np.ndarray, matrix: np.ndarray
@@ -64,7 +72,9 @@ class CopyPaste(RandomTransform):
         which, rows = expand_ranges(start, stop - start)
         sample = active[which]
         copies = seen.outlines.take(rows).moved(matrix[sample])
-        covered = np.where(copies.area() > 0, most_covered(seen, sample, copies.bounds()), np.inf)
+        covered = np.where(
+            copies.area() > 0, most_covered(seen, sample, copies.bounds(), self._MOST_COVERED), np.inf
+        )
         order = np.lexsort((covered, sample))
         order = order[covered[order] < self._MOST_COVERED]
         sample, rows = sample[order], rows[order]

@@ -55,6 +55,7 @@ class ToDtype(Conversion):
         to_float = self.dtype.is_floating_point
         if not self.scale:
             with plan.only(plan.is_float != to_float):
+                plan.keeps_unit &= to_float or not plan.active.any()
                 gain = 255 if to_float else 1 / 255
                 plan.recolour(Colour.LINEAR, gain, gain, gain)
                 plan.normalised = np.where(plan.active, to_float, plan.normalised)

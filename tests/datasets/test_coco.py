@@ -145,10 +145,12 @@ def test_masks_of_every_kind_follow_their_boxes(tmp_path):
             annotation["segmentation"] = shape
 
     sample = Sample("a", [("cat", (1, 1, 1, 1)), *[("cat", (2, 4, 10, 12))] * 4])
-    dataset, warning = load_warned(write_coco(tmp_path, [sample, Sample("b")], edit=edit), masks=True)
-    assert np.array_equal(dataset[0][1]["masks"], [expected, expected, expected, 0 * expected])
+    with pytest.raises(DatasetError, match=r"annotations\[4\]: has no segmentation"):
+        load(write_coco(tmp_path, [sample, Sample("b")], edit=edit), masks=True)
+    shapes[-1] = shapes[0]
+    dataset, _ = load_warned(write_coco(tmp_path, [sample, Sample("b")], edit=edit), masks=True)
+    assert np.array_equal(dataset[0][1]["masks"], [expected] * 4)
     assert dataset[1][1]["masks"].shape == (0, 20, 40)
-    assert "given an empty mask: 1" in warning
 
 
 @pytest.mark.parametrize(
@@ -164,9 +166,8 @@ def test_masks_of_every_kind_follow_their_boxes(tmp_path):
     ids=str,
 )
 def test_a_broken_mask_names_its_image(tmp_path, shape):
-    dataset, _ = load_warned(
-        write_coco(tmp_path, edit=setting("annotations", 0, segmentation=shape)), masks=True
-    )
+    sample, edit = Sample("a", [("cat", (2, 4, 10, 12))]), setting("annotations", 0, segmentation=shape)
+    dataset, _ = load_warned(write_coco(tmp_path, [sample], edit=edit), masks=True)
     with pytest.raises(ImageError, match=r"a\.jpg: the mask of object 1"):
         dataset[0]
 

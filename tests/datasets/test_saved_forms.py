@@ -54,7 +54,7 @@ FORMS = {
     "class id 1.0": (BOXES, lambda text: re.sub(r"(?m)^(\d) ", r"\1.0 ", text)),
     "backslashes": (LINES, lambda text: text.replace("/", "\\")),
     "another machine": (LINES, lambda text: re.sub("(data|images)/", r"C:\\Users\\li\\\1\\", text)),
-    "xml declaration late": (r".*\.xml", lambda text: '\n<?xml version="1.0" encoding="GBK"?>' + text),
+    "xml declaration late": (r".*\.xml", lambda text: '\n<?xml version="1.0" encoding="UTF-8"?>' + text),
     "xml gbk declared": (
         r".*\.xml",
         lambda text: f'<?xml version="1.0" encoding="GBK"?>{text}'.encode("gbk"),
@@ -62,7 +62,6 @@ FORMS = {
     "xml namespace": (r".*\.xml", lambda text: text.replace("<annotation>", '<annotation xmlns="urn:voc">')),
     "xml capitals": (r".*\.xml", lambda text: re.sub(r"</?\w+>", lambda m: m[0].title(), text)),
 }
-GUESSED = ("utf-16 unmarked", "latin-1 comment", "xml declaration late")
 
 
 def label_files(root, pattern):
@@ -79,19 +78,10 @@ def test_saved_forms(tmp_path, form):
         for path in label_files(root, pattern):
             clean = path.read_bytes()
             changed += put(path, change(clean.decode())).read_bytes() != clean
-        dataset, warning = load_warned(root)
-        assert not warning or (form in GUESSED and "encoding was guessed" in warning)
+        dataset = load_clean(root)
         assert dataset.format == kind
         assert_holds(dataset, SAMPLES)
     assert changed
-
-
-@pytest.mark.parametrize("kind", WRITERS)
-def test_undeclared_gbk_is_read_and_reported(tmp_path, kind):
-    samples = saved_as("gbk", tmp_path, kind, "汽车", "行人")
-    dataset, warning = load_warned(tmp_path)
-    assert_holds(dataset, samples)
-    assert "read as GBK; encoding=" in warning
 
 
 def saved_as(encoding, root, kind, *names):
@@ -102,7 +92,10 @@ def saved_as(encoding, root, kind, *names):
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-@pytest.mark.parametrize(("encoding", "name"), [("cp1252", "café"), ("cp1251", "кошка"), ("gbk", "猫")])
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [("latin-1", "café"), ("latin-1", "éléphant"), ("cp1251", "кошка"), ("gbk", "汽车"), ("gbk", "猫")],
+)
 def test_the_encoding_can_be_named(tmp_path, kind, encoding, name):
     samples = saved_as(encoding, tmp_path, kind, name)
     dataset, warning = load_warned(tmp_path, encoding=encoding)
@@ -113,10 +106,30 @@ def test_the_encoding_can_be_named(tmp_path, kind, encoding, name):
             load(tmp_path)
 
 
-def test_one_gbk_file_does_not_spoil_the_utf_8_of_another(tmp_path):
-    samples = saved_as("utf-8", tmp_path, "voc", "кошка", "行人")
-    put(path := tmp_path / "Annotations/b.xml", path.read_text("utf-8").encode("gbk"))
-    assert_holds(load_warned(tmp_path)[0], samples)
+def test_a_declaration_that_the_text_may_contradict(tmp_path):
+    samples = saved_as("utf-8", tmp_path, "voc", "行人")
+    put(path := tmp_path / "Annotations/a.xml", b'<?xml version="1.0" encoding="GBK"?>' + path.read_bytes())
+    with pytest.raises(DatasetError, match=r"a\.xml:\d+: .*pass encoding="):
+        load(tmp_path)
+    assert_holds(load_clean(tmp_path, encoding="utf-8"), samples)
+
+
+@pytest.mark.parametrize("rows", ["a.jpg,éléphant\nétés.jpg,chat", "a.jpg,chien\nétés.jpg,chat"])
+def test_a_table_in_latin_1_loses_no_class_and_no_image(tmp_path, rows):
+    put(tmp_path / "a.jpg"), put(tmp_path / "étés.jpg")
+    put(tmp_path / "labels.csv", f"file,label\n{rows}\n".encode("latin-1"))
+    with pytest.raises(DatasetError, match=r"labels\.csv:\d: .*pass encoding="):
+        load(tmp_path)
+    dataset = load_clean(tmp_path, encoding="latin-1")
+    assert [dataset.classes[label] for _, label in dataset] == [row.split(",")[1] for row in rows.split()]
+
+
+def test_a_label_file_that_fits_two_images_is_refused(tmp_path):
+    root = WRITERS["yolo"](tmp_path, SAMPLES, CLASSES)
+    put(next(root.rglob("b.jpg")).with_suffix(".jpeg"))
+    with pytest.raises(DatasetError, match=r"b\.txt: could label either"):
+        load(root)
+    assert len(load_warned(root, on_error="skip")[0]) == len(SAMPLES) - 1
 
 
 @pytest.mark.parametrize("kind", WRITERS)

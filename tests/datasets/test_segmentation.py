@@ -233,12 +233,70 @@ def test_photos_are_known_by_theirs(tmp_path, name):
     assert load_clean(tmp_path).classes == [name, "other"]
 
 
-def test_masks_saved_as_jpegs(tmp_path):
+DISC = (np.hypot(*(np.indices((20, 40)) - np.array([9, 17])[:, None, None])) < 8).astype(np.uint8)
+
+
+def lossy(values, kind="JPEG", quality=75):
+    Image.fromarray(values).save(file := io.BytesIO(), kind, quality=quality)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("mask", "legend", "expected"),
+    [
+        (lossy(DISC * 255), {}, DISC * 255),
+        (lossy(np.dstack([DISC * 255] * 3), quality=60), {}, DISC * 255),
+        (lossy(DISC * 255, "WEBP"), {}, DISC * 255),
+        (lossy(DISC * 0), {}, DISC * 0),
+        (lossy(DISC * 255), {"classes.txt": "sky\nsun"}, DISC),
+        (lossy(DISC * 255), {"labelmap.txt": "sun:255,255,255::\nsky:0,0,0::"}, 1 - DISC),
+        (
+            lossy(DISC[..., None] * np.uint8([250, 220, 83]), quality=95),
+            {"labelmap.txt": "sky:0,0,0::\nsun:250,220,83::"},
+            DISC,
+        ),
+    ],
+    ids=range(7),
+)
+def test_two_classes_survive_lossy_compression(tmp_path, mask, legend, expected):
     put(tmp_path / "train_images/1.jpg")
-    put(tmp_path / "train_masks/1.jpg")
-    dataset, warning = load_warned(tmp_path)
-    assert (dataset.format, len(dataset)) == ("masks", 1)
-    assert "stray values" in warning
+    put(tmp_path / f"train_masks/1.{'webp' if b'WEBP' in mask else 'jpg'}", mask)
+    for name, text in legend.items():
+        put(tmp_path / name, text)
+    assert_masks(load_clean(tmp_path), expected)
+
+
+@pytest.mark.parametrize(
+    "values", [VALUES, DISC, VALUES * 127, COLOURS[VALUES], np.uint8([0, 255, 30])[VALUES]], ids=range(5)
+)
+def test_other_lossy_masks_are_refused(values):
+    with pytest.raises(ImageError, match="again as a PNG"):
+        T.Compose([])(np.zeros((20, 40), np.uint8), {"mask": gpuaug.read(lossy(values))})
+
+
+@pytest.mark.parametrize(
+    ("name", "mask", "legend", "options", "void"),
+    [
+        ("SegmentationClass/a.png", VALUES, {}, {}, 255),
+        ("gtFine/a_gtFine_labelTrainIds.png", VALUES, {}, {}, 255),
+        ("masks/a.png", np.uint8([0, 1, 255])[VALUES], {}, {}, 255),
+        ("masks/a.png", VALUES, {"classes.txt": "sky\ncat\nVoid"}, {}, 2),
+        ("masks/a.png", VALUES, {"classes.txt": "sky\ncat\ndog"}, {"classes": ["sky", "cat"]}, 255),
+        ("masks/a.png", VALUES, {"classes.txt": "sky\ncat\ndog"}, {}, None),
+        ("masks/a.png", VALUES, {}, {}, None),
+        ("masks/a.png", np.uint8([0, 128, 255])[VALUES], {}, {}, None),
+        ("SegmentationClass/a.png", DISC * 255, {}, {}, None),
+        ("masks/a.png", DISC * 255, {"classes.txt": "sky\nsun"}, {}, None),
+    ],
+    ids=range(10),
+)
+def test_a_dataset_supplies_its_void(tmp_path, name, mask, legend, options, void):
+    put(tmp_path / "images/a.jpg"), put(tmp_path / name, png(mask))
+    for file, text in legend.items():
+        put(tmp_path / file, text)
+    dataset = pickle.loads(pickle.dumps(load_clean(tmp_path, **options)))
+    assert dataset.mask_fill == void
+    assert T.Letterbox(40)(*pickle.loads(pickle.dumps(dataset[0])))[1]["mask"][0, 0] == (void or 0)
 
 
 def test_a_sound_part_does_not_get_a_faulty_namesakes_mask(tmp_path):

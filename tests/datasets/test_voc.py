@@ -164,9 +164,9 @@ def test_a_fault_in_another_split_only_warns(tmp_path):
     assert "classes may be absent: 1" in warning
 
 
-def test_normalised_boxes_are_noticed(tmp_path):
-    _, warning = load_warned(write_voc(tmp_path, [Sample("a", [("cat", (0.1, 0.2, 0.5, 0.9))])]))
-    assert "look normalised" in warning
+def test_normalised_boxes_are_refused(tmp_path):
+    with pytest.raises(DatasetError, match=r"a\.xml:4: .*this format uses pixels"):
+        load(write_voc(tmp_path, [Sample("a", [("cat", (0.1, 0.2, 0.5, 0.9))])]))
 
 
 def test_the_quick_reading_equals_the_parsers():

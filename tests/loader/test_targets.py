@@ -66,8 +66,11 @@ def test_box_formats(given):
 
 
 def test_boxes_in_the_wrong_unit_are_noticed():
-    with pytest.warns(gpuaug.GpuaugWarning, match="between 0 and 1.*box_format"):
-        first([(gpuaug.read(PHOTO), {"boxes": [[0.2, 0.2, 0.6, 0.7]]})], presets.yolo(32))
+    items = [(gpuaug.read(PHOTO), {"boxes": [box]}) for box in ([8, 8, 20, 20], [0.25, 0.25, 0.5, 0.75])]
+    for options in ({}, {"box_format": "xywh"}):
+        with pytest.raises(gpuaug.InputError, match="between 0 and 1.*box_format"):
+            first(items, FLIP, **options)
+    assert first(items, FLIP, box_format="xyxy")[1][1]["boxes"].tolist() == [[63.5, 0.25, 63.75, 0.75]]
     with pytest.raises(gpuaug.InputError, match="'xyxyn' is from 0 to 1"):
         first([(gpuaug.read(PHOTO), {"boxes": [[8, 8, 20, 20]]})], FLIP, box_format="xyxyn")
 
@@ -93,25 +96,35 @@ def test_the_advice_for_shapes_beside_boxes_is_safe():
     assert moved["segmentation"][0][0].tolist() == [[56, 8], [44, 8], [44, 20]]
 
 
-def test_padding_that_would_become_foreground_is_noticed(recwarn):
-    items = [(gpuaug.read(PHOTO), {"mask": (VALUES % 2 * 255).astype(np.uint8)})]
-    first(items, FLIP), first(items, T.Letterbox(32), mask_fill=0)
-    assert not recwarn
-    with pytest.warns(gpuaug.GpuaugWarning, match="mask_fill=0"):
-        first(items, T.Letterbox(32))
+@pytest.mark.parametrize(
+    "mask",
+    [VALUES % 2, (VALUES % 2 * 255).astype(np.uint8), VALUES, np.stack([VALUES % 2, 1 - VALUES % 2])],
+    ids=range(4),
+)
+def test_padding_adds_no_value_to_a_mask(mask):
+    moved = first([(gpuaug.read(PHOTO), {"mask": mask})], T.Letterbox(64))[1]["mask"][0].cpu()
+    assert np.array_equal(moved, np.pad(mask, [(0, 0)] * (mask.ndim - 2) + [(8, 8), (0, 0)]))
 
 
-def test_floats_that_run_to_255_are_noticed_where_they_would_be_clipped(recwarn):
+@pytest.mark.parametrize("step", [T.RandomHSV(), T.RandomJPEG(), T.RandomEqualize(1), T.AugMix()], ids=str)
+def test_floats_that_run_to_255_are_refused_where_they_would_be_clipped(step):
+    items = [torch.zeros(3, 8, 8) for _ in range(6)]
+    items[5][1, 3, 3] = 200
+    with pytest.raises(gpuaug.InputError, match=r"sample 5.*Divide them by 255"):
+        first(items, step)
+
+
+def test_floats_that_run_to_255_pass_where_they_are_not_clipped():
     items = [torch.full((3, 8, 8), 200.0)]
-    assert first(items, FLIP).max() == pytest.approx(200) and not recwarn
-    with pytest.warns(gpuaug.GpuaugWarning, match="Divide them by 255"):
-        first(items, T.RandomHSV())
+    assert first(items, FLIP).max() == pytest.approx(200)
+    assert first(items, T.ToDtype(torch.uint8), T.RandomInvert(1)).max() == 55
+    assert first(items, lambda images: images / 255, T.RandomInvert(1)).max() == pytest.approx(55 / 255)
 
 
 @pytest.mark.gpu
 def test_the_same_is_noticed_on_a_gpu_at_a_later_call():
-    with pytest.warns(gpuaug.GpuaugWarning, match="Divide them by 255"):
-        for _ in range(70):
+    with pytest.raises(gpuaug.InputError, match="Divide them by 255"):
+        for _ in range(3):
             T.RandomHSV()(torch.full((1, 3, 8, 8), 200.0, device="cuda"))
             torch.cuda.synchronize()
 

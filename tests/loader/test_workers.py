@@ -166,9 +166,9 @@ def test_spawned_workers_with_a_cache_and_a_mixer(tmp_path):
     loader.close()
 
 
-def test_a_workers_warnings_and_errors_reach_the_user_as_they_are(paths, tmp_path):
+def test_a_workers_errors_reach_the_user_as_they_are(paths, tmp_path):
     posed = [(picture(0), {"keypoints": torch.ones(2, 2)})]
-    with pytest.warns(gpuaug.GpuaugWarning, match="without swapping sides"):
+    with pytest.raises(gpuaug.InputError, match="without swapping sides"):
         list(make(posed, 1, transform=T.RandomHorizontalFlip(1)))
     with pytest.raises(gpuaug.ImageError) as caught:
         list(make(Files([tmp_path / "gone.jpg"]), 1))

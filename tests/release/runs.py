@@ -70,8 +70,11 @@ CHAINS = {
     "own-transform": Chain(OwnWarp(fill=70, p=1.0)),
     "mosaic-schedule": Chain(presets.yolo(20, mosaic_until_epoch=1)),
     "size-schedule": Chain(T.MultiScale([8, 12, 16, 20], every=2)),
-    "mask-under-padding": Chain(T.Compose([T.Letterbox(20), T.RandomRotate(30)]), inputs.semantic_mask),
-    "mask-under-one-step": Chain(T.Letterbox(20), inputs.semantic_mask),
+    # The releases padded masks with 255 unasked, and their pickles of these two still do.
+    "mask-under-padding": Chain(
+        T.Compose([T.Letterbox(20), T.RandomRotate(30)], mask_fill=255), inputs.semantic_mask
+    ),
+    "mask-under-one-step": Chain(T.Compose([T.Letterbox(20)], mask_fill=255), inputs.semantic_mask),
 }
 
 

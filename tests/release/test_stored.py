@@ -1,10 +1,13 @@
 """What a release pickled or saved, as into a checkpoint, still opens and does the same."""
 
+import pickle
 from dataclasses import replace
 
 import pytest
+import torch
 
 import gpuaug
+from gpuaug import transforms as T
 from tests.release import recorded, runs
 from tests.release.recorded import RELEASES, entries, results, unpickle
 from tests.release.summary import assert_as_recorded
@@ -66,3 +69,15 @@ def test_a_state_from_within_an_epoch_resumes(release):
 def test_the_state_of_every_kind_of_loader_resumes(release, name, folder):
     batches = runs.run_loader(name, folder, unpickle(release, f"state-{name}"))
     assert_as_recorded(batches, results(release)["states"][name])
+
+
+@pytest.mark.parametrize(("release", "name"), [each for each in entries("alone") if "mask-under" in each[1]])
+def test_a_stored_chain_keeps_the_fill_of_its_masks(release, name):
+    def fill(chain, dtype=torch.uint8):
+        target = {"mask": torch.ones(10, 30, dtype=dtype)}
+        return chain(torch.zeros(3, 10, 30), target, seed=0)[1]["mask"][0, 0]
+
+    stored = unpickle(release, name)
+    assert fill(pickle.loads(pickle.dumps(stored))) == fill(T.Compose([stored])) == 255
+    assert fill(stored, torch.float32) == fill(T.Compose([stored], mask_fill=0)) == 0
+    assert fill(pickle.loads(pickle.dumps(T.Letterbox(20)))) == 0

@@ -170,7 +170,7 @@ def test_results_can_be_mapped_back(steps):
     _, moved = chain(torch.zeros(3, *SIZE), given, seed=0)
     restored = targets.restore_rotated_boxes(moved["rotated_boxes"], moved)
     torch.testing.assert_close(restored, ROTATED[1:3], atol=0.3, rtol=0)
-    assert targets.restore_keypoints(moved["keypoints"], moved).round().tolist() == given["keypoints"]
+    assert targets.restore_keypoints(moved["keypoints"], moved, ()).round().tolist() == given["keypoints"]
     halved = torch.nn.functional.avg_pool2d(moved["mask"][None].float(), 2)[0]
     for masks, stride in ((moved["mask"], 1), (halved, 2)):
         assert ((targets.restore_masks(masks, moved, stride) > 0.5) != mask).sum() < 0.1 * mask.sum()
@@ -225,8 +225,8 @@ def test_shapes_that_would_go_astray_are_refused(target, options, reason):
 @pytest.mark.parametrize(
     "target", [{"rotated_boxes": [[0.9, 0.5, 0.3, 0.2, 30]]}, {"keypoints": [[[0.1, 0.2, 2]]]}]
 )
-def test_other_normalised_shapes_draw_the_warning_too(target):
-    with pytest.warns(gpuaug.GpuaugWarning, match="between 0 and 1"):
+def test_other_normalised_shapes_are_refused_too(target):
+    with pytest.raises(gpuaug.InputError, match="between 0 and 1"):
         flipped(target)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 
+import kornia.augmentation as K
 import numpy as np
 import pytest
 import torch
@@ -122,13 +123,15 @@ def test_a_picture_that_left_its_canvas():
         "mask": torch.ones(10, 10).long(),
     }
     moved = right(1)(IMAGE, target)[1]
-    assert [value.unique().tolist() for value in moved.values()] == [[0], [0], [255]]
+    assert [value.unique().tolist() for value in moved.values()] == [[0], [0], [0]]
 
 
 @pytest.mark.parametrize(
     ("dtype", "options", "fill"),
     [
-        (torch.uint8, {}, 255),
+        (torch.uint8, {}, 0),
+        (torch.int32, {}, 0),
+        (torch.uint8, {"mask_fill": 255}, 255),
         (torch.int64, {"mask_fill": -100}, -100),
         (torch.float32, {}, 0),
         (torch.bool, {}, 0),
@@ -155,8 +158,36 @@ def test_keypoints_swap_sides_in_a_mirror_only():
     assert moved(FLIP) == [[5, 1, 2], [3, 4, 2], [8, 3, 1], [0, 0, 0]]
     assert moved(FLIP, T.RandomVerticalFlip(1)) == [[5, 9, 2], [8, 7, 1], [3, 6, 2], [0, 0, 0]]
     assert moved(right(0.4), right(-0.4)) == [[5, 1, 2], [2, 3, 1], [0, 0, 0], [0, 0, 0]]
-    with pytest.warns(gpuaug.GpuaugWarning, match="keypoint_pairs"):
-        FLIP(IMAGE, target)
+    for mirror in (FLIP, T.RandomVerticalFlip(1e-9), T.RandomTranspose(1e-9)):  # drawn or not
+        with pytest.raises(gpuaug.InputError, match="keypoint_pairs"):
+            mirror(IMAGE, target)
+    assert torch.equal(T.RandomHorizontalFlip(0)(IMAGE, target)[1]["keypoints"], target["keypoints"].float())
+
+
+def test_restored_keypoints_swap_back():
+    given = torch.tensor([[2.0, 3], [7, 4]])
+    chain = T.Compose([FLIP], keypoint_pairs=[(0, 1)], record_geometry=True)
+    moved = chain(IMAGE, {"keypoints": given})[1]
+    assert torch.equal(gpuaug.targets.restore_keypoints(moved["keypoints"], moved, [(0, 1)]), given)
+    with pytest.raises(gpuaug.InputError, match="keypoint_pairs"):
+        gpuaug.targets.restore_keypoints(moved["keypoints"], moved)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric"])
+def test_a_mask_is_reflected_with_its_image(mode):
+    mask = torch.arange(100).view(10, 10)
+    moved = T.Pad((1, 2, 3, 4), padding_mode=mode)(IMAGE, {"mask": mask})[1]["mask"]
+    assert np.array_equal(moved, np.pad(mask, ((2, 4), (1, 3)), mode))
+
+
+def test_a_reflection_that_a_mask_cannot_follow_needs_a_fill():
+    step, target = (
+        K.RandomAffine((30, 30), padding_mode="reflection", p=1),
+        {"mask": torch.ones(10, 10).byte()},
+    )
+    with pytest.raises(gpuaug.InputError, match="mask_fill"):
+        T.Compose([step])(IMAGE, target)
+    assert T.Compose([step], mask_fill=9)(IMAGE, target)[1]["mask"].unique().tolist() == [1, 9]
 
 
 def test_a_lone_skeleton_keeps_its_shape_and_its_class_label():
@@ -183,7 +214,7 @@ def test_tv_tensors_move_under_any_key_and_keep_their_types():
     assert (moved["where"].tolist(), moved["where"].format.name) == ([[6, 3, 2, 4]], "XYWH")
     assert moved["points"].tolist() == [[[7, 5]]]
     assert moved["where"].canvas_size == moved["points"].canvas_size == (12, 10)
-    assert (moved["shapes"][0, :2, 0].tolist(), moved["stuff"][:2, 0].tolist()) == ([0, 1], [255, 1])
+    assert (moved["shapes"][0, :2, 0].tolist(), moved["stuff"][:2, 0].tolist()) == ([0, 1], [0, 1])
 
 
 def test_a_batch_of_masks_in_one_tensor():

@@ -286,3 +286,34 @@ def test_a_datasets_own_chain_moves_only_what_torchvision_moves():
     (sample,) = carry(Table.of([{1: {**box_target(), **raw}}]), plan, recipe.options, ["a"], False).rows()
     assert {key: sample[1][key] for key in raw} == raw
     assert sample[1]["labels"].tolist() == chain(noise(3, 36, 48), box_target())[1]["labels"].tolist()
+
+
+def posed_target():
+    boxes = tv_tensors.BoundingBoxes([[1.0, 1, 4, 4], [20, 14, 30, 24]], format="XYXY", canvas_size=(36, 48))
+    points = tv_tensors.KeyPoints([[[2.0, 3], [3, 2]], [[22, 20], [28, 15]]], canvas_size=(36, 48))
+    loose = tv_tensors.KeyPoints([[5.0, 6], [7, 8], [30, 20]], canvas_size=(36, 48))
+    return {"boxes": boxes, "labels": torch.tensor([3, 4]), "keypoints": points, "loose": loose}
+
+
+class Posed(torch.utils.data.Dataset):
+    def __init__(self, chain):
+        self.chain = chain
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return self.chain(tv_tensors.Image(noise(3, 36, 48)), posed_target())
+
+
+@pytest.mark.parametrize("way", ["transform=", "only the import"])
+def test_sanitizing_boxes_keeps_torchvisions_keypoints(way):
+    steps = [v2.RandomHorizontalFlip(1), v2.CenterCrop(24), v2.Resize(30), v2.RandomVerticalFlip(1)]
+    chain = v2.Compose([*steps, v2.RandomRotation((10, 10)), v2.SanitizeBoundingBoxes()])
+    dataset, given = (Posed(chain), None) if way == "only the import" else (Posed(lambda *item: item), chain)
+    loader = gpuaug.DataLoader(dataset, transform=given, collate_fn=list, strict=True, device="cpu")
+    ((_, moved),), expected = next(iter(loader)), Posed(chain)[0][1]
+    assert (len(expected["boxes"]), len(expected["keypoints"])) == (1, 2)
+    for key, value in expected.items():
+        assert type(moved[key]) is type(value)
+        torch.testing.assert_close(moved[key], value, atol=1e-3, rtol=0)
