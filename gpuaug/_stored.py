@@ -18,7 +18,7 @@ _GAINED: dict[str, dict[str, Any]] = {
     "transforms:Mosaic": {"degrees": (0.0, 0.0), "shear": 0.0, "perspective": 0.0},
     "transforms:Letterbox": {"stride": None},
     "datasets:Dataset": {"_mask_paths": None, "mask_fill": 255},
-    "loader:DataLoader": {"take_over": True, "_tally": None},
+    "loader:DataLoader": {"take_over": True, "_tally": None, "_void": 255},
 }
 
 

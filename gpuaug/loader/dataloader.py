@@ -128,6 +128,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self.on_error, self.max_skipped = on_error, max_skipped
         self.cache, self.reduced_decode = cache, reduced_decode
         self.dtype, self.memory_format, self.take_over = dtype, memory_format, take_over
+        self._void: int | None = None  # see `Options.void`
         self._start_afresh()
         self._check_arguments()
 
@@ -274,6 +275,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         )
         if recipe.options.keypoint_pairs is None and route.keypoint_pairs:
             recipe = replace(recipe, options=replace(recipe.options, keypoint_pairs=route.keypoint_pairs))
+        if recipe.options.void is None and route.mask_fill is not None:
+            recipe = replace(recipe, options=replace(recipe.options, void=route.mask_fill))
         stock = {name: getattr(self, name) for name in _PASSED_ON}
         collate_fn = self.collate_fn
         if route.on_host and not is_cpu and collate_fn not in (default_collate, default_convert):
@@ -345,7 +348,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return [name for name in keywords if getattr(self, name)]
 
     def _options(self) -> Options:
-        return Options(self.backend, self.dtype, self.memory_format)
+        return Options(self.backend, self.dtype, self.memory_format, void=self._void)
 
     def _setup(self, route: Route) -> Setup:
         threads, device = self.threads or ranks.share_of_cores(), ranks.own_device(self._device_for(route))

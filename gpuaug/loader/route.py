@@ -38,6 +38,8 @@ class Route:
     """Set when the dataset's `__getitem__` runs with its chains recorded."""
     keypoint_pairs: tuple[tuple[int, int], ...] | None = None
     """Those that our datasets know, for a chain that names none."""
+    mask_fill: int | None = None
+    """Likewise, their masks' value to ignore."""
 
     @property
     def is_ours(self) -> bool:
@@ -59,7 +61,11 @@ def choose_route(dataset: Any, given: Any, takes_over: bool = True) -> Route:
             return _recorded(dataset)  # it gives PIL images, which its collate_fn must be expecting
         pairs = {tuple(getattr(member.dataset, "keypoint_pairs", ())) for member in members}
         agreed = (pairs.pop() or None) if len(pairs) == 1 else None
-        return Route(undecoded, transform or Compose([]), True, user_code, keypoint_pairs=agreed)
+        fills = {getattr(member.dataset, "mask_fill", None) for member in members} - {None}
+        fill = fills.pop() if len(fills) == 1 else None
+        return Route(
+            undecoded, transform or Compose([]), True, user_code, keypoint_pairs=agreed, mask_fill=fill
+        )
 
     try:
         chain, form = _translate(members, ends_chain=transform is None)

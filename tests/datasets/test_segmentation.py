@@ -326,3 +326,14 @@ def test_a_table_of_run_lengths_is_no_rival(tmp_path):
     put(tmp_path / "masks.csv", "img,rle_mask\na.jpg,1 5 20 3\nb.jpg,7 2\n")
     put(tmp_path / "train.txt", "images/b.jpg\n")
     assert_masks(load_warned(tmp_path, "train")[0], VALUES)
+
+
+@pytest.mark.parametrize(
+    ("folder", "options", "fill"),
+    [("SegmentationClass", {}, 255), ("SegmentationClass", {"mask_fill": 0}, 0), ("masks", {}, 0)],
+)
+def test_the_loader_pads_with_the_datasets_void(tmp_path, folder, options, fill):
+    put(tmp_path / "images/a.jpg"), put(tmp_path / folder / "a.png", png())
+    chain = T.Compose([T.Letterbox(40)], **options)
+    _, target = next(iter(gpuaug.DataLoader(load_clean(tmp_path), transform=chain, device="cpu")))
+    assert target["mask"][0, 0, 0] == fill

@@ -81,3 +81,11 @@ def test_a_stored_chain_keeps_the_fill_of_its_masks(release, name):
     assert fill(pickle.loads(pickle.dumps(stored))) == fill(T.Compose([stored])) == 255
     assert fill(stored, torch.float32) == fill(T.Compose([stored], mask_fill=0)) == 0
     assert fill(pickle.loads(pickle.dumps(T.Letterbox(20)))) == 0
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_stored_loader_keeps_the_fill_of_its_masks(release):
+    loader = unpickle(release, "loader")
+    loader.dataset[:] = [(torch.zeros(3, 4, 4), {"mask": torch.ones(4, 4).byte()})] * len(loader.dataset)
+    loader.transform = [T.Pad(1)]  # A list of steps becomes a chain only when an epoch starts.
+    assert next(iter(loader))[1]["mask"][0, 0, 0] == 255
