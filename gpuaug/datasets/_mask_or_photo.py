@@ -14,6 +14,7 @@ from gpuaug.errors import ImageError
 _FILES, _ROWS = 4, 128
 _MOST_CLASSES, _LEAST_SHADES = 64, 128
 _JPEG_NOISE, _FLAT_SHARE = 2, 0.8
+_RINGING, _PURE_SHARE = 24, 0.95
 
 
 def has_few_colours(paths: Sequence[str]) -> bool:
@@ -25,10 +26,12 @@ def has_shades(paths: Sequence[str]) -> bool:
 
 
 def may_be_masks(paths: Sequence[str]) -> bool:
-    """Even as JPEGs, masks are flat nearly everywhere."""
+    """Even as JPEGs, masks are flat, or else black or white, nearly everywhere."""
     green = (colours >> 8 & 255 for colours in sampled_colours(paths))
     return has_few_colours(paths) or all(
-        np.mean(np.abs(np.diff(each, prepend=0)) <= _JPEG_NOISE) > _FLAT_SHARE for each in green
+        np.mean(np.abs(np.diff(each, prepend=0)) <= _JPEG_NOISE) > _FLAT_SHARE
+        or np.mean(np.minimum(each, 255 - each) <= _RINGING) > _PURE_SHARE
+        for each in green
     )
 
 

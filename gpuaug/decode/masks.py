@@ -146,7 +146,7 @@ def _two_colours(name: str, picture: Image.Image, codes: tuple[int, int]) -> np.
             "the mask is compressed with loss, so its classes cannot be told apart along their edges, unless "
             "it is black and white or has the two colours of its colour map; export it again as a PNG",
         )
-    return np.where(level < 128, *np.array(codes, np.int32))
+    return np.array(codes, np.int32)[(level >= 128).view(np.uint8)]
 
 
 def _has_plateau(level: np.ndarray, side: int, roughness: int, margin: int) -> bool:

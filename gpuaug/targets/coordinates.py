@@ -84,9 +84,12 @@ def _are_sizes(rows: Rows) -> bool:
 
 
 def _are_counters(rows: Rows) -> bool:
-    """One number repeated, or ids in a row."""
+    """One number repeated, or more ids in a row than a box has numbers."""
     steps = np.diff(rows.values)
-    return rows.are_vectors and rows.width > 2 and any(((steps == n) | np.isnan(steps)).all() for n in (0, 1))
+    shortest = {0: 3, 1: _WIDEST_TELLING_ROW + 1}
+    return rows.are_vectors and any(
+        rows.width >= width and ((steps == step) | np.isnan(steps)).all() for step, width in shortest.items()
+    )
 
 
 def _inside(rows: Rows, values: np.ndarray) -> np.ndarray:
@@ -146,8 +149,9 @@ def _are_shares(rows: Rows) -> bool:
 
 
 def _are_boxes(rows: Rows) -> bool:
-    """Four small numbers in the order of a box's corners."""
+    """Small numbers in the order of a box's corners, with at most a class beside them."""
     values = rows.values
-    return rows.width == 4 and bool(
-        (values >= 0).all() and _inside(rows, values).all() and (values[:, 2:] > values[:, :2]).all()
-    )
+    if rows.width not in ((4,) if rows.are_whole else (4, 5)) or ((values % 1).any() and values.max() < 4):
+        return False
+    is_ordered = any((box[:, 2:] > box[:, :2]).all() for box in (values[:, :4], values[:, -4:]))
+    return is_ordered and bool((values >= 0).all() and _inside(rows, values).all())

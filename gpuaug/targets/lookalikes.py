@@ -1,6 +1,7 @@
 """Finds values that seem to describe places in the image, though no convention or declaration moves them."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from enum import Enum
@@ -115,8 +116,8 @@ def _in_column(column: Column, size: np.ndarray, counts: Sequence[list[int]]) ->
 def _leaves(value: Any, path: Path, depth: int = 0) -> Iterator[tuple[Path, Any, tuple[int, ...] | None]]:
     """Each array, number or other value inside, with the keys that lead to it and its shape."""
     is_record = hasattr(value, "_fields")
-    holds_targets = isinstance(value, list | tuple) and len(value) and torchvision_kind(value[0])
-    shape = None if holds_targets else shape_of(value)
+    holds_arrays = isinstance(value, list | tuple) and len(value) and getattr(value[0], "ndim", 0)
+    shape = None if holds_arrays else shape_of(value)
     if shape is not None or isinstance(value, _SCALARS) or is_picture(value):
         yield path, value, shape
         if not is_record:
@@ -129,8 +130,9 @@ def _leaves(value: Any, path: Path, depth: int = 0) -> Iterator[tuple[Path, Any,
             is_place = key in KINDS or (partner is not None and _is_a_place(key, part, fields[partner]))
             yield from _leaves(part, (*path, "xy" if is_place else key), depth + 1)
     elif isinstance(value, list | tuple):
-        numbers = [part for part in value if shape_of(part) == ()]  # as in [x1, y1, x2, y2, "cat"]
-        parts = [numbers] * bool(numbers) + [part for part in value[:_MOST_ROWS] if shape_of(part) != ()]
+        runs = itertools.groupby(value[:_MOST_ROWS], lambda part: shape_of(part) == ())
+        # Numbers side by side are one vector, as in [x1, y1, x2, y2, "cat"].
+        parts = [part for are_numbers, run in runs for part in ([list(run)] if are_numbers else run)]
         for place, part in enumerate(parts):  # A list's entries are of one kind, and a tuple's may not be.
             yield from _leaves(part, (*path, place if isinstance(value, tuple) else None), depth + 1)
     elif hasattr(value, "__array__") and (array := np.asarray(value)).ndim:

@@ -24,7 +24,7 @@ _HINTS = [
         (
             Hint.POINTS,
             r"(^|_)(joints?|kpts?|kps?|pts?|point|lmks?|coords?|coordinates?|corners?|cent(er|re|roid)s?"
-            r"|vertices|quads?|rois?|rects?|obbs?|polys?|contours?|outlines?|xy)_?(\d+d?)?$",
+            r"|vertices|quads?|rois?|rects?|obbs?|polys?|segs|contours?|outlines?|xy)_?(\d+d?)?$",
         ),
         (Hint.LABEL, r"(^|_)(labels?|class(es)?|cls|categor(y|ies)|tags?)$"),
         (
@@ -36,10 +36,7 @@ _HINTS = [
         ),
     )
 ]
-_SHAPES = re.compile(
-    r"(^|_)(segs|segments?|segmentations?|poly(gon)?s?|outlines?|contours?|landmarks?|(key_?)?points?"
-    r"|joints|kpts|kps|pts|coords|corners|vertices)$"
-)
+_SHAPES = re.compile(r"(^|_)(segments?|segmentations?|polygons?|landmarks?|(key_?)?points?)$")
 _WHOLE_IMAGE = re.compile(
     r"^(image|img|ori|orig|original|source|sample|file|frame|video)_"
     r"|(^|_)(size|shape|matrix|scale_factor|pad|idx|index|captions?)$"
@@ -55,7 +52,7 @@ def hint_of(key: Hashable) -> Hint:
 
 def names_shapes(key: Hashable) -> bool:
     """Whether it is a word for polygons or keypoints."""
-    return bool(_SHAPES.search(_snake(key)))
+    return hint_of(key) is Hint.POINTS or bool(_SHAPES.search(_snake(key)))
 
 
 def is_about_the_image(key: Hashable) -> bool:

@@ -71,7 +71,7 @@ class Watch(TorchFunctionMode):
 @functools.cache
 def _keeps_places(name: str) -> bool:
     packet = getattr(torch.ops.aten, name, None)
-    overloads = getattr(packet, "overloads", list)()
+    overloads: list[str] = getattr(packet, "overloads", list)()
     return name in _IN_PLACE or any(torch.Tag.pointwise in getattr(packet, each).tags for each in overloads)
 
 

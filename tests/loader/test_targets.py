@@ -68,7 +68,7 @@ def test_box_formats(given):
 def test_boxes_in_the_wrong_unit_are_noticed():
     items = [(gpuaug.read(PHOTO), {"boxes": [box]}) for box in ([8, 8, 20, 20], [0.25, 0.25, 0.5, 0.75])]
     for options in ({}, {"box_format": "xywh"}):
-        with pytest.raises(gpuaug.InputError, match="between 0 and 1.*box_format"):
+        with pytest.raises(gpuaug.InputError, match=r"between 0 and 1.*box_format"):
             first(items, FLIP, **options)
     assert first(items, FLIP, box_format="xyxy")[1][1]["boxes"].tolist() == [[63.5, 0.25, 63.75, 0.75]]
     with pytest.raises(gpuaug.InputError, match="'xyxyn' is from 0 to 1"):

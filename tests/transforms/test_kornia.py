@@ -188,7 +188,9 @@ def test_steps_that_are_refused_at_once(step, message):
 )
 def test_a_semantic_mask_follows_a_distortion(module):
     masks = F.interpolate((noise(4, 1, 4, 4) > 0.5).float(), scale_factor=8)
-    chain = T.Compose([T.RandomHorizontalFlip(1), module, T.RandomTranslate(((0.25, 0.25), (0, 0)))])
+    chain = T.Compose(
+        [T.RandomHorizontalFlip(1), module, T.RandomTranslate(((0.25, 0.25), (0, 0)))], mask_fill=255
+    )
     with torch.autocast("cpu"):
         images, targets = chain(masks * 0.5 + 0.5, [{"mask": mask[0].long()} for mask in masks], seed=0)
     moved, images = torch.stack([target["mask"] for target in targets]), images[:, 0]

@@ -58,6 +58,8 @@ CONTAINERS = {
     "object": lambda rng: SimpleNamespace(where=pixels(rng, 3, 2)),
     "records": lambda rng: np.array([(20.0, 30.0)], [("u", "f4"), ("v", "f4")]),
     "objects": lambda rng: np.array([pixels(rng, 3, 2), pixels(rng, 4, 2)], object),
+    "a small box": lambda rng: [1, 2, 3, 4],
+    "a small row": lambda rng: torch.arange(5.0),
     "no points": lambda rng: np.zeros((0, 2)),
 }
 ORDINARY = {

@@ -1,4 +1,4 @@
-"""A pasted object hides what is under it. The pixels are the reference: each object has a colour of its own."""
+"""A pasted object hides what is under it. The pixels tell, for each object has its own colour."""
 
 import tracemalloc
 
