@@ -100,7 +100,11 @@ def _inside(rows: Rows, values: np.ndarray) -> np.ndarray:
 
 def _are_pixels(rows: Rows) -> bool:
     """They stay in the image, and reach further into it than features or the digits of a label would."""
-    values, inside = np.nan_to_num(rows.values, nan=0), _inside(rows, rows.values)
+    values, inside = np.where(np.isnan(rows.values), 0, rows.values), _inside(rows, rows.values)
+    if rows.width > WIDEST_ROW and (
+        2 * (values > 2).sum() <= (values > 0).sum() or (values < -1).mean() >= 0.1
+    ):
+        return False
     if rows.are_whole and rows.are_vectors:  # such as tokens, or a label for each of several tasks
         lengths = (~np.isnan(rows.values)).sum(axis=1)
         is_odd = (lengths % 2 == 1) & ~np.isin(lengths, (_WIDEST_TELLING_ROW, *_SHARE_COUNTS))
@@ -113,9 +117,7 @@ def _are_pixels(rows: Rows) -> bool:
         return False
     second, largest = np.sort(values)[:, -2:].T
     reaches = (second > 2) & (largest >= np.minimum(10 if rows.are_whole else 5, rows.size.max(axis=1) / 4))
-    if rows.width <= WIDEST_ROW:
-        return bool((reaches & fits).any())
-    return bool(reaches.any() and np.median(values[values > 0]) > 2 and (values < -1).mean() < 0.1)
+    return bool((reaches & fits).any())
 
 
 def _are_shares(rows: Rows) -> bool:

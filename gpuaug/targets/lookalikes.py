@@ -94,10 +94,12 @@ def _in_column(column: Column, size: np.ndarray, counts: Sequence[list[int]]) ->
     if hint is not Hint.PLACES and all(issubclass(kind, _SCALARS) for kind in column.types):
         return None
     is_per_object = bool(counts) and column.lengths() in counts
-    if column.packed is not None and column.packed.flat.ndim == 1 and hint is not Hint.PLACES:
-        are_classes = hint is Hint.LABEL and not column.packed.flat.is_floating_point()
-        if is_per_object or are_classes or hint is Hint.ORDINARY:  # the usual cases need no loop
+    if hint is not Hint.PLACES and _holds_vectors(column):  # the usual case, which needs no search
+        are_classes = hint is Hint.LABEL and not column.example.is_floating_point()
+        if are_classes or hint is Hint.ORDINARY or is_per_object:
             return None
+        leaves = [_Leaf(n, value, tuple(value.shape)) for n, value in enumerate(column.values) if value.ndim]
+        return _as_coordinates((column.key,), leaves, size) if leaves else None
     arrays: dict[tuple[Path, Hashable], list[_Leaf]] = {}
     values = column.values if column.packed is None else column.values[:_MOST_ARRAYS]  # which are all alike
     for sample, (whole, (width, height)) in enumerate(zip(values, size.tolist(), strict=False)):
@@ -107,10 +109,19 @@ def _in_column(column: Column, size: np.ndarray, counts: Sequence[list[int]]) ->
             if shape and not (is_per_object and len(path) == len(shape) == 1):
                 form = shape[-1] if len(shape) > 1 else None
                 arrays.setdefault((path, form), []).append(_Leaf(sample, value, shape))
-    for (path, _), leaves in arrays.items():
-        if _are_coordinates(path, leaves, size):
-            return next((leaf for leaf in leaves if 0 not in leaf.shape), leaves[0]).sample, "coordinates"
-    return None
+    return next(filter(None, (_as_coordinates(path, each, size) for (path, _), each in arrays.items())), None)
+
+
+def _holds_vectors(column: Column) -> bool:
+    if column.packed is not None:
+        return column.packed.flat.ndim == 1
+    return column.is_plain and all(value.ndim <= 1 for value in column.values)
+
+
+def _as_coordinates(path: Path, leaves: list[_Leaf], size: np.ndarray) -> tuple[int, str] | None:
+    if not _are_coordinates(path, leaves, size):
+        return None
+    return next((leaf for leaf in leaves if 0 not in leaf.shape), leaves[0]).sample, "coordinates"
 
 
 def _leaves(value: Any, path: Path, depth: int = 0) -> Iterator[tuple[Path, Any, tuple[int, ...] | None]]:

@@ -83,6 +83,8 @@ def _hidden(column: Column, objects: Objects, size: np.ndarray) -> Spans | None:
     """The pixels to clear in the planes of the objects that were pasted over: all around what still shows."""
     if not objects.plan.trace.covers:
         return None
+    if objects.instances.showing is None:  # An Albumentations chain has made these objects.
+        objects.hide(column, locate_masks)
     shown, instances, scale = (
         locate_masks(column, objects),
         objects.instances,

@@ -81,6 +81,23 @@ def test_a_wholly_hidden_object_goes_and_hidden_points_are_marked():
     assert moved["keypoints"][1].tolist() == [[0, 0, 0], [5, 30, 2]]
 
 
+@pytest.mark.parametrize("form", ["masks", "polygons", "rotated_boxes"])
+@pytest.mark.parametrize("counts", [(0, 0), (0, 5, 5, 0)])
+def test_any_step_may_follow_and_any_sample_be_empty(form, counts):
+    images, given = zip(*map(scene, range(len(counts))), strict=True)
+    given = [target | {"rotated_boxes": torch.tensor(target["polygons"])} for target in given]
+    given = [{key: each[key][:n] for key in ("labels", form)} for each, n in zip(given, counts, strict=True)]
+    steps = [
+        T.CopyPaste(1, "batch", p=0.7),
+        PASTE,
+        T.DetectionMixUp(),
+        T.Views([T.RandomRotate(20), T.Resize(40)]),
+    ]
+    for view in T.Compose(steps)(images, given, seed=1)[1]:
+        assert all(len(target[form]) == len(target["labels"]) for target in view)
+        assert sum(len(target["labels"]) for target in view) >= sum(counts)
+
+
 def test_the_grid_finds_what_comparing_all_pairs_does():
     rng = np.random.default_rng(0)
     corner, sample = rng.uniform(0, 300, (400, 2)), np.sort(rng.integers(3, size=200))
