@@ -14,7 +14,8 @@ from gpuaug.decode import png
 from gpuaug.decode.masks import Legend, is_lossy
 
 _IGNORE, _VOC_BORDER = 255, (224, 224, 192)
-_A_GREY, _WHITE, _MOST_CLASSES = 0x010101, 0xFFFFFF, 32
+_A_GREY, _WHITE = 0x010101, 0xFFFFFF
+_FIRST_CLASSES, _MOST_CLASSES = 32, 200
 _VOID = re.compile(r"_*(void|ignored?|unlabell?ed)_*", re.I)
 _FILES = (
     "labelmap.txt",
@@ -69,17 +70,9 @@ def find(
         entries.append((_IGNORE, entries[1][1]))
     if not entries:
         is_voc = "segmentationclass" in mask[len(top) :].lower() and not lossy and sampled != {0, _WHITE}
-        colours = {_voc_colour(n): n for n in range(256)} if kind not in (None, _PALETTE, *_GREY) else None
-        # Beside small class numbers, 255 is a void. Beside none, or beside other shades, it is a class.
-        has_void = is_voc or (
-            _WHITE in sampled
-            and any(0 < code < _MOST_CLASSES * _A_GREY and not code % _A_GREY for code in sampled)
-        )
-        return (
-            request.classes or [],
-            Legend(colours) if is_voc and colours else None,
-            _IGNORE if has_void else None,
-        )
+        is_coloured = is_voc and kind not in (None, _PALETTE, *_GREY)
+        voc = Legend({_voc_colour(n): n for n in range(256)}) if is_coloured else None
+        return request.classes or [], voc, _IGNORE if is_voc or _shows_void(sampled) else None
     names = list(dict.fromkeys(name for _, name in entries))
     classes = request.classes or names
     if request.classes and set(names).isdisjoint(map(tidy, classes)):
@@ -95,6 +88,12 @@ def find(
     named = (label for name, label in label_of.items() if _VOID.fullmatch(name))
     void = _IGNORE if has_border or not set(names) <= label_of.keys() else next(named, None)
     return classes, Legend(legend if lossy else {border: _IGNORE, **legend}), void
+
+
+def _shows_void(codes: set[int]) -> bool:
+    """Far above small class numbers, 255 is a void. Beside 0 alone, other shades or larger ids, it is not."""
+    others = [code / _A_GREY for code in codes - {0, _WHITE}] or [_IGNORE]
+    return _WHITE in codes and min(others) < _FIRST_CLASSES and max(others) < _MOST_CLASSES
 
 
 def _sampled_codes(masks: list[str]) -> set[int]:

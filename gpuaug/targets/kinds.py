@@ -46,9 +46,7 @@ def objects_of(columns: list[Column], plan: Plan, options: Options) -> Objects:
     roles = dict.fromkeys((*first, *OBJECT_KINDS, "per_box"))
     ordered = [column for role in roles for column in columns if column.role == role]
     objects = Objects(ordered, plan, options, judges=(*first, "rotated_boxes", "boxes", "polygons"))
-    for column in (
-        [c for role in _OUTLINED for c in ordered if c.role == role][:1] if plan.trace.covers else ()
-    ):
-        if locate := KINDS[column.role].locate:
-            objects.hide(column, locate)
+    outlined = [column for role in _OUTLINED for column in ordered if column.role == role]
+    if plan.trace.covers and outlined and (locate := KINDS[outlined[0].role].locate):
+        objects.hide(outlined[0], locate)
     return objects

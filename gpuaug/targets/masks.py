@@ -49,7 +49,7 @@ def carry_instance_masks(column: Column, objects: Objects) -> None:
     masks, plan, stride = _checked(column, objects), objects.plan, objects.options.mask_stride
     if column is objects.judge and objects.options.tight_boxes:
         locate_masks(column, objects)
-        objects.judge = None  # It has spoken.
+        objects.judge = None  # so that the objects are judged only once
     size, like = reduced(plan.size, stride), max(masks, key=len)
     hidden, instances = _hidden(column, objects, size), objects.instances
     shown = np.flatnonzero(instances.region >= 0)
@@ -69,12 +69,8 @@ def locate_masks(column: Column, objects: Objects) -> Outlines:
         return polygons.locate_polygons(column, objects)
     if column.outlines is None:
         # A few planes at a time, so that tracing takes no more memory for more objects.
-        stacks = (
-            part
-            for mask in _checked(column, objects)
-            if len(mask)
-            for part in mask.detach().cpu().split(_PLANES)
-        )
+        masks = [mask.detach().cpu() for mask in _checked(column, objects) if len(mask)]
+        stacks = (part for mask in masks for part in mask.split(_PLANES))
         column.outlines = Outlines.joined([Outlines.of_masks(stack.bool().numpy()) for stack in stacks])
     return objects.follow(column, column.outlines, needs_pixels=True)
 
@@ -85,11 +81,8 @@ def _hidden(column: Column, objects: Objects, size: np.ndarray) -> Spans | None:
         return None
     if objects.instances.showing is None:  # An Albumentations chain has made these objects.
         objects.hide(column, locate_masks)
-    shown, instances, scale = (
-        locate_masks(column, objects),
-        objects.instances,
-        1 / objects.options.mask_stride,
-    )
+    shown, instances = locate_masks(column, objects), objects.instances
+    scale = 1 / objects.options.mask_stride
     assert column.outlines is not None and instances.showing is not None
     touched = np.flatnonzero(instances.showing[:, 4] < 1)
     whole = column.outlines.take(instances.origin[touched]).moved(objects.forward()[touched])

@@ -285,10 +285,11 @@ def test_other_lossy_masks_are_refused(values):
         ("masks/a.png", VALUES, {"classes.txt": "sky\ncat\ndog"}, {}, None),
         ("masks/a.png", VALUES, {}, {}, None),
         ("masks/a.png", np.uint8([0, 128, 255])[VALUES], {}, {}, None),
+        ("masks/a.png", np.uint16([1, 255, 300])[VALUES], {}, {}, None),
         ("SegmentationClass/a.png", DISC * 255, {}, {}, None),
         ("masks/a.png", DISC * 255, {"classes.txt": "sky\nsun"}, {}, None),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_dataset_supplies_its_void(tmp_path, name, mask, legend, options, void):
     put(tmp_path / "images/a.jpg"), put(tmp_path / name, png(mask))

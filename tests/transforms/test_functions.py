@@ -16,6 +16,8 @@ from tests.render.fake_cuda import fake_cuda
 from tests.render.test_no_sync import needs_cuda_build
 from tests.transforms.helpers import detections, noise
 
+pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding")
+
 BOXES = detections([2, 2, 9, 8])
 OWN = np.random.default_rng(0)
 
