@@ -35,7 +35,7 @@ def summary(loader: DataLoader) -> tuple[str, dict[str, str]]:
     workers = f"{count} worker processes" if (count := settings.sampling.num_workers) else None
     tally = loader._tally or Tally(False)
     is_in_vain = source.survey is not None and tally.is_in_vain
-    if is_in_vain or not (source.is_ours or any(tally.images)):
+    if is_in_vain or not (source.is_accelerated or any(tally.images)):
         moved = "" if loader.device is None else f", moved to {loader.device}"
         why = (tally.obstacle if is_in_vain else source.obstacle) or _NOTHING_TO_DO
         rows = {"all": f"torch's own batches, made on {workers or _CALLER}{moved}", "why": why}
@@ -44,7 +44,7 @@ def summary(loader: DataLoader) -> tuple[str, dict[str, str]]:
     setup, (decoder, renderer) = loader._device_setup(settings), engines(loader)
     host, plans = workers or ("our threads" if settings.reads_ahead else _CALLER), settings.host.plans
     is_unsent = workers and plans and not settings.host.recipe.transform._is_all_ours()
-    collator = host if source.collates_in_place else _CALLER
+    collator = host if source.collates_at_fetch else _CALLER
     rows = {
         "device": f"{setup.device}, {_why_there(settings, setup)}",
         "items": f"the dataset's, on {workers or _CALLER}" if source.runs_user_code else f"on {host}",

@@ -21,7 +21,6 @@ from gpuaug.render.execute import Images
 from gpuaug.targets import recording, roles, trees
 from gpuaug.targets.columns import PER_BOX
 from gpuaug.targets.table import Packed, Table
-from gpuaug.targets.views import ViewTables
 
 
 def fill(
@@ -34,7 +33,7 @@ def fill(
     job = rendered[0] if rendered and rendered[0].inputs else None
     if settings.collate_fn is not None:
         samples = _samples(job, batch.items, settings.host.form, device)
-        return samples or Empty.BATCH, trees.tensors_in(samples) if device.type == "cuda" else ()
+        return samples or Empty.BATCH, _bases(job, samples) if job else ()
     return (Empty.BATCH, ()) if job is None else _stacked(job, batch.items, settings, device)
 
 
@@ -66,7 +65,8 @@ def _stacked(
     image = views if isinstance(images, tuple) else views[0]
     recording.attach(image, records)
     batch = _rebuild(samples.shells[inputs.slot[0]], image, columns, batched=True)
-    return batch, _bases(views, targets, columns)
+    # The lists of a flat table hold nothing but views of its columns.
+    return batch, _bases(job, _unlisted(columns) if targets.is_flat else columns)
 
 
 def _one_tensor(images: Images, names: list[str]) -> Tensor:
@@ -80,11 +80,10 @@ def _one_tensor(images: Images, names: list[str]) -> Tensor:
     return images.detach()
 
 
-def _bases(views: list[Tensor], targets: Table | ViewTables, columns: dict[Any, Any]) -> Iterator[Tensor]:
-    yield from views
-    yield from targets.tensors()
-    # The lists of a flat table hold nothing but views of its columns.
-    yield from trees.tensors_in(_unlisted(columns) if targets.is_flat else columns)
+def _bases(job: RenderedBatch, others: Any) -> Iterator[Tensor]:
+    yield from trees.tensors_in([job.images, others])
+    for table in (job.targets, job.records):
+        yield from table.tensors() if table else ()
 
 
 def _unlisted(columns: dict[Any, Any]) -> list[Any]:

@@ -111,6 +111,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self.on_error, self.max_skipped = on_error, max_skipped
         self.cache, self.reduced_decode = cache, reduced_decode
         self.dtype, self.memory_format, self.take_over = dtype, memory_format, take_over
+        self._void: int | None = None  # see `Options.void`
         self._start_afresh()
         self._check_arguments()
 
@@ -272,10 +273,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def _confirm_epoch(self, expected: int | None, epoch: Epoch) -> Epoch:
         """A resumed Lightning run settles its epoch only after it has called `iter()`."""
-        is_late = (lightning.training_epoch() or 0) > epoch.cursor.epoch and expected is None
-        if (
-            sampler_epoch(self._sampling()) == expected and not is_late
-        ) or epoch.cursor is not self._epochs.cursor:
+        has_moved = sampler_epoch(self._sampling()) != expected
+        has_moved |= expected is None and (lightning.training_epoch() or 0) > epoch.cursor.epoch
+        if not has_moved or epoch.cursor is not self._epochs.cursor:
             return epoch
         epoch.close()
         return self._start_epoch(epoch.ahead.settings.source)
@@ -292,8 +292,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if source.takes_all or type(batch.items) is Samples:
             return
         for name in (name for name in ("dtype", "memory_format") if getattr(self, name)):
-            raise ArgumentError(
-                f"{name}= needs the loader's transform=; here the dataset's own code decides that"
-            )
-        if (self.cache or self.reduced_decode) and not (source.is_ours or obstacle):
+            raise ArgumentError(f"{name}= needs the loader's transform=; here the dataset's code decides it")
+        if (self.cache or self.reduced_decode) and not (source.is_accelerated or obstacle):
             self._complain("cache= and reduced_decode= have no effect: these batches are torch's own", 7)

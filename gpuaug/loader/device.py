@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -86,8 +87,8 @@ def take(pending: PendingBatch, settings: Settings, resources: "DeviceResources"
     raise_fault(batch, settings)
     resources.stream.hand_over(work.ready, work.tensors)
     if not settings.host.plans:
-        with torch.no_grad():
-            work.batch, _ = _render(pending, settings, resources, work.decoded)
+        with resources.worker() as worker, torch.no_grad():
+            work.batch, _ = _render(pending, settings, *resources.contexts(worker, settings), work.decoded)
     raise_fault(batch, settings)
     with pending.stages.running("collate"):
         return collate.finish(work.batch, batch, settings, resources.setup.device)
@@ -102,7 +103,7 @@ def raise_fault(batch: HostBatch, settings: Settings) -> None:
 
 def _work(pending: PendingBatch, settings: Settings, resources: "DeviceResources") -> _Work:
     """All that can be done ahead of the batch's turn."""
-    batch, work = pending.host, _Work()
+    batch, work, after = pending.host, _Work(), None
     if pending.preparing is not None:
         began = time.perf_counter()
         pending.preparing.result()
@@ -110,30 +111,32 @@ def _work(pending: PendingBatch, settings: Settings, resources: "DeviceResources
         share(time.perf_counter() - began, batch.elapsed, pending.stages.elapsed)
     elif type(batch.items) is Unread:
         Host(settings.host).prepare([(batch, pending.position)])
+        after = resources.stream.mark()  # The dataset may have given CUDA tensors.
     if batch.cached is not None and any(job.order is None for job in batch.jobs):
         reduce_scales(batch, settings.host)
     if batch.error or (batch.failures and not settings.host.skips):
         return work
-    with resources.worker.stream.working(), torch.no_grad():
+    with resources.worker() as worker, worker.stream.working(after), torch.no_grad():
+        rendering, decoding = resources.contexts(worker, settings)
         if settings.host.plans:
-            work.batch, work.tensors = _render(pending, settings, resources)
+            work.batch, work.tensors = _render(pending, settings, rendering, decoding)
         elif batch.inputs:
             with pending.stages.running("decode"), suppress(UndecodableError):  # `_render` will meet it again
-                work.decoded = DecodedImages(batch.inputs, resources.contexts(settings)[1])
+                work.decoded = DecodedImages(batch.inputs, decoding)
                 work.tensors = work.decoded.pixels.buffers
-        work.ready = resources.worker.stream.mark()
+        work.ready = worker.stream.mark()
     return work
 
 
 def _render(
     pending: PendingBatch,
     settings: Settings,
-    resources: "DeviceResources",
+    rendering: RenderContext,
+    decoding: DecodeContext,
     decoded: DecodedImages | None = None,
 ) -> tuple[Any, Iterable[Tensor]]:
     batch, rendered = pending.host, []
     if batch.inputs:
-        rendering, decoding = resources.contexts(settings)
         if decoded is not None:
             decoded.decoding = decoding
         rendered = jobs.render(
@@ -145,7 +148,7 @@ def _render(
             for job in batch.jobs:
                 job.order = None
     with pending.stages.running("collate"):
-        filled = collate.fill(batch, rendered, settings, resources.setup.device)
+        filled = collate.fill(batch, rendered, settings, rendering.device)
     for result in rendered:
         batch.failures |= result.failures
     return filled
@@ -166,6 +169,11 @@ class DeviceSetup:
     def workers(self) -> int:
         """Batches made at once. Two overlap each other's serial parts; more fight for the GIL."""
         return min(self.threads, 2 if self.device.type != "cpu" else max(2, min(4, self.threads // 2)))
+
+    @cached_property
+    def share(self) -> int:
+        """Each one's threads."""
+        return -(-self.threads // self.workers)
 
     def choose_decoder(self) -> DecoderKind:
         return choose_decoder(self.decoder, self.device)
@@ -197,27 +205,33 @@ class DeviceResources:
         self.cache = None if setup.cache is None else DecodedCache(setup.cache, setup.device)
         self._memory = BatchMemory(spares=2 * count + 2)
         self._scratch = BatchMemory(spares=4 * count, is_scratch=True)
-        shares = [(setup.threads + index) // count for index in range(count)]
-        self._workers = [DeviceWorker(setup, threads, self.stream) for threads in (*shares, setup.threads)]
-        self._local = threading.local()
+        self._idle: dict[int, deque[DeviceWorker]] = defaultdict(deque)
         self._pools: dict[str, ThreadPoolExecutor] = {}
+        self._lock = threading.RLock()
 
     def submit(self, pool: str, delay: float, task: Callable[[], Any]) -> Future[Any]:
         """To the "device" threads or to the one "host" thread. They start when needed, also after `rest`."""
-        if pool not in self._pools:
-            free = self._workers[:-1] if pool == "device" else [None]
-            self._pools[pool] = ThreadPoolExecutor(
-                len(free), f"gpuaug-{pool}", _start_thread, (self._local, free)
-            )
-        return self._pools[pool].submit(_run_at, time.perf_counter() + delay, task)
+        with self._lock:
+            if pool not in self._pools:
+                count, cores = (self.setup.workers, self.setup.share) if pool == "device" else (1, 1)
+                self._pools[pool] = ThreadPoolExecutor(count, f"gpuaug-{pool}", limit_torch_threads, (cores,))
+            return self._pools[pool].submit(_run_at, time.perf_counter() + delay, task)
 
-    @property
-    def worker(self) -> DeviceWorker:
-        """The calling thread's. The last is for the user's thread."""
-        return getattr(self._local, "worker", self._workers[-1])
+    @contextmanager
+    def worker(self, threads: int | None = None) -> Iterator[DeviceWorker]:
+        """One that nobody else is using. By default our threads share the cores, and the user's has them all."""
+        threads = threads or (self.setup.share if _is_our_thread() else self.setup.threads)
+        try:
+            worker = self._idle[threads].popleft()
+        except IndexError:
+            worker = DeviceWorker(self.setup, threads, self.stream)
+        try:
+            yield worker
+        finally:
+            self._idle[threads].append(worker)
 
-    def contexts(self, settings: Settings) -> tuple[RenderContext, DecodeContext]:
-        device, worker = self.setup.device, self.worker
+    def contexts(self, worker: DeviceWorker, settings: Settings) -> tuple[RenderContext, DecodeContext]:
+        device = self.setup.device
         name = choose_renderer(settings.host.options.backend, device)
         memory = {"allocator": self._memory.take, "scratch": self._scratch.take}
         return (
@@ -227,13 +241,13 @@ class DeviceResources:
 
     def rest(self, for_good: bool = False) -> None:
         """End the threads, when they have done their tasks."""
-        # The collector may finalise a loader on one of its own threads, which cannot wait for itself.
-        can_wait = not threading.current_thread().name.startswith("gpuaug-")
-        pools, self._pools = self._pools, {}
-        for pool in pools.values():
-            pool.shutdown(wait=can_wait)
-        for worker in self._workers if can_wait else ():
-            worker.rest(for_good)
+        with self._lock:
+            pools, self._pools = self._pools, {}
+        for pool in pools.values():  # The collector may call this on a thread that cannot wait for itself.
+            pool.shutdown(wait=not _is_our_thread())
+        for threads in [threads for threads, idle in list(self._idle.items()) for _ in range(len(idle))]:
+            with self.worker(threads) as worker:
+                worker.rest(for_good)
         if for_good:
             self._memory.clear()
             self._scratch.clear()
@@ -247,7 +261,5 @@ def _run_at(moment: float, task: Callable[[], Any]) -> Any:
     return task()
 
 
-def _start_thread(local: threading.local, free: list[Any]) -> None:
-    local.worker = free.pop()
-    limit_torch_threads(local.worker.threads.size if local.worker else 1)
-    torch.set_grad_enabled(False)
+def _is_our_thread() -> bool:
+    return threading.current_thread().name.startswith("gpuaug-")

@@ -3,6 +3,7 @@
     Lookahead._fetch    order.py gives indices, and workers.py has source.py make a `HostBatch` of them
     Lookahead._prepare  host.py reads and plans it, unless a worker has done so
     Lookahead._start    device.py decodes and renders it, and collate.py fills in its placeholders
+    Epoch._finish       takes it from device.py, and runs a `collate_fn` that comes after a `transform=`
     Epoch.next          hands it to the loop
 
 The user's thread does the fetching, so datasets and samplers run where torch would run them, and there is no
@@ -374,7 +375,7 @@ class Lookahead:
 
         def prepare() -> None:
             began = time.thread_time()
-            given = trees.tensors_in([batch.items.items for batch, _ in batches]) if mark else ()
+            given = trees.tensors_in([batch.items.samples for batch, _ in batches]) if mark else ()
             on_gpu = [tensor for tensor in given if tensor.is_cuda]  # Only they need the user's stream.
             with resources.stream.working(after=mark if on_gpu else None):
                 _cuda.keep_for_current_stream(on_gpu)

@@ -43,7 +43,7 @@ class Empty(Enum):
 class Unread(NamedTuple):
     """A dataset's items, which `Host.prepare` has yet to see. `indices` is `None` if they are not known."""
 
-    items: list[Any]
+    samples: list[Any]
     indices: Sequence[Any] | None
     opener: Opener
 

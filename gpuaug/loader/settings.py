@@ -61,7 +61,7 @@ class Settings:
 
     Attributes:
         stock: The arguments in `PASSED_ON`.
-        collate_fn: The user's, if it runs after rendering. Without batching it is torch's `default_convert`.
+        collate_fn: `None` for the default collation. Without batching it is torch's `default_convert`.
         device: Where batches are decoded and rendered. `None` is this rank's default, which is looked up only
             when it is needed, because that starts CUDA.
         given_device: The loader's `device=`, where whole batches are delivered.
@@ -88,7 +88,7 @@ class Settings:
         host = _host_settings(loader, source, _cuda.will_be_cpu(device), sampling.batched, not is_default)
         settings = cls(
             sampling,
-            stock | {"pin_memory": loader.pin_memory and (source.collates_in_place or not source.takes_all)},
+            stock | {"pin_memory": loader.pin_memory and (source.collates_at_fetch or not source.takes_all)},
             source,
             host,
             None if is_default else loader.collate_fn,
@@ -106,7 +106,7 @@ class Settings:
     @cached_property
     def reads_ahead(self) -> bool:
         """Without workers, torch runs a script's code only when the loop asks for its batch, and so do we."""
-        return self.sampling.num_workers > 0 or not self.source.collates_in_place
+        return self.sampling.num_workers > 0 or not self.source.collates_at_fetch
 
     def without_workers(self) -> "Settings":
         stock = self.stock | {"timeout": 0, "prefetch_factor": None, "multiprocessing_context": None}
@@ -125,7 +125,9 @@ def _host_settings(
     loader: Any, source: Source, is_cpu: bool, batched: bool, has_collate_fn: bool
 ) -> HostSettings:
     transform = source.transform or NO_STEPS
-    recipe = Recipe.of(transform, Options(loader.backend, loader.dtype, loader.memory_format))
+    recipe = Recipe.of(
+        transform, Options(loader.backend, loader.dtype, loader.memory_format, void=loader._void)
+    )
     options, crops = recipe.options.over(Options(**source.options)), is_cpu and loader.cache is None
     crops &= loader.decoder in ("auto", "dali")
     may_move = not all(

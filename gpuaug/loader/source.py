@@ -48,7 +48,7 @@ class Source:
         obstacle: Why images that could have been accelerated are not.
         form: Set if `transform` is the dataset's own chain, which ends in this.
         runs_user_code: If not, its samples can be fetched at any time and on any thread.
-        collates_in_place: `collate_fn` runs where torch would run it, on placeholders.
+        collates_at_fetch: `collate_fn` runs where torch would run it, on placeholders.
         options: Those that the dataset knows, for a chain that names none.
     """
 
@@ -60,13 +60,13 @@ class Source:
     survey: Survey | None = None
     moves_targets: bool = True
     runs_user_code: bool = True
-    collates_in_place: bool = False
+    collates_at_fetch: bool = False
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.takes_all = self.transform is not None
         self.is_one_import = self.form is not None or self.survey is not None
-        self.is_ours = self.takes_all or self.is_one_import
+        self.is_accelerated = self.takes_all or self.is_one_import
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "transform": None}  # Workers get that with each epoch's settings.
@@ -82,10 +82,10 @@ class Source:
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
         """`given` is a batch's indices, or a stream's items."""
         if isinstance(self.dataset, IterableDataset):
-            return self._sorted(given, None, host.settings, opener)
-        return self._sorted(_items(self.dataset, given, host.settings), given, host.settings, opener)
+            return self._to_host_batch(given, None, host.settings, opener)
+        return self._to_host_batch(_items(self.dataset, given, host.settings), given, host.settings, opener)
 
-    def _sorted(self, fetched: Any, indices: Any, settings: HostSettings, opener: Opener) -> HostBatch:
+    def _to_host_batch(self, fetched: Any, indices: Any, settings: HostSettings, opener: Opener) -> HostBatch:
         """Items that we are to render become `Unread`, and others are collated as torch would."""
         items = fetched if settings.batched else [fetched]
         has_files = type(items) is list and any(isinstance(image_of(item), EncodedImage) for item in items)
@@ -150,10 +150,10 @@ class FileSource(Source):
         return replace(self, failures=failures)
 
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
-        batch = self._sorted(_items(self.view, given, host.settings), given, host.settings, opener)
+        batch = self._to_host_batch(_items(self.view, given, host.settings), given, host.settings, opener)
         for slot, error in self.failures.items():
-            batch.items.items[slot] = error
-        if not self.collates_in_place:
+            batch.items.samples[slot] = error
+        if not self.collates_at_fetch:
             return batch
         host.prepare([(batch, position)])
         if batch.error or not batch.inputs or (batch.failures and not host.settings.skips):
@@ -181,7 +181,7 @@ class RecordedSource(Source):
         fetch = functools.partial(_items, self.dataset, given, settings)
         fetched, tape, report = self._recorder.record(fetch, size, settings.options, position)
         if tape is None:
-            return replace(self._sorted(fetched, given, settings, opener), report=report)
+            return replace(self._to_host_batch(fetched, given, settings, opener), report=report)
         count_images(batch := HostBatch(size, inputs=tape.inputs(), jobs=tape.jobs, report=report))
         batch.elapsed["plan"] = tape.planning
         return self._collated(fetched, batch, tape)
@@ -205,9 +205,10 @@ def choose_source(dataset: Any, collate_fn: Any, given: Any, takes_over: bool) -
     if all(member.transform is None for member in members):
         if transform is None and not are_ours:  # It gives PIL images, which its collate_fn must be expecting.
             return _recorded(dataset, collate_fn)
-        pairs = {tuple(getattr(member.dataset, "keypoint_pairs", ())) for member in members}
-        agreed = {"keypoint_pairs": pairs.pop() or None} if len(pairs) == 1 else {}
-        return files(transform or Compose([]), options=agreed)
+        pairs = {tuple(getattr(member.dataset, "keypoint_pairs", ())) or None for member in members}
+        fills = {getattr(member.dataset, "mask_fill", None) for member in members} - {None}
+        known: dict[str, set[Any]] = {"keypoint_pairs": pairs, "void": fills}
+        return files(transform or Compose([]), options={n: v.pop() for n, v in known.items() if len(v) == 1})
 
     try:
         chain, form = _translate(members, ends_chain=transform is None)
@@ -218,10 +219,10 @@ def choose_source(dataset: Any, collate_fn: Any, given: Any, takes_over: bool) -
         return replace(as_it_is, obstacle=f"In the dataset's transform, {error}. {advice}")
     has_class_labels = all(member.has_class_labels for member in members)
     if transform is None:
-        # Whoever wrote a step of ours, or asked for several views, did not write for torch's loader.
-        in_place = chain._is_all_ours() and not chain._has_views()
-        in_place &= not (has_class_labels and collate_fn is default_collate)
-        facts: dict[str, Any] = {"runs_user_code": user_code or in_place, "collates_in_place": in_place}
+        # A chain with a subclass of our transforms, or with `Views`, was not written for torch's loader.
+        at_fetch = chain._is_all_ours() and not chain._has_views()
+        at_fetch &= not (has_class_labels and collate_fn is default_collate)
+        facts: dict[str, Any] = {"runs_user_code": user_code or at_fetch, "collates_at_fetch": at_fetch}
         return files(chain, form=form, moves_targets=members[0].moves_targets, **facts)
     if has_class_labels:
         return files(Compose([chain, transform]))
@@ -241,7 +242,7 @@ def size_of(indices: Any, batched: bool) -> int:
 
 def _recorded(dataset: Any, collate_fn: Any) -> Source:
     if (found := survey(dataset)).is_promising:
-        return RecordedSource(dataset, collate_fn, survey=found, collates_in_place=True)
+        return RecordedSource(dataset, collate_fn, survey=found, collates_at_fetch=True)
     return Source(dataset, collate_fn, obstacle=found.obstacle)
 
 

@@ -44,7 +44,9 @@ class Fetcher:
             source.dataset if sampling.is_stream else _Indices(),
             num_workers=sampling.num_workers,
             persistent_workers=self.is_persistent,
-            in_order=sampling.in_order or source.is_ours or not sampling.is_stream,  # or it could not resume
+            in_order=sampling.in_order
+            or source.is_accelerated
+            or not sampling.is_stream,  # or it could not resume
             **settings.stock | own,
         )
 
@@ -52,7 +54,7 @@ class Fetcher:
     def signature_of(settings: Settings) -> tuple[Any, ...]:
         """Persistent workers hold a copy of the source, which serves as long as this stays the same."""
         source = settings.source
-        facts = (source.takes_all, source.runs_user_code, source.collates_in_place)
+        facts = (source.takes_all, source.runs_user_code, source.collates_at_fetch)
         return type(source), *facts, settings.sampling.num_workers
 
     @property
@@ -87,7 +89,10 @@ class Fetcher:
         self._iterator = self._loader.iterate(lambda: _requests(iter(batches), *facts, cache), generator)
 
     def fetch(self, position: BatchPosition) -> HostBatch:
-        """The next batch, which really stands at `position`. Without workers it may come `Unread`."""
+        """The next batch, which really stands at `position`. Without workers it may come `Unread`.
+
+        torch's iterator gets it from `_Worker.fetch`, which it takes for its `collate_fn`.
+        """
         if not self._loader.num_workers:
             opener = Opener(None if self._cache is None else self._cache.catalogue.listings)
             self.worker.position, self.worker.opener = position, opener
@@ -184,7 +189,9 @@ class _Worker:
         global _current
         _current, self._number = self, number
         self._listings = None if self.catalogue is None else catalogue.Copy(self.catalogue)
-        if self._source.is_ours:  # A terminal sends Ctrl-C to the workers too, and a loop may go on after it.
+        if (
+            self._source.is_accelerated
+        ):  # A terminal sends Ctrl-C to the workers too, and a loop may go on after it.
             signal.signal(
                 signal.SIGINT, lambda *_: None
             )  # Unlike ignoring it, this does not pass to subprocesses.

@@ -37,7 +37,11 @@ class _Hook:
         if self._covered is None:
             real = getattr(super(owner, kind if instance is None else instance), name)
         else:
-            real = self._covered.__get__(instance, kind)
+            real = (
+                self._covered.__get__(instance, kind)
+                if hasattr(type(self._covered), "__get__")
+                else self._covered
+            )
         # A subclass may do anything.
         if _thread.handlers is None or type(instance) is not owner:
             return real

@@ -7,15 +7,17 @@ device half does that later. If it needs a value, the batch is rendered on the h
 import functools
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, default_convert
 
 from gpuaug import _private
+from gpuaug.interop.patches import names_in
 from gpuaug.interop.timm_collate import is_fast_collate, stacking_collate
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.jobs import Job, render_on_host
@@ -25,7 +27,7 @@ from gpuaug.takeover import pending
 from gpuaug.targets.masks import InstanceMasks
 from gpuaug.targets.semantic import SemanticMasks
 from gpuaug.targets.table import Packed, Table
-from gpuaug.targets.trees import replaced, tensors_in
+from gpuaug.targets.trees import ATOMS, replaced
 
 _CPU = torch.device("cpu")
 _FACTS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "__len__", "dtype", "is_floating_point"}
@@ -47,6 +49,8 @@ _DEFERRED |= {
     "view",
 }
 _DEFERRED |= {"flatten", "expand", "repeat", "to", "float", "half", "bfloat16", "long", "byte", "__rdiv__"}
+# These two are wrapped in a way that cannot be pickled.
+_SAME: dict[Any, Any] = {Tensor.__pow__: Tensor.pow, Tensor.__ipow__: Tensor.pow_}
 
 
 class Tape:
@@ -112,6 +116,8 @@ class Tape:
     def collate(self, collate_fn: Callable[[Any], Any], items: Any) -> Any:
         if collate_fn is default_collate and self._values is None:  # which needs no tensors to stand in
             return _private.collate_with(items, dict.fromkeys((Rendered, Computed, Tensor), self._stack))
+        if _asks_for_types(collate_fn):
+            self.real("asks for their exact type")
         return self.call(stacking_collate if is_fast_collate(collate_fn, items) else collate_fn, items)
 
     def finish(self, tree: Any) -> Any:
@@ -126,20 +132,22 @@ class Tape:
                 call.function, call.arguments = Tensor.detach, (rows,)
         return Deferred(tree, self._calls)
 
-    def real(self, how: str, part: Any = None) -> Tensor:
+    def real(self, how: str, part: Any = None) -> Any:
         if self._values is None:
             self.touched = how
             self._values = Values(render_on_host(self.inputs(), self.jobs, self._position), _CPU, self._calls)
-        return self._values.of(part)
+        return part and self._values.of(part)
 
     def answer(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Stands in for a torch function that is given one of our tensors."""
         name = pending.name_of(function)
         if self._values is None:
-            if name in _FACTS:
+            if name in _FACTS and function.__name__ != "__set__":
                 return function(pending.hollow(args[0].part.dtype, args[0].part.shape), *args[1:], **kwargs)
             given = {key: value for key, value in kwargs.items() if not (key == "out" and value is None)}
-            if _may_wait(function, name, args, given) and (call := self._note(function, args, given)):
+            if _may_wait(name, args, given) and (
+                call := self._note(_SAME.get(function, function), args, given)
+            ):
                 if name in _IN_PLACE:
                     return None if name == "__setitem__" else args[0]
                 return self._tensor_for(call)
@@ -147,16 +155,12 @@ class Tape:
 
     def _note(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Computed | None:
         """`None` if the call would raise, or if its result's shape depends on the values."""
-        args, kwargs = replaced((args, kwargs), Tensor, _for_later)
-        if (
-            function is torch.stack
-            and args[1:] in ((), (0,))
-            and not kwargs
-            and (call := self._stacked(args[0]))
-        ):
-            return call
-        twins, named = replaced((args, kwargs), Placeholder | Tensor, _without_values)
         try:
+            args, kwargs = _for_later(args), {key: _for_later(value) for key, value in kwargs.items()}
+            is_plain_stack = function is torch.stack and args[1:] in ((), (0,)) and not kwargs
+            if is_plain_stack and (call := self._stacked(args[0])):
+                return call
+            twins, named = replaced((args, kwargs), Placeholder | Tensor, _without_values)
             result = function(*twins, **named)
         except Exception:  # The real call will say what is wrong, if anything is.
             return None
@@ -192,8 +196,8 @@ class _Taped(pending.PendingTensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        tape = next(tensor for tensor in tensors_in((args, kwargs)) if isinstance(tensor, _Taped)).promise
-        return tape.answer(func, args, kwargs or {})
+        first, *_ = _taped_in((args, *(kwargs or {}).values()))
+        return first.promise.answer(func, args, kwargs or {})
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"'Tensor' object has no attribute {name!r}")
@@ -207,13 +211,43 @@ def _class_for(kind: type[Tensor]) -> Any:
     return made
 
 
+def _asks_for_types(function: Any) -> bool:
+    """`isinstance` takes our tensors for real ones, but `type` does not."""
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    is_torchs = function is default_convert or function is default_collate
+    return code is not None and not is_torchs and not names_in(code).isdisjoint(("type", "__class__"))
+
+
 def _placeholder_of(tensor: _Taped) -> Any:
     return tensor if tensor.has_attributes else tensor.part
 
 
-def _for_later(tensor: Tensor) -> Any:
-    """The user's code may go on to change a tensor of its own."""
-    return tensor.part if isinstance(tensor, _Taped) else tensor.clone()
+def _taped_in(value: Any) -> Iterator[_Taped]:
+    if isinstance(value, _Taped):
+        yield value
+    for entry in value if isinstance(value, list | tuple) else ():
+        yield from _taped_in(entry)
+
+
+def _for_later(value: Any) -> Any:
+    """A copy of an argument, since the user's code may go on to change it. Raises if we cannot make one."""
+    if isinstance(value, _Taped):
+        return value.part
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_for_later, value))
+    if isinstance(value, slice):
+        return slice(
+            *(bound if bound is None else int(bound) for bound in (value.start, value.stop, value.step))
+        )
+    if (
+        type(value) in ATOMS
+        or value is ...
+        or isinstance(value, torch.dtype | torch.memory_format | np.generic)
+    ):
+        return value
+    if type(value) is np.ndarray or (type(value) is Tensor and value.is_cpu and not value.requires_grad):
+        return value.copy() if type(value) is np.ndarray else value.clone()
+    raise TypeError(type(value))
 
 
 def _without_values(value: Placeholder | Tensor) -> Tensor:
@@ -222,19 +256,25 @@ def _without_values(value: Placeholder | Tensor) -> Tensor:
     return value.to("meta") if value.ndim else value
 
 
-def _may_wait(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+def _may_wait(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
     if name not in _DEFERRED or "out" in kwargs or (name in _IN_PLACE and not isinstance(args[0], _Taped)):
         return False
-    given = (*args[1:], *kwargs.values())
     if name == "to":  # and not to a device, which is the user's choice
-        return all(isinstance(value, torch.dtype | torch.memory_format | bool) for value in given)
-    return not any(type(value) is Tensor and (value.requires_grad or not value.is_cpu) for value in given)
+        return all(
+            isinstance(value, torch.dtype | torch.memory_format | bool)
+            for value in (*args[1:], *kwargs.values())
+        )
+    return name != "interpolate" or (
+        bool(args) and args[0].is_floating_point()
+    )  # CUDA has few kernels for bytes
 
 
 def _as_they_lie(stack: Computed, uses: Counter[Placeholder]) -> Rendered | None:
     """A stack of images that lie side by side needs no copy, unless something else can see them."""
-    (entries, *others), first = stack.arguments, stack.arguments[0][0]
-    if others or stack.keywords or type(first) is not Rendered or type(first.rows) is not int:
+    if stack.keywords or len(stack.arguments) > 1:
+        return None
+    first = (entries := stack.arguments[0])[0]
+    if type(first) is not Rendered or type(first.rows) is not int:
         return None
     is_run = all(
         type(entry) is Rendered

@@ -94,7 +94,7 @@ def test_hugging_faces_trainer_resumes_an_epoch_with_its_own_draws(accelerator, 
     transformers = pytest.importorskip("transformers")
 
     def train(checkpoint=None):
-        seen, chain = [], to_tensor(v1.RandomRotation(90))
+        seen, chain = [], to_tensor(v1.ColorJitter(0.5))
 
         class Model(torch.nn.Linear):
             def forward(self, x):

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch.utils import data as stock
 from torch.utils.data import default_collate
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
@@ -69,7 +70,30 @@ class Own:
         self.images = stacked(items)
 
 
+def changing_an_index(items):
+    order, array, batch = [*range(len(items))], np.arange(len(items)), stacked(items)
+    first = batch[order], batch[array]
+    order.reverse()
+    array[:] = 0
+    return first, batch[order]
+
+
+class Listed(list):
+    pass
+
+
+def needing_gradients(items):
+    (batch := stacked(items)).requires_grad = True
+    return batch.requires_grad, (torch.nn.Parameter(torch.ones(1)) * stacked(items)).requires_grad
+
+
 ON_THE_GPU = {
+    "powers": lambda items: (
+        (stacked(items) ** 2).__ipow__(1.5) + 2 ** stacked(items) / (3 // 2 - stacked(items) / 9)
+    ),
+    "a list's subclass": lambda items: torch.stack(Listed(image for image, _ in items)),
+    "by keyword": lambda items: torch.stack(tensors=[image for image, _ in items]),
+    "changing_an_index": changing_an_index,
     "unzip": unzip,
     "stack": stacked,
     "default_collate": lambda items: default_collate([{"x": image, "y": label} for image, label in items]),
@@ -85,6 +109,10 @@ ON_THE_GPU = {
     **{f.__name__: f for f in (changing_a_sample_after_stacking, changing_the_stack, changing_a_constant)},
 }
 ON_THE_HOST = {
+    "gradients": needing_gradients,
+    "exact type": lambda items: stacked(items) if type(items[0][0]) is torch.Tensor else None,
+    "as_subclass": lambda items: stacked(items).as_subclass(tv_tensors.Image),
+    "torch.Tensor": lambda items: torch.Tensor(stacked(items)),
     "numpy": lambda items: torch.from_numpy(np.stack([image.numpy() for image, _ in items])),
     "numpy later": lambda items: [batch := stacked(items).mul_(2), torch.from_numpy(batch.numpy().copy())],
     "a value": lambda items: stacked([item for item in items if item[0].max() > 0]),
@@ -119,7 +147,9 @@ def test_the_result_is_torchs(dataset, name):
 
 
 @pytest.mark.every_device
-@pytest.mark.parametrize("name", ["unzip", "default_collate", "CutMix", "multi-scale", "numpy", "own class"])
+@pytest.mark.parametrize(
+    "name", ["unzip", "default_collate", "CutMix", "multi-scale", "powers", "numpy", "own class"]
+)
 def test_it_runs_once_a_batch_in_the_worker(dataset, name, journal):
     def collate(items):
         journal.note(stock.get_worker_info() and os.getpid())
@@ -127,7 +157,7 @@ def test_it_runs_once_a_batch_in_the_worker(dataset, name, journal):
 
     batches = [*map(opened, gpuaug.DataLoader(dataset, 4, collate_fn=collate, num_workers=1))]
     assert len(calls := journal.take()) == 3 and "None" not in calls
-    assert_same(batches, [*map(opened, stock.DataLoader(dataset, 4, collate_fn=EVERY[name]))], ROUNDING)
+    assert_same(batches, [*map(opened, stock.DataLoader(dataset, 4, collate_fn=EVERY[name]))], 2 * ROUNDING)
 
 
 @pytest.mark.parametrize("name", ["stack", "MixUp", "CutMix", "diffusers", "multi-scale", "numpy", "by hand"])

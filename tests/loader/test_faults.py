@@ -1,6 +1,7 @@
 """No hang, nothing left running, and the original error."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -95,3 +96,12 @@ def test_signals_forks_and_exit(class_folders):
     done = run_python("-m", "tests.loader.scripts.faults", class_folders)
     assert done.stdout.split() == ["killed", "interrupted", "forked", "exiting"]
     assert "Traceback" not in done.stderr and "Exception ignored" not in done.stderr, done.stderr
+
+
+def test_two_threads_may_share_a_loader(paths, decoder):
+    loader = make(Files(paths), decoder=decoder)
+    with ThreadPoolExecutor(1) as other:
+        abandoning = other.submit(lambda: [len(next(iter(loader))) for _ in range(40)])
+        while not abandoning.done():
+            assert labels(loader) == [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9], [10]]
+        assert abandoning.result() == [2] * 40
