@@ -191,6 +191,11 @@ def is_profiling() -> bool:
     return torch.autograd.profiler._is_profiler_enabled
 
 
+def has_views(tensor: Tensor) -> bool:
+    with torch._C.DisableTorchFunctionSubclass():
+        return tensor._use_count() > 1
+
+
 def is_fake(tensor: Tensor) -> bool:
     return type(tensor) is not Tensor and isinstance(tensor, torch._subclasses.FakeTensor)
 

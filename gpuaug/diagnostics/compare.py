@@ -133,7 +133,8 @@ def _shifted_statistic(theirs: dict[Any, Summary], ours: dict[Any, Summary]) -> 
         return ""
     expected, found = (np.concatenate(side) for side in zip(*pairs, strict=True))
     gaps, scale = (found - expected)[:, :-1], expected[:, -1].max()
-    chance = _STANDARD_ERRORS * gaps.std(axis=0) / np.sqrt(max(len(gaps) - 1, 1))
+    # Student's t for that many standard errors, by Wallace's approximation: few samples say little.
+    chance = gaps.std(axis=0) * np.sqrt(np.expm1(_STANDARD_ERRORS**2 / max(len(gaps) - 1.5, 1)))
     for column in np.flatnonzero(np.abs(gaps.mean(axis=0)) > chance + _STATISTIC_GAP * scale):
         mean, expected_mean = found[:, column].mean(), expected[:, column].mean()
         return f"its {_STATISTICS[column]} is {mean:.4g}, where torch's is {expected_mean:.4g}"

@@ -219,7 +219,7 @@ class DeviceResources:
 
     @contextmanager
     def worker(self, threads: int | None = None) -> Iterator[DeviceWorker]:
-        """One that nobody else is using. By default our threads share the cores, and the user's has them all."""
+        """One that nobody else is using. Our threads share the cores, and the user's has them all."""
         threads = threads or (self.setup.share if _is_our_thread() else self.setup.threads)
         try:
             worker = self._idle[threads].popleft()

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from gpuaug import _private
 from gpuaug.takeover.undecoded import Undecoded
 
 _OWN_ATTRIBUTES = {"promise", "part", "promised_dtype"}
@@ -100,6 +101,8 @@ def make_real(stand_in: Any) -> None:
             real.decode()
         stand_in.__class__, stand_in.__dict__ = type(real), vars(real)
         vars(real).update(added)
+        return
+    if _private.has_views(stand_in):  # as after `torch.Tensor(stand_in)`; it goes on forwarding to the real one
         return
     twin = real.as_subclass(type(real))
     vars(twin).update(vars(real), **added)
