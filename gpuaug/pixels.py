@@ -10,6 +10,7 @@ from torch import Tensor
 _ADDRESSABLE = (torch.uint8, torch.float32)
 # The strides of packed RGB are `width * _A_ROW + _A_PIXEL`.
 _A_ROW, _A_PIXEL = np.array([0, 3, 0]), np.array([1, 0, 3])
+_NO_BUFFER = np.zeros((1, 3), np.int64)
 
 
 class Pixels:
@@ -29,6 +30,8 @@ class Pixels:
         self._offset = np.zeros(count + 1, np.int64)
         # Flat images end to end, one (C, H, W) image, or an (N, C, H, W) batch.
         self._buffers: list[Tensor] = []
+        # For each buffer that has been addressed: its start, its item size, and the step of `_offset`.
+        self._facts = _NO_BUFFER[:0]
 
     @classmethod
     def of(cls, images: Sequence[Tensor]) -> "Pixels":
@@ -114,22 +117,24 @@ class Pixels:
             self._offset[rows],
             [*self._buffers],
         )
+        taken._facts = self._facts
         return taken
 
     def make_addressable(self) -> None:
-        """Convert what the kernels cannot read to float32."""
-        for index, buffer in enumerate(self._buffers):
-            if buffer.dtype not in _ADDRESSABLE:
-                self._buffers[index] = buffer.float()
-                self.strides[self._buffer == index] = _strides(self._buffers[index])
+        """Convert what the kernels cannot read to float32. A buffer is looked at once, for all stages."""
+        facts = []
+        for index in range(len(self._facts), len(self._buffers)):
+            if (buffer := self._buffers[index]).dtype not in _ADDRESSABLE:
+                buffer = self._buffers[index] = buffer.float()
+                self.strides[self._buffer == index] = _strides(buffer)
+            facts.append((buffer.data_ptr(), buffer.itemsize, buffer.stride(0) if buffer.ndim == 4 else 1))
+        if facts:
+            self._facts = np.concatenate([self._facts, facts])
 
     def addresses(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each image's pixel (0, 0) is, or would be if it were held, and the size of its elements."""
-        facts = [
-            (buffer.data_ptr(), buffer.itemsize, buffer.stride(0) if buffer.ndim == 4 else 1)
-            for buffer in self._buffers
-        ]
-        start, itemsize, step = np.array([*facts, (0, 0, 0)], np.int64)[self._buffer[numbers]].T
+        self.make_addressable()
+        start, itemsize, step = np.concatenate([self._facts, _NO_BUFFER])[self._buffer[numbers]].T
         corner = self.held[:, 1] * self.strides[:, 1] + self.held[:, 0] * self.strides[:, 2]
         return start + (self._offset[numbers] * step - corner[numbers]) * itemsize, itemsize
 

@@ -50,11 +50,10 @@ class DecodedCache:
 
     def get(self, entries: np.ndarray, pixels: Pixels, numbers: np.ndarray) -> None:
         """Make these entries the images `numbers`. The memory is the cache's: never write to it."""
-        places = np.array([self._places[entry] for entry in entries.tolist()])
+        places = np.array([*map(self._places.__getitem__, entries.tolist())])
         slabs = self._slabs[:]
         if self._has_streams:
-            for slab in set(places[:, 0].tolist()):
-                self._follow(slab)
+            self._follow(set(places[:, 0].tolist()))
         pixels.place(numbers, slabs, places[:, 0], places[:, 1], 0, places[:, 2:])
 
     def put(self, key: bytes, header: Header, image: Tensor, reduction: int) -> None:
@@ -68,7 +67,7 @@ class DecodedCache:
             if copy.is_cpu and image.is_cpu:
                 np.copyto(copy.numpy(), image.numpy())  # torch would start a thread for every core.
             else:
-                self._follow(slab)
+                self._follow({slab})
                 copy.copy_(image)
                 self._writers[slab] |= self._current_streams()
             facts = (header.height, header.width, header.orientation, header.is_jpeg, reduction)
@@ -86,6 +85,7 @@ class DecodedCache:
             self._places: list[tuple[int, ...]] = []  # each entry's slab, offset, width and height
             self._slabs: list[Tensor] = []
             self._writers: list[frozenset[torch.cuda.Stream]] = []  # for each slab
+            self._read_by: dict[torch.cuda.Stream, set[int]] = {}
             self._nbytes = self._slab_free = 0
 
     def _reserve(self, size: int) -> int | None:
@@ -114,12 +114,15 @@ class DecodedCache:
     def _current_streams(self) -> frozenset[torch.cuda.Stream]:
         return frozenset([torch.cuda.current_stream(self._device)] if self._has_streams else [])
 
-    def _follow(self, slab: int) -> None:
-        """Order the current stream's use of a slab after all writes to it, without making the host wait."""
+    def _follow(self, slabs: set[int]) -> None:
+        """Order the current stream's use of these slabs after all writes, without making the host wait."""
         for current in self._current_streams():
-            for writer in self._writers[slab] - {current}:
+            for writer in frozenset().union(*map(self._writers.__getitem__, slabs)) - {current}:
                 current.wait_stream(writer)
+            read = self._read_by.setdefault(current, set())
+            for slab in slabs - read:  # the allocator remembers it for as long as the slab lives
                 self._slabs[slab].record_stream(current)
+            read |= slabs
 
 
 def parse_budget(budget: int | str) -> int:

@@ -13,6 +13,7 @@ from gpuaug.decode import check_images, nvimgcodec
 from gpuaug.decode.decoder import NAMES, NVIDIA_DECODERS, DecoderKind
 from gpuaug.decode.encoded import probe, read
 from gpuaug.decode.files import Files
+from gpuaug.decode.tuning import DEFAULT_TUNING
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
 from gpuaug.pixels import Pixels
 
@@ -71,7 +72,7 @@ def self_check(kind: DecoderKind, device: torch.device) -> None:
     """Raise `UnavailableError` unless the decoder, through the real hand-off, agrees with plain Pillow."""
     jpegs = check_images.jpegs()
     try:
-        with closing(NVIDIA_DECODERS[kind](device, 1)) as decoder:
+        with closing(NVIDIA_DECODERS[kind](device, 1, DEFAULT_TUNING)) as decoder:
             decoder.decode(Files.of([probe(read(jpeg)) for jpeg in jpegs]), pixels := Pixels(len(jpegs)))
             lacking = pixels.lacks(np.arange(len(jpegs)))
             faults = [

@@ -1,8 +1,6 @@
 """A batch through DALI: `mixed` on a GPU, `cpu` without one. DALI is imported on first use."""
 
 import ctypes
-import itertools
-import math
 import os
 import re
 import warnings
@@ -15,6 +13,7 @@ from torch import Tensor
 
 from gpuaug import _cuda, _private
 from gpuaug.decode.files import Files
+from gpuaug.decode.tuning import DEFAULT_TUNING, Tuning
 from gpuaug.pixels import Pixels
 
 _FAILED_SAMPLE = re.compile(r"Failed to decode sample #(\d+)")
@@ -27,9 +26,17 @@ _live_pipelines: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def define_pipeline(
-    placement: str, device_id: int | None, max_batch_size: int, threads: int, crops: bool = False
+    placement: str,
+    device_id: int | None,
+    max_batch_size: int,
+    threads: int,
+    crops: bool = False,
+    tuning: Tuning = DEFAULT_TUNING,
 ) -> Any:
-    """The graph, not yet built. `placement` is "cpu" or "mixed". With `crops` it decodes regions."""
+    """The graph, not yet built. `placement` is "cpu" or "mixed". With `crops` it decodes regions.
+
+    It gives the images and their shapes.
+    """
     _configure()
     from nvidia.dali import Pipeline, fn, types
 
@@ -55,25 +62,27 @@ def define_pipeline(
             device=placement,
             output_type=types.DALIImageType.RGB,
             adjust_orientation=False,
-            jpeg_fancy_upsampling=True,  # The same chroma as on the CPU.
+            hw_decoder_load=tuning.hw_decoder_load,
+            hybrid_huffman_threshold=tuning.hybrid_huffman_threshold,
+            jpeg_fancy_upsampling=tuning.jpeg_fancy_upsampling,
             affine=False,  # Pinned threads would collide between lanes and ranks.
             device_memory_padding=_DEVICE_PADDING,
             host_memory_padding=_PINNED_PADDING,
         )
-        pipeline.set_outputs(images)
+        pipeline.set_outputs(images, images.shape())  # Shapes are known on the host, so they need no wait.
     return pipeline
 
 
 class DaliDecoder:
     """Owns one pipeline, built when first needed, and again for a larger batch, regions or a fork."""
 
-    def __init__(self, device: torch.device, threads: int) -> None:
+    def __init__(self, device: torch.device, threads: int, tuning: Tuning = DEFAULT_TUNING) -> None:
         _configure()
         from nvidia.dali import tensors
 
         self._tensors: Any = tensors
         self._device = device
-        self._threads = threads
+        self._threads, self._tuning = threads, tuning
         self._capacity, self._crops = 0, False
         self._pipeline: Any = None
 
@@ -113,7 +122,8 @@ class DaliDecoder:
             self._crops = crops
             self._build(len(files))
         pipeline, self._pipeline = self._pipeline, None  # an error or an interrupt leaves it invalid
-        # Given a plain list, DALI would check each file in Python.
+        # Given a plain list, DALI would check each file in Python. This loop is in C. The one way around it,
+        # to slice a single buffer inside the pipeline, copies the files, and costs forty times as much.
         encoded = self._tensors.TensorListCPU([*map(self._tensors.TensorCPU, files.data)], contiguous=False)
         pipeline.feed_input("encoded", encoded)
         if crops:
@@ -121,17 +131,14 @@ class DaliDecoder:
             pipeline.feed_input("size", np.ascontiguousarray(size))
         pipeline.schedule_run()
         stream = _cuda.stream_handle(self._device)
-        (output,) = pipeline.outputs(stream)
+        output, shapes = pipeline.outputs(stream)
         self._pipeline = pipeline
 
-        shapes = output.shape()
-        *offsets, total = itertools.accumulate(map(math.prod, shapes), initial=0)
-        pixels.place(files.number, [self._as_torchs(output, total, stream)], 0, offsets, corner, size)
-        expected = [(height, width, 3) for width, height in size.tolist()]
-        if shapes != expected:
-            pixels.forget(
-                files.number[[shape != right for shape, right in zip(shapes, expected, strict=True)]]
-            )
+        shapes = np.asarray(shapes.as_tensor())
+        ends = (lengths := shapes.prod(axis=1)).cumsum()
+        flat = self._as_torchs(output, int(ends[-1]), stream)
+        pixels.place(files.number, [flat], 0, ends - lengths, corner, size)
+        pixels.forget(files.number[(shapes[:, 1::-1] != size).any(axis=1)])
 
     def _as_torchs(self, output: Any, nbytes: int, stream: int | None) -> Tensor:
         if stream is None:
@@ -151,7 +158,7 @@ class DaliDecoder:
         if self._device.type == "cuda":
             index = torch.cuda.current_device() if self._device.index is None else self._device.index
             self._device = torch.device("cuda", index)
-            pipeline = define_pipeline("mixed", index, self._capacity, self._threads)
+            pipeline = define_pipeline("mixed", index, self._capacity, self._threads, tuning=self._tuning)
         else:
             pipeline = define_pipeline("cpu", None, self._capacity, self._threads, self._crops)
         pipeline.build()

@@ -16,13 +16,11 @@ from gpuaug.decode.files import Files
 from gpuaug.decode.header import Probed
 from gpuaug.decode.nvimgcodec import NvImageCodecDecoder
 from gpuaug.decode.pillow import decode_into
+from gpuaug.decode.tuning import DEFAULT_TUNING, Tuning
 from gpuaug.errors import ArgumentError, GpuaugWarning, ImageError, without_traceback
 from gpuaug.pixels import Pixels
 
 DecoderKind = Literal["dali", "nvimgcodec", "pillow"]
-
-# Each thread keeps buffers on the GPU and in pinned memory, and it only decodes the Huffman codes.
-_MOST_GPU_THREADS = 8
 
 
 class NvidiaDecoder(Protocol):
@@ -32,7 +30,7 @@ class NvidiaDecoder(Protocol):
     def close(self) -> None: ...
 
 
-NVIDIA_DECODERS: dict[DecoderKind, Callable[[torch.device, int], NvidiaDecoder]] = {
+NVIDIA_DECODERS: dict[DecoderKind, Callable[[torch.device, int, Tuning], NvidiaDecoder]] = {
     "dali": DaliDecoder,
     "nvimgcodec": NvImageCodecDecoder,
 }
@@ -46,16 +44,19 @@ class Decoder:
         kind: As `choose_decoder` returns it.
         device: Where the images go.
         threads: How many images are decoded at once.
+        tuning: For NVIDIA's decoders on a GPU.
     """
 
-    def __init__(self, kind: DecoderKind, device: torch.device, threads: int) -> None:
+    def __init__(
+        self, kind: DecoderKind, device: torch.device, threads: int, tuning: Tuning = DEFAULT_TUNING
+    ) -> None:
         if kind not in NAMES:
             raise ArgumentError(f"kind must be one of {tuple(NAMES)}, got {kind!r}")
         if threads < 1:
             raise ArgumentError(f"threads must be at least 1, got {threads!r}")
         self.kind = kind
-        allowed = min(threads, _MOST_GPU_THREADS) if device.type == "cuda" else threads
-        self._nvidia = None if kind == "pillow" else NVIDIA_DECODERS[kind](device, allowed)
+        allowed = min(threads, tuning.most_threads) if device.type == "cuda" else threads
+        self._nvidia = None if kind == "pillow" else NVIDIA_DECODERS[kind](device, allowed, tuning)
         self._pillow = PillowDecoder(device, threads)
 
     def decode(

@@ -12,13 +12,12 @@ import torch
 
 from gpuaug import _cuda, _private
 from gpuaug.decode.files import Files
+from gpuaug.decode.tuning import DEFAULT_TUNING, Tuning
 from gpuaug.pixels import Pixels
 
 ENGINE, CUDA_CORES, CPU = "HW_GPU_ONLY", "HYBRID_CPU_GPU", "CPU_ONLY"
 """The library's back ends. Only some GPUs have a JPEG engine."""
 
-# As in DALI, the CUDA cores take the rest of each batch, so that neither waits for the other.
-_ENGINES_SHARE = 0.65
 _NO_DEVICE = -99999
 
 _live: "weakref.WeakSet[NvImageCodecDecoder]" = weakref.WeakSet()
@@ -27,9 +26,9 @@ _live: "weakref.WeakSet[NvImageCodecDecoder]" = weakref.WeakSet()
 class NvImageCodecDecoder:
     """Owns one of the library's decoders, built when first needed, and again after a fork."""
 
-    def __init__(self, device: torch.device, threads: int) -> None:
+    def __init__(self, device: torch.device, threads: int, tuning: Tuning = DEFAULT_TUNING) -> None:
         self._device = device
-        self._threads = threads
+        self._threads, self._tuning = threads, tuning
         self._decoder: Any = None
         _live.add(self)
 
@@ -64,7 +63,7 @@ class NvImageCodecDecoder:
             library, stream = _library(), _cuda.stream_handle(self._device) or 0
             if self._decoder is None:
                 backends = [CPU] if buffer.is_cpu else [ENGINE, CUDA_CORES]
-                self._decoder = _new_decoder(self._device, self._threads, backends)
+                self._decoder = _new_decoder(self._device, self._threads, backends, self._tuning)
             # The library's own streams wait for `stream`, and then `stream` waits for them.
             results = self._decoder.decode(
                 [*map(library.CodeStream, files.data)],
@@ -83,7 +82,7 @@ def decodes_with(backend: str, jpeg: bytes, device: torch.device) -> bool:
     """Whether this back end works on `device` with no other behind it."""
     with _cuda.current(device):
         try:
-            decoder = _new_decoder(device, 1, [backend])
+            decoder = _new_decoder(device, 1, [backend], DEFAULT_TUNING)
         except RuntimeError:  # the library's way of saying that it has no such back end
             return False
         return decoder.decode(_library().CodeStream(jpeg)) is not None
@@ -95,18 +94,20 @@ def _library() -> ModuleType:
     return import_module("nvidia.nvimgcodec")
 
 
-def _new_decoder(device: torch.device, threads: int, backends: Sequence[str]) -> Any:
+def _new_decoder(device: torch.device, threads: int, backends: Sequence[str], tuning: Tuning) -> Any:
     library = _library()
     return library.Decoder(
         device_id=torch.cuda.current_device() if device.type == "cuda" else _NO_DEVICE,
         max_num_cpu_threads=threads,
         backends=[
             library.Backend(
-                getattr(library.BackendKind, name), load_hint=_ENGINES_SHARE if name == ENGINE else 1.0
+                getattr(library.BackendKind, name),
+                load_hint=tuning.hw_decoder_load if name == ENGINE else 1.0,
             )
             for name in backends
         ],
-        options=":fancy_upsampling=1",  # The same chroma as Pillow's.
+        options=f":fancy_upsampling={tuning.jpeg_fancy_upsampling:d} "
+        f"nvjpeg_cuda_decoder:hybrid_huffman_threshold={tuning.hybrid_huffman_threshold}",
     )
 
 

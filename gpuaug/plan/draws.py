@@ -18,13 +18,14 @@ ALGORITHM = "splitmix64-v1"
 PINNED, PINNED_UNIT = -(2**64), 0.4
 """With this seed, which no user can give, every draw lies that far along its range."""
 
-_GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN = 0x9E3779B97F4A7C15
+SCRAMBLE_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _MASK = 2**64 - 1
 
 
 def _scramble(value: Any) -> Any:
     """SplitMix64's finaliser, for a Python int or, in place, a uint64 array."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    for shift, factor in SCRAMBLE_ROUNDS:
         value ^= value >> shift
         value *= factor
         if isinstance(value, int):
@@ -37,7 +38,7 @@ def derive_seed(*numbers: int) -> int:
     """One well-mixed 63-bit seed from any integers."""
     key = 0
     for number in numbers:
-        key = _scramble((key + _GOLDEN + int(number)) & _MASK)
+        key = _scramble((key + GOLDEN + int(number)) & _MASK)
     return key >> 1
 
 
@@ -75,7 +76,7 @@ class Draws:
 
     def _next(self) -> int:
         self._count += 1
-        return _scramble((self._stream + self._count * _GOLDEN) & _MASK)
+        return _scramble((self._stream + self._count * GOLDEN) & _MASK)
 
     def _bits(self, count: int) -> NDArray[np.uint64]:
         if count <= 8:
@@ -84,7 +85,7 @@ class Draws:
         counts = np.arange(self._count + 1, self._count + count + 1, dtype=np.uint64)
         self._count += count
         return _scramble(
-            self._keys[:, None] + _scramble(counts * np.uint64(_GOLDEN) + np.uint64(self._stream))
+            self._keys[:, None] + _scramble(counts * np.uint64(GOLDEN) + np.uint64(self._stream))
         )
 
 
@@ -95,7 +96,7 @@ class _Pinned(Draws):
 
 def draws_for(positions: ArrayLike, seed: int, epoch: int = 0, rank: int = 0) -> Draws:
     """The streams of the samples at `positions` in an epoch."""
-    steps = np.asarray(positions, dtype=np.uint64) * np.uint64(_GOLDEN)
+    steps = np.asarray(positions, dtype=np.uint64) * np.uint64(GOLDEN)
     return (_Pinned if seed == PINNED else Draws)(
         _scramble(steps + np.uint64(derive_seed(seed, epoch, rank)))
     )
@@ -130,5 +131,5 @@ def sample_seeds(draws: Draws) -> list[int]:
 
 def hashed(seeds: np.ndarray, counters: np.ndarray) -> NDArray[np.int32]:
     """32 random bits for each of the `seeds` and each of the `counters`."""
-    steps = counters.astype(np.uint64) * np.uint64(_GOLDEN)
+    steps = counters.astype(np.uint64) * np.uint64(GOLDEN)
     return _scramble(seeds.astype(np.uint64)[:, None] + steps).astype(np.int32)

@@ -1,7 +1,7 @@
 """Pixel work that no pass can say, because it needs a pixel's neighbours or a random number for each.
 
 An effect is plain data, and each of its arrays has a row for every sample. `render/eager/effects.py` applies
-it with Kornia, and `render/cpu/effects/` has a fast form that gives the same.
+it with Kornia. `render/cpu/effects/` and `render/gpu/` have fast forms that give the same.
 """
 
 from dataclasses import dataclass, replace
@@ -16,6 +16,9 @@ NOISE_BITS = 16
 
 NOISE_FACTORS = (0x7FEB352D, 0x046CA68B)
 """The odd multipliers of the hash that picks the quantile. Both fit a signed 32-bit integer."""
+
+NEGLIGIBLE_WEIGHT = 2e-6
+"""The fast forms skip smaller weights, as most of a Gaussian's often are. It is 1/2000 of an 8-bit level."""
 
 _RGB_TO_XYZ = [[0.412453, 0.35758, 0.180423], [0.212671, 0.71516, 0.072169], [0.019334, 0.119193, 0.950227]]
 TO_XYZ = np.array(_RGB_TO_XYZ) / np.array([[0.95047], [1.0], [1.08883]])
@@ -62,6 +65,11 @@ class Clahe(Effect):
         is_uneven = (size % self.grid).any(axis=1, keepdims=True)
         return np.maximum(size // self.grid + is_uneven, 2)
 
+    def most_per_level(self, tile: np.ndarray) -> np.ndarray:
+        """Where the histograms of each image's tiles are clipped."""
+        area = tile.prod(axis=1)
+        return (self.clip_limit * area // 256).clip(1, area)
+
 
 @dataclass(frozen=True)
 class Jpeg(Effect):
@@ -95,10 +103,20 @@ class Noise(Effect):
 
 
 @dataclass(frozen=True)
-class NoisePatches(Effect):
-    """Takes no image, and makes a new one of NumPy's normal noise."""
+class NoisePatches:
+    """New images of NumPy's normal noise. They are made with the plan, so a worker can make them."""
 
     size: np.ndarray  # (N, 2) width, height
     seed: np.ndarray  # (N,)
     sigma: np.ndarray  # (N,)
     channels: int
+
+    def values(self, samples: np.ndarray) -> np.ndarray:
+        """The planes of these samples, end to end."""
+        ends = (self.size[samples].prod(axis=1) * self.channels).cumsum()
+        values = np.empty(ends[-1], np.float32)
+        for part, sample in zip(np.split(values, ends[:-1]), samples.tolist(), strict=True):
+            np.random.default_rng(self.seed[sample]).standard_normal(dtype=np.float32, out=part)
+            if self.sigma[sample] != 1:
+                part *= np.float32(self.sigma[sample])
+        return values

@@ -27,6 +27,9 @@ TO_LEVEL = 255.999
 GREY_CHROMA = 0.5 / 255
 """A pixel whose channels are closer than this would be grey in 8 bits."""
 
+FLAT_RANGE = 1e-6
+"""A narrower range is not stretched: resampling leaves a flat picture flat but for its rounding."""
+
 GREY_WEIGHTS = (0.2989, 0.587, 0.114)
 """torchvision's, which do not quite sum to 1."""
 
@@ -182,7 +185,16 @@ class Curves:
     values: np.ndarray  # (N, 3, 256)
 
 
-Stage = Pass | Operation | Measure | Curves
+@dataclass(frozen=True)
+class Patches:
+    """The next images, which were made on the host."""
+
+    values: np.ndarray  # their planes of float32, end to end
+    size: np.ndarray  # (N, 2) width, height
+    channels: int
+
+
+Stage = Pass | Operation | Measure | Curves | Patches
 
 
 @dataclass(frozen=True)
@@ -197,6 +209,11 @@ class Program:
     @property
     def passes(self) -> list[Pass]:
         return [stage for stage in (*self.stages, self.final) if isinstance(stage, Pass)]
+
+    @property
+    def curve_count(self) -> int:
+        measured = sum(len(stage.images) for stage in self.stages if isinstance(stage, Measure))
+        return measured + sum(len(stage.values) for stage in self.stages if isinstance(stage, Curves))
 
     def intermediate_pixels(self) -> int:
         return sum(int(stage.size.prod(axis=1).sum()) for stage in self.stages if isinstance(stage, Pass))

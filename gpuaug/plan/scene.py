@@ -19,6 +19,7 @@ from gpuaug.plan.program import (
     Filter,
     Measure,
     Operation,
+    Patches,
     Program,
     Rim,
     Stage,
@@ -138,7 +139,7 @@ class Scene:
 
     def cover(self, chosen: np.ndarray, corner: np.ndarray, patches: NoisePatches) -> None:
         samples = np.flatnonzero(chosen)
-        self._stages.append(Operation(np.zeros((len(samples), 0), np.int64), samples, patches))
+        self._stages.append(Patches(patches.values(samples), patches.size[samples], patches.channels))
         on_top = Layers.whole(samples, self._new_images(len(samples)), patches.size[samples])
         on_top = replace(
             on_top,

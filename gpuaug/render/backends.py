@@ -25,7 +25,7 @@ Backend = Literal["auto", "kornia", "fused"]
 Draw = Callable[[Pass, Pixels, Tensor | None, Canvas, RenderThreads], None]
 """`draw(job, images, curves, canvas, threads)`: all that a renderer is."""
 
-_MODULES = {"kornia": "eager.draw", "numba": "cpu.draw", "triton": "triton_kernel"}
+_MODULES = {"kornia": "eager.draw", "numba": "cpu.draw", "triton": "gpu.draw"}
 _FUSED = {"cpu": "numba", "cuda": "triton"}
 _first_use = threading.Lock()
 
@@ -86,13 +86,20 @@ def _fault(name: str, device: torch.device) -> str | None:
         if name == "numba":
             importlib.import_module("gpuaug.render.cpu.draw").entry_point()
         else:
-            self_check(renderer(name), device)
+            _check_pass(renderer(name), device)
     except Exception as error:  # whatever a compiler or driver raises is reported by the caller
         return f"the {name} kernel failed on {device}: {type(error).__name__}: {error}"
     return None
 
 
 def self_check(draw: Draw, device: torch.device) -> None:
+    """Every check that a first use of this renderer could run, at once."""
+    _check_pass(draw, device)
+    if fused_kernel(device) == "triton":
+        importlib.import_module("gpuaug.render.gpu.forms").check_all(device)
+
+
+def _check_pass(draw: Draw, device: torch.device) -> None:
     """Draw two ragged images, shrunk, turned and recoloured, and raise unless Kornia draws the same."""
     size = np.array([[41, 29], [23, 37]])
     noise = np.random.default_rng(0)

@@ -38,6 +38,12 @@ class Canvas:
         ends = lengths.cumsum()
         return cls(allocator(ends.item(-1), dtype, device), ends - lengths, size, channels, channels_last)
 
+    @classmethod
+    def over(cls, flat: Tensor, size: np.ndarray, channels: int) -> "Canvas":
+        """The images whose planes fill `flat`."""
+        lengths = size[:, 0] * size[:, 1] * channels
+        return cls(flat, lengths.cumsum() - lengths, size, channels, channels_last=False)
+
     def part(self, start: int, stop: int) -> "Canvas":
         return replace(self, offset=self.offset[start:stop], size=self.size[start:stop])
 

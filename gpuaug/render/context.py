@@ -1,6 +1,8 @@
 """Where and how a batch is drawn."""
 
+import importlib
 from dataclasses import dataclass, field
+from types import ModuleType
 
 import torch
 
@@ -29,3 +31,9 @@ class RenderContext:
     def uses_numba(self) -> bool:
         """If so, the work between passes may take its fast CPU form too."""
         return self.draw.__module__ == "gpuaug.render.cpu.draw"
+
+    def triton_form(self, work: type) -> ModuleType | None:
+        """The kernels for this kind of work between passes, if Triton draws and has sound ones."""
+        if self.draw.__module__ != "gpuaug.render.gpu.draw":
+            return None
+        return importlib.import_module("gpuaug.render.gpu.forms").form_of(work, self.device)

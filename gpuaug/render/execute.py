@@ -1,13 +1,15 @@
 """Runs a program's stages in turn."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gpuaug import _cuda
 from gpuaug.pixels import Pixels
-from gpuaug.plan.program import Curves, Measure, Operation, Pass, Program
+from gpuaug.plan.program import Curves, Measure, Operation, Pass, Patches, Program, Stage
 from gpuaug.render.canvas import Allocator, Canvas
 from gpuaug.render.context import RenderContext
 from gpuaug.render.measures import measure
@@ -39,22 +41,19 @@ class _Execution:
     def __init__(self, program: Program, sources: Pixels, context: RenderContext, serve: Serve) -> None:
         self._program, self._context, self._serve = program, context, serve
         self._store = ImageStore(sources, program.image_count)
-        self._curves: Tensor | None = None
+        self._curves, self._curves_made = None, 0
+        if count := program.curve_count:
+            self._curves = torch.empty((count, 3, 256), dtype=context.working_dtype, device=context.device)
 
     def run(self) -> Images | tuple[Images, ...]:
         context, store = self._context, self._store
-        for stage in self._program.stages:
-            match stage:
-                case Pass():
-                    dtype = torch.uint8 if stage.as_bytes else context.working_dtype
-                    images = self._draw(stage, dtype, stage.as_bytes, context.scratch)
-                    store.keep(store.next_numbers(len(stage)), images)
-                case Operation():
-                    operate(stage, store, context)
-                case Measure():
-                    self._add_curves(measure(stage, store, context))
-                case Curves():
-                    self._add_curves(_cuda.upload(torch.from_numpy(stage.values), context.device))
+        # Measures in a row, as a policy's are, share a launch.
+        for are_measures, stages in itertools.groupby(self._program.stages, lambda s: isinstance(s, Measure)):
+            if are_measures:
+                self._measure([stage for stage in stages if isinstance(stage, Measure)])
+            else:
+                for stage in stages:
+                    self._run_stage(stage)
 
         final = self._program.final
         if isinstance(final, Pass):
@@ -64,6 +63,23 @@ class _Execution:
             return canvas.images()
         layout = torch.channels_last if context.channels_last else torch.contiguous_format
         return store.batch(final, context.dtype).contiguous(memory_format=layout)
+
+    def _run_stage(self, stage: Stage) -> None:
+        context, store = self._context, self._store
+        match stage:
+            case Pass():
+                dtype = torch.uint8 if stage.as_bytes else context.working_dtype
+                images = self._draw(stage, dtype, stage.as_bytes, context.scratch)
+                store.keep(store.next_numbers(len(stage)), images)
+            case Operation():
+                operate(stage, store, context)
+            case Patches():
+                flat = _cuda.upload(torch.from_numpy(stage.values), context.device)
+                images = Canvas.over(flat, stage.size, stage.channels)
+                store.keep(store.next_numbers(len(stage.size)), images)
+            case Curves():
+                values = _cuda.upload(torch.from_numpy(stage.values), context.device)
+                self._next_curves(len(values)).copy_(values)
 
     def _draw(self, job: Pass, dtype: torch.dtype, channels_last: bool, allocator: Allocator) -> Canvas:
         context, curves = self._context, self._curves
@@ -76,6 +92,18 @@ class _Execution:
             del images  # before the next part is decoded
         return canvas
 
-    def _add_curves(self, curves: Tensor) -> None:
-        curves = curves.to(self._context.working_dtype)
-        self._curves = curves.contiguous() if self._curves is None else torch.cat([self._curves, curves])
+    def _measure(self, stages: list[Measure]) -> None:
+        context, images = self._context, self._store.pixels
+        if form := context.triton_form(Measure):
+            numbers = np.concatenate([stage.images for stage in stages])
+            kinds = np.repeat([stage.kind for stage in stages], [len(stage.images) for stage in stages])
+            form.measure(kinds, images, numbers, self._next_curves(len(numbers)))
+            return
+        for stage in stages:
+            curves = measure(stage, images, context.working_dtype, context.uses_numba)
+            self._next_curves(len(curves)).copy_(curves)
+
+    def _next_curves(self, count: int) -> Tensor:
+        assert self._curves is not None
+        self._curves_made += count
+        return self._curves[self._curves_made - count : self._curves_made]

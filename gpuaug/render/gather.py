@@ -62,11 +62,8 @@ def trimmed(batch: Tensor, size: np.ndarray) -> Tensor | Canvas:
     batch = batch[..., :height, :width]
     if (size == size[0]).all():
         return batch.contiguous()
-    lengths, x, y = channels * size.prod(axis=1), np.arange(width)[None], np.arange(height)[None]
-    total = int(lengths.sum())
-    canvas = Canvas(
-        batch.new_empty(total + 1), lengths.cumsum() - lengths, size, channels, channels_last=False
-    )
+    total, x, y = channels * int(size.prod(axis=1).sum()), np.arange(width)[None], np.arange(height)[None]
+    canvas = Canvas.over(batch.new_empty(total + 1), size, channels)
     starts, steps = _addresses(canvas.offset, canvas.strides(), x, y)
     # All the padding lands on one spare element.
     starts = np.where((y < size[:, 1:])[:, None, :, None], starts, total)

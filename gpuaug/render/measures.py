@@ -9,31 +9,31 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpuaug import _cuda
-from gpuaug.plan.program import GREY_WEIGHTS, TO_LEVEL, Colour, Measure
-from gpuaug.render.context import RenderContext
-from gpuaug.render.store import ImageStore
+from gpuaug.pixels import Pixels
+from gpuaug.plan.program import FLAT_RANGE, GREY_WEIGHTS, TO_LEVEL, Colour, Measure
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {"mean": torch.mean, "min": torch.amin, "max": torch.amax}
 
 
-def measure(stage: Measure, store: ImageStore, context: RenderContext) -> Tensor:
+def measure(stage: Measure, pixels: Pixels, dtype: torch.dtype, uses_numba: bool = False) -> Tensor:
     """`(N, 3, 256)`: a curve for each of the stage's images."""
-    images = [store.pixels[number] for number in stage.images.tolist()]
+    images = [pixels[number] for number in stage.images.tolist()]
     is_bytes = np.array([image.dtype == torch.uint8 for image in images])
     groups = [rows for rows in (np.flatnonzero(is_bytes), np.flatnonzero(~is_bytes)) if len(rows)]
-    curves = torch.cat([_curves(stage.kind, [images[row] for row in rows], context) for rows in groups])
+    curves = torch.cat(
+        [_curves(stage.kind, [images[row] for row in rows], dtype, uses_numba) for rows in groups]
+    )
     if len(groups) > 1:
         curves = curves.index_select(0, _sent(np.concatenate(groups).argsort(), curves))
     return curves.expand(-1, 3, -1)
 
 
-def _curves(kind: Colour, images: list[Tensor], context: RenderContext) -> Tensor:
-    dtype = context.working_dtype
+def _curves(kind: Colour, images: list[Tensor], dtype: torch.dtype, uses_numba: bool) -> Tensor:
     if kind == Colour.EQUALISE:
-        return _equalising(_histograms(images, context)).to(dtype) / 255
+        return _equalising(_histograms(images, uses_numba)).to(dtype) / 255
     names = ("mean",) if kind == Colour.CONTRAST else ("min", "max")
     if images[0].dtype == torch.uint8:
-        histograms = _histograms(images, context)
+        histograms = _histograms(images, uses_numba)
         figures = [_from_histograms(histograms, name, dtype) for name in names]
     elif images[0].is_cpu:
         figures = [torch.stack([_REDUCTIONS[name](image, (1, 2)) for image in images]) for name in names]
@@ -47,7 +47,7 @@ def _curves(kind: Colour, images: list[Tensor], context: RenderContext) -> Tenso
         ).sum(0)
         return grey[:, None, None].expand(-1, means.shape[1], 256)
     low, high = figures
-    is_flat = high - low < 1e-6  # resampling leaves a flat picture flat but for its rounding
+    is_flat = high - low < FLAT_RANGE
     gain = 1 / torch.where(is_flat, 1, high - low)
     return pad(torch.stack([gain, torch.where(is_flat, 0, -low * gain)], dim=2), (0, 254))
 
@@ -62,9 +62,9 @@ def reduced_together(images: list[Tensor], names: tuple[str, ...]) -> list[Tenso
     return [figure.view(-1, len(images)).T for figure in figures]
 
 
-def _histograms(images: list[Tensor], context: RenderContext) -> Tensor:
+def _histograms(images: list[Tensor], uses_numba: bool) -> Tensor:
     """`(N, C, 256)`."""
-    if context.uses_numba and images[0].dtype == torch.uint8:
+    if uses_numba and images[0].dtype == torch.uint8:
         return importlib.import_module("gpuaug.render.cpu.histograms").histograms(images)
     values, areas = _end_to_end(images)
     if values.is_floating_point():

@@ -1,12 +1,10 @@
-"""Runs the pixel work that has no fused form: effects, and functions of a batch."""
+"""Runs the pixel work that no pass can do: effects, and functions of a batch."""
 
 import importlib
 
 import numpy as np
-import torch
 
-from gpuaug import _cuda
-from gpuaug.plan.effects import Effect, NoisePatches
+from gpuaug.plan.effects import Effect
 from gpuaug.plan.program import Operation
 from gpuaug.render.canvas import Canvas, to_dtype
 from gpuaug.render.context import RenderContext
@@ -16,9 +14,7 @@ from gpuaug.render.store import ImageStore
 def operate(operation: Operation, store: ImageStore, context: RenderContext) -> None:
     work, inputs, samples = operation.function, operation.inputs, operation.samples
     numbers, dtype = store.next_numbers(len(inputs)), context.working_dtype
-    if isinstance(work, NoisePatches):
-        store.keep(numbers, _patches(work.take(samples), context.device))
-    elif isinstance(work, Effect):
+    if isinstance(work, Effect):
         _apply(work.take(samples), inputs[:, 0], numbers, store, context)
     else:
         for rows in store.by_size(inputs[:, 0]):
@@ -33,20 +29,12 @@ def _apply(
     if context.uses_numba:
         fast = importlib.import_module("gpuaug.render.cpu.effects.run")
         store.keep(numbers, fast.apply(effect, store.pixels, inputs, context.scratch, context.threads))
+    elif form := context.triton_form(type(effect)):
+        size, channels = store.pixels.size(inputs), 3 if store.pixels.strides[inputs[0], 0] else 1
+        canvas = Canvas.blank(size, channels, context.working_dtype, context.device, False, context.scratch)
+        form.apply(effect, store.pixels, inputs, canvas)
+        store.keep(numbers, canvas)
     else:
         eager = importlib.import_module("gpuaug.render.eager.effects")
         for rows, images in eager.apply(effect, store.pixels, inputs, context.working_dtype, context.device):
             store.keep(numbers[rows], images)
-
-
-def _patches(patches: NoisePatches, device: torch.device) -> Canvas:
-    """The noise is NumPy's, so it is made on the host, and all of it travels in one upload."""
-    lengths = patches.size.prod(axis=1) * patches.channels
-    ends = lengths.cumsum()
-    values = np.empty(ends[-1], np.float32)
-    for part, seed, sigma in zip(np.split(values, ends[:-1]), patches.seed, patches.sigma, strict=True):
-        np.random.default_rng(seed).standard_normal(dtype=np.float32, out=part)
-        if sigma != 1:
-            part *= np.float32(sigma)
-    flat = _cuda.upload(torch.from_numpy(values), device)
-    return Canvas(flat, ends - lengths, patches.size, patches.channels, channels_last=False)

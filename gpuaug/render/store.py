@@ -30,7 +30,8 @@ class ImageStore:
 
     def by_size(self, numbers: np.ndarray) -> list[np.ndarray]:
         """Groups of rows of `numbers`."""
-        groups: dict[tuple[int, ...], list[int]] = {}
-        for row, held in enumerate(self.pixels.held[numbers].tolist()):
-            groups.setdefault(tuple(held), []).append(row)
-        return [np.array(rows) for rows in groups.values()]
+        held = self.pixels.held[numbers]
+        if not np.count_nonzero(held - held[0]):
+            return [np.arange(len(numbers))]
+        _, first, group = np.unique(held, axis=0, return_index=True, return_inverse=True)
+        return [np.flatnonzero(group.ravel() == index) for index in first.argsort().tolist()]

@@ -79,7 +79,6 @@ def addressed(job: Pass, images: Pixels, canvas: Canvas) -> Tables:
     tables: Tables = job.tables or tabulated(job).tables
     whole = tables.whole.copy()
     outputs, layers = _split(whole, len(job))
-    images.make_addressable()
     outputs[:, OFFSET] = canvas.offset
     layers[:, ADDRESS], itemsize = images.addresses(job.source)
     layers[:, KIND] = _KIND_BY_ITEMSIZE[itemsize]

@@ -9,6 +9,7 @@ import torch
 
 from gpuaug.decode import Decoder
 from gpuaug.decode.dali import DaliDecoder, define_pipeline
+from gpuaug.decode.tuning import Tuning
 from gpuaug.errors import GpuaugWarning, ImageError
 from tests.decode.samples import (
     CPU,
@@ -130,6 +131,14 @@ def test_one_thread_starts_no_other_and_close_ends_the_pool():
 def test_the_mixed_graph_serialises():
     graph = define_pipeline("mixed", None, max_batch_size=18, threads=2).serialize()
     assert b"mixed" in graph
+    for name, value in vars(Tuning(0.5, 0, False)).items():
+        tuned = define_pipeline("mixed", None, 18, 2, tuning=Tuning(**{name: value})).serialize()
+        assert name == "most_threads" or argument(name, tuned) != argument(name, graph)
+
+
+def argument(name, graph):
+    """The bytes that follow an argument's name in a serialised graph, among which is its value."""
+    return graph[graph.index(name.encode()) :][: len(name) + 40]
 
 
 @needs_dali

@@ -23,11 +23,11 @@ def triton_on_cpu(monkeypatch):
     if torch.cuda.is_available():
         pytest.skip("needs Triton's interpreter")
     pytest.importorskip("triton")
-    from gpuaug.render import triton_kernel
+    from gpuaug.render.gpu import draw
 
     monkeypatch.setitem(backends._FUSED, "cpu", "triton")
     backends._fault.cache_clear()
-    yield triton_kernel
+    yield draw
     backends._fault.cache_clear()
 
 

@@ -38,11 +38,12 @@ def test_the_audit_catches_waits(mistake):
 
 
 @needs_cuda_build
+@pytest.mark.parametrize("backend", ["auto", "kornia"])
 @every_case
-def test_on_fake_cuda(case):
+def test_on_fake_cuda(case, backend):
     with fake_cuda():
         images = ragged()[:2]
-        drawn, _ = case.transform(images, targets_for(case, images), seed=0)
+        drawn, _ = T.Compose([case.transform], backend=backend)(images, targets_for(case, images), seed=0)
         assert all(image.is_cuda and image.dtype == torch.float32 for image in tensors_in(drawn))
 
 
@@ -90,7 +91,7 @@ def waits_forbidden():
 @every_case
 def test_on_a_gpu(case, backend):
     images, transform = ragged(), T.Compose([case.transform], backend=backend)
-    transform(images, targets_for(case, images))  # the first use runs the self-check, which does wait
+    transform(images, targets_for(case, images), seed=0)  # first uses run the self-checks, which do wait
     with waits_forbidden():
         drawn, _ = transform(images, targets_for(case, images), seed=0)
     assert all(image.is_cuda for image in tensors_in(drawn))

@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 import gpuaug
 from gpuaug import transforms as T
-from gpuaug.plan.program import Operation, Pass
+from gpuaug.plan.program import Pass, Patches
 from gpuaug.transforms import _neighbours as neighbours
 from tests.transforms.helpers import levels, noise, pass_count, planned, share_differing, smooth, to_bytes
 
@@ -101,8 +101,8 @@ def test_it_is_planned_as_plain_data_for_just_the_samples_that_drew_it(step):
     assert not step._depends_on_batch()
     program = pickle.loads(pickle.dumps(planned(T.RandomApply([step], p=0.25), 64, 20, 20)[1]))
     *passes, operation = program.stages
-    assert isinstance(operation, Operation) and 4 < len(operation.samples) < 28
-    assert all(isinstance(job, Pass) and len(job) == len(operation.samples) for job in passes)
+    count = len(operation.size if isinstance(operation, Patches) else operation.samples)
+    assert 4 < count < 28 and all(isinstance(job, Pass) and len(job) == count for job in passes)
 
 
 @pytest.mark.parametrize("name", ["gaussian", "noise", "sharpness", "median", "erasing"])

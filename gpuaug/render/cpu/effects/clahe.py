@@ -15,8 +15,7 @@ _PITCH, _COLUMNS, _ROWS, _TILE_WIDTH, _TILE_HEIGHT, _LIMIT = range(6)
 
 def prepare(effect: Clahe, size: np.ndarray) -> tuple[np.ndarray, int]:
     tile = effect.tile(size)
-    pitch, area = rows.pitch_for(tile[:, 0] * effect.grid[0]), tile.prod(axis=1)
-    limit = (effect.clip_limit * area // 256).clip(1, area)
+    pitch, limit = rows.pitch_for(tile[:, 0] * effect.grid[0]), effect.most_per_level(tile)
     numbers = np.stack(np.broadcast_arrays(pitch, *effect.grid, *tile.T, limit), axis=1)
     return numbers.astype(np.int32), (3 * int(size[:, 1].max()) + 3) * pitch + 256 * math.prod(effect.grid)
 

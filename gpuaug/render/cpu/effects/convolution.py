@@ -4,16 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.plan.effects import Convolution
+from gpuaug.plan.effects import NEGLIGIBLE_WEIGHT, Convolution
 from gpuaug.render.cpu import simd
 from gpuaug.render.cpu.effects import rows
 from gpuaug.render.cpu.simd import LANES, advance, compiled, load, store
 
 # The numbers: these settings, then the weights across, then the kernel.
 _PITCH, _MARGIN, _RING, _ACROSS, _HEIGHT, _WIDTH, _CLAMPS, _KEEPS_RIM, _WEIGHTS = range(9)
-
-# Most of a Gaussian's kernel is often below this, which is a two-thousandth of an 8-bit level.
-_NEGLIGIBLE = 2e-6
 
 
 def prepare(effect: Convolution, size: np.ndarray) -> tuple[np.ndarray, int]:
@@ -35,7 +32,7 @@ def _list_taps(kernel: Any, height: int, width: int, taps: Any) -> tuple[int, in
     for row in range(height):
         for column in range(width):
             x, y, weight = column - width // 2, row - height // 2, kernel[row * width + column]
-            if abs(weight) > _NEGLIGIBLE:
+            if abs(weight) > NEGLIGIBLE_WEIGHT:
                 tap = simd.ints_at(advance(taps, 4 * count))
                 taps[4 * count], tap[1], tap[2], tap[3] = weight, x, y, x
                 count, reach_x, reach_y = count + 1, max(reach_x, abs(x)), max(reach_y, abs(y))

@@ -36,7 +36,6 @@ def apply(
         images.size(numbers), channels, torch.float32, torch.device("cpu"), False, allocator
     )
     run, (settings, floats) = _entry_point(form), form.prepare(effect, canvas.size)
-    images.make_addressable()
     table = np.empty((len(numbers), rows.COLUMNS), np.int64)
     table[:, rows.ADDRESS], table[:, rows.ITEM_SIZE] = images.addresses(numbers)
     table[:, rows.CHANNEL_STRIDE : rows.WIDTH] = images.strides[numbers]

@@ -4,26 +4,21 @@ A program instance paints BLOCK consecutive pixels of one image, so its stores c
 between batches is read from the tables, and only the output's dtype and layout choose a compiled variant.
 """
 
-import threading
-from contextlib import nullcontext
-
-import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuaug import _cuda
 from gpuaug.pixels import Pixels
 from gpuaug.plan.program import CUBIC_A, STEP_WIDTH, WHITE, Filter, Pass, Rim
 from gpuaug.render import tables as t
 from gpuaug.render.canvas import Canvas
+from gpuaug.render.gpu.colour import recolour, unit
+from gpuaug.render.gpu.launch import Value, kernel, launch, send, whole_number
 from gpuaug.render.threads import RenderThreads
-from gpuaug.render.triton_colour import Value, recolour, unit
 
-BLOCK = 256
 # Left to itself, the assembler aims at 64 registers, and on Turing spills to reach that.
-LAUNCH = {"num_warps": 4} if torch.version.hip else {"num_warps": 4, "maxnreg": 80}
+LAUNCH = {"BLOCK": 256, "num_warps": 4} | ({} if torch.version.hip else {"maxnreg": 80})
 
 # A kernel may only read globals that are constexpr.
 OFFSET, WIDTH, HEIGHT, FIRST_LAYER, END_LAYER, IMAGE_COLUMNS = map(
@@ -43,19 +38,11 @@ NEAREST, BICUBIC = tl.constexpr(Filter.NEAREST.value), tl.constexpr(Filter.BICUB
 A_START, A_SLOPE = map(tl.constexpr, CUBIC_A)
 HARD, TORCHVISION = tl.constexpr(Rim.HARD.value), tl.constexpr(Rim.TORCHVISION.value)
 
-_launched: set[tuple[object, ...]] = set()
-_first_launch = threading.Lock()
-
-
-@triton.jit
-def _int(row: Value, column: tl.constexpr) -> Value:
-    return tl.load(row + column).to(tl.int32)
-
 
 @triton.jit
 def _covered(layer: Value, real: Value, edge_count: Value, x: Value, y: Value) -> Value:
-    inside = (x >= _int(layer, BOX)) & (x < _int(layer, BOX + 2))
-    inside = inside & (y >= _int(layer, BOX + 1)) & (y < _int(layer, BOX + 3))
+    inside = (x >= whole_number(layer, BOX)) & (x < whole_number(layer, BOX + 2))
+    inside = inside & (y >= whole_number(layer, BOX + 1)) & (y < whole_number(layer, BOX + 3))
     index = 0
     while index < edge_count:
         edge = real + EDGES + 3 * index
@@ -67,12 +54,16 @@ def _covered(layer: Value, real: Value, edge_count: Value, x: Value, y: Value) -
 @triton.jit
 def _find_taps(layer: Value, real: Value, axis: tl.constexpr, centre: Value) -> tuple[Value, Value, Value]:
     """The first source pixel to read; and in filter units, its offset from `centre` and the taps' pitch."""
-    low, high, kind = _int(layer, WINDOW + axis), _int(layer, WINDOW + 2 + axis), _int(layer, FILTER)
+    low, high, kind = (
+        whole_number(layer, WINDOW + axis),
+        whole_number(layer, WINDOW + 2 + axis),
+        whole_number(layer, FILTER),
+    )
     centre = tl.minimum(tl.maximum(centre, low.to(tl.float32)), high.to(tl.float32))
     support = tl.load(real + SUPPORT + axis)
     radius = tl.where(kind <= NEAREST, 0.5, tl.where(kind >= BICUBIC, 2 * support, support))
     first = tl.floor(centre - (radius - 0.5)).to(tl.int32)
-    first = tl.minimum(tl.maximum(first, low), high - _int(layer, TAPS + axis))
+    first = tl.minimum(tl.maximum(first, low), high - whole_number(layer, TAPS + axis))
     pitch = tl.where(kind <= NEAREST, 0.0, 1 / support)
     return first, (first + 0.5 - centre) * pitch, pitch
 
@@ -94,8 +85,8 @@ def _filter(source: Value, layer: Value, real: Value, u: Value, v: Value, wanted
     column, across, column_pitch = _find_taps(layer, real, 0, u)
     row, down, row_pitch = _find_taps(layer, real, 1, v)
     plane, row_stride = tl.load(layer + CHANNEL_STRIDE), tl.load(layer + ROW_STRIDE)
-    step, kind = tl.load(layer + COLUMN_STRIDE), _int(layer, FILTER)
-    columns, rows = _int(layer, TAPS), _int(layer, TAPS + 1)
+    step, kind = tl.load(layer + COLUMN_STRIDE), whole_number(layer, FILTER)
+    columns, rows = whole_number(layer, TAPS), whole_number(layer, TAPS + 1)
     corner = source + row * row_stride + column * step
     r, g, b, total = tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(u)
     j = 0
@@ -117,7 +108,7 @@ def _filter(source: Value, layer: Value, real: Value, u: Value, v: Value, wanted
 
 @triton.jit
 def _share_inside(layer: Value, axis: tl.constexpr, centre: Value) -> Value:
-    low, high = _int(layer, WINDOW + axis), _int(layer, WINDOW + 2 + axis)
+    low, high = whole_number(layer, WINDOW + axis), whole_number(layer, WINDOW + 2 + axis)
     return unit(centre - low + 0.5) + unit(high - centre + 0.5) - 1
 
 
@@ -132,7 +123,7 @@ def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tup
     px, py = x + 0.5, y + 0.5
     fill_r, fill_g, fill_b = tl.load(real + COLOUR), tl.load(real + COLOUR + 1), tl.load(real + COLOUR + 2)
     r, g, b = tl.zeros_like(px) + fill_r, tl.zeros_like(px) + fill_g, tl.zeros_like(px) + fill_b
-    kind = _int(layer, KIND)
+    kind = whole_number(layer, KIND)
     if kind != NOTHING:
         depth = tl.where(wanted, tl.load(real + 6) * px + tl.load(real + 7) * py + tl.load(real + 8), 1.0)
         u = (tl.load(real) * px + tl.load(real + 1) * py + tl.load(real + 2)) / depth
@@ -143,9 +134,9 @@ def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tup
             r, g, b = _from_levels(r), _from_levels(g), _from_levels(b)
         else:
             r, g, b = _filter(address.to(tl.pointer_type(tl.float32)), layer, real, u, v, wanted)
-        if _int(layer, RIM) != HARD:
+        if whole_number(layer, RIM) != HARD:
             share = _share_inside(layer, 0, u) * _share_inside(layer, 1, v)
-            dimmed = tl.where(_int(layer, RIM) == TORCHVISION, share, 1.0)
+            dimmed = tl.where(whole_number(layer, RIM) == TORCHVISION, share, 1.0)
             r = (r * dimmed - fill_r) * share + fill_r
             g = (g * dimmed - fill_g) * share + fill_g
             b = (b * dimmed - fill_b) * share + fill_b
@@ -159,12 +150,7 @@ def _store(at: Value, value: Value, wanted: Value) -> None:
     tl.store(at, value.to(at.dtype.element_ty), mask=wanted)
 
 
-_RUNTIME_VALUES = ["image_count", "blocks", "real_columns", "edge_count", "step_count", "channels"]
-
-
-@triton.jit(
-    do_not_specialize=_RUNTIME_VALUES, do_not_specialize_on_alignment=["out", "whole", "reals", "curves"]
-)
+@kernel
 def paint(
     out: Value,
     whole: Value,
@@ -180,8 +166,8 @@ def paint(
     BLOCK: tl.constexpr,
 ) -> None:
     image = whole + (tl.program_id(0) // blocks) * IMAGE_COLUMNS
-    width = _int(image, WIDTH)
-    area, start = width * _int(image, HEIGHT), (tl.program_id(0) % blocks) * BLOCK
+    width = whole_number(image, WIDTH)
+    area, start = width * whole_number(image, HEIGHT), (tl.program_id(0) % blocks) * BLOCK
     position = start + tl.arange(0, BLOCK)
     x, y = position % width, position // width
     red, green, blue = (
@@ -190,12 +176,14 @@ def paint(
         tl.zeros([BLOCK], tl.float32),
     )
 
-    index, end = _int(image, FIRST_LAYER), _int(image, END_LAYER)
+    index, end = whole_number(image, FIRST_LAYER), whole_number(image, END_LAYER)
     while index < end:
         layer = whole + image_count * IMAGE_COLUMNS + index * LAYER_COLUMNS
         real = reals + index * real_columns
         # Rows alone decide whether a block skips a layer: a test on every pixel would need a reduction.
-        if (start < _int(layer, BOX + 3) * width) & (start + BLOCK > _int(layer, BOX + 1) * width):
+        if (start < whole_number(layer, BOX + 3) * width) & (
+            start + BLOCK > whole_number(layer, BOX + 1) * width
+        ):
             wanted = _covered(layer, real, edge_count, x, y)
             r, g, b = _sample(layer, real, x, y, wanted)
             step = 0
@@ -223,21 +211,10 @@ def paint(
 
 
 def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, threads: RenderThreads) -> None:
-    packed, device = t.addressed(job, images, canvas), canvas.flat.device
-    split = packed.whole.nbytes
-    staged = _cuda.staging(split + 4 * packed.real.size, device)
-    staged.numpy()[:split].view(np.int64)[:] = packed.whole
-    staged.numpy()[split:].view(np.float32)[:] = packed.real.ravel()
-    sent = _cuda.upload(staged, device)
-    whole, reals = sent[:split].view(torch.int64), sent[split:].view(torch.float32)
-
-    blocks = triton.cdiv(packed.most.area, BLOCK)
-    counts = (len(job), blocks, packed.real.shape[1], packed.edge_count, packed.step_count)
-    layout = (canvas.channels, canvas.channels_last and canvas.channels == 3, BLOCK)
-    # Triton has no lock of its own, and two lanes would compile and load one variant at once.
-    variant = (device, canvas.flat.dtype, layout[1])
-    with _cuda.current(device), nullcontext() if variant in _launched else _first_launch:
-        paint[(len(job) * blocks,)](
-            canvas.flat, whole, reals, reals if curves is None else curves, *counts, *layout, **LAUNCH
-        )
-    _launched.add(variant)
+    packed = t.addressed(job, images, canvas)
+    whole, reals = send(packed.whole, packed.real, canvas.flat.device)
+    blocks = triton.cdiv(packed.most.area, LAUNCH["BLOCK"])
+    counts = (len(job), blocks, packed.real.shape[1], packed.edge_count, packed.step_count, canvas.channels)
+    tables = (whole, reals, reals if curves is None else curves)
+    interleaved = canvas.channels_last and canvas.channels == 3
+    launch(paint, len(job) * blocks, canvas.flat, *tables, *counts, CHANNELS_LAST=interleaved, **LAUNCH)

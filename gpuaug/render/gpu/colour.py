@@ -1,12 +1,11 @@
 """The colour steps of the Triton kernel, on a block of pixels."""
 
-from typing import TypeAlias
-
 import triton
 import triton.language as tl
 
 from gpuaug.plan import program
 from gpuaug.plan.program import Colour
+from gpuaug.render.gpu.launch import Value
 
 # A kernel may only read globals that are constexpr.
 LINEAR, GAIN, HUE_SATURATION, VALUE, GREY_BLEND, CONTRAST, GAMMA = (
@@ -19,8 +18,6 @@ TWO_LINES, POSTERISE, PICK, HSV_SHIFT, STRETCH, LOOK_UP = (
 )
 CURVE, GREY_CHROMA, TO_LEVEL = map(tl.constexpr, (program.CURVE, program.GREY_CHROMA, program.TO_LEVEL))
 RED_SHARE, GREEN_SHARE, BLUE_SHARE = map(tl.constexpr, program.GREY_WEIGHTS)
-
-Value: TypeAlias = tl.tensor
 
 
 @triton.jit
