@@ -13,11 +13,14 @@ from typing import Any
 from benchmarks import markdown
 from benchmarks.sections import (
     augmentation,
+    decoding,
     host_time,
     kernel,
     large_photos,
     loaders,
     memory,
+    resnets,
+    scripts,
     start,
     storage,
     training,
@@ -32,6 +35,9 @@ from gpuaug.bench.workloads import WORKLOADS, check_detector_size
 
 SECTIONS = {
     "training": training,
+    "resnets": resnets,
+    "scripts": scripts,
+    "decoding": decoding,
     "loaders": loaders,
     "augmentation": augmentation,
     "kernel": kernel,

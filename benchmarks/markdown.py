@@ -1,6 +1,7 @@
 """The comparison's results as one Markdown page."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from benchmarks.targets import fine_percent
@@ -56,10 +57,13 @@ def _race(section: dict, columns: dict[str, tuple[str, Format]] = COLUMNS) -> st
         [row["label"], *(with_range(row[n], columns[n][1]) if n in row else "" for n in names)]
         for row in found
     ]
-    lines = [table(["", *(columns[name][0] for name in names)], rows)]
+    lines = [table(["", *(columns[name][0] for name in names)], rows)] if rows else []
     ours = section["contenders"].get("fused") or next((row for row in found if "renderer" in row), {})
     if "renderer" in ours:
         lines.append(f"gpuaug's decoder: {ours['decoder']}. Its renderer: {ours['renderer']}.")
+    for row in found:
+        if row["role"] == "ours" and "arrives_on" in row:
+            lines.append(f"gpuaug's images arrive on `{row['arrives_on']}`.")
     if "repeats" in section:
         lines.append(f"Whole repeats: {section['repeats']}.")
     if section.get("handicap"):
@@ -83,6 +87,29 @@ def _training(section: dict) -> str:
             _race(case, TRAINING_COLUMNS),
         ]
     return "\n\n".join(parts)
+
+
+def _cases(note: str, columns: dict[str, tuple[str, Format]], section: dict) -> str:
+    parts = [note]
+    for case in section["cases"]:
+        work = f"batch {case['batch_size']} at {case['size']}x{case['size']}"
+        parts += [f"### With {case['name']}, {work}", _race(case, columns)]
+    return "\n\n".join(parts)
+
+
+_RESNETS = (
+    "An `ImageFolder` with a random crop and a flip. The step is forward, loss, backward and SGD, under "
+    "autocast and channels-last, with no wait for the device between steps."
+)
+_SCRIPTS = "Both loaders get the same dataset and arguments, and the loop moves each batch to the device."
+
+
+def _decoding(section: dict) -> str:
+    note = (
+        f"Batches of {section['batch_size']}. gpuaug's decoder is given screened files from memory, two "
+        "batches at a time. The speed-up is against its default settings."
+    )
+    return f"{note}\n\n{_race(section)}"
 
 
 def _large(section: dict) -> str:
@@ -152,6 +179,9 @@ def _start(section: dict) -> str:
 
 SECTIONS: dict[str, tuple[str, Callable[[dict], str]]] = {
     "training": ("Training", _training),
+    "resnets": ("Feeding a ResNet", partial(_cases, _RESNETS, TRAINING_COLUMNS)),
+    "scripts": ("Only the import changed", partial(_cases, _SCRIPTS, COLUMNS)),
+    "decoding": ("The decoder's settings", _decoding),
     "loaders": ("Loaders", _race),
     "augmentation": ("Augmentation alone", _race),
     "kernel": ("The kernel and its memory floor", _kernel),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.sections import training
+from benchmarks.sections import resnets, scripts, training
 from gpuaug.bench.contenders import BASELINE, FUSED_WITH_WORKERS, count_of_workers
 from gpuaug.bench.report import number, percent, times, with_range
 from gpuaug.bench.timing import Spread, ratio, spread
@@ -102,6 +102,34 @@ def training_targets(batch_size: int) -> list[Target]:
     ]
 
 
+def in_case(
+    name: str, work: tuple[int, int], read: Callable[[dict], Spread | None]
+) -> Callable[[dict], Spread | None]:
+    """`work` is the batch size and the side for which the target is set."""
+
+    def in_section(section: dict) -> Spread | None:
+        cases = {(case["name"], case["batch_size"], case["size"]): case for case in section["cases"]}
+        return read(cases[name, *work]) if (name, *work) in cases else None
+
+    return in_section
+
+
+def resnet_targets(model: str) -> list[Target]:
+    name, work = f"GPU: {model}'s steps a second, against", (resnets.BATCH_SIZE, resnets.SIZE)
+    unloaded, dali = (in_case(model, work, speed(scripts.OURS, key)) for key in (training.NO_LOADING, "dali"))
+    return [
+        Target(f"{name} no loading", "resnets", unloaded, "at least", 0.97, fine_percent, needs_gpu=True),
+        Target(f"{name} the all-DALI pipeline", "resnets", dali, "above", 1, needs_gpu=True),
+    ]
+
+
+def script_target(script: str) -> Target:
+    lead = against_fastest(scripts.OURS, lambda key, row: key == BASELINE)
+    read = in_case(script, (scripts.BATCH_SIZE, scripts.SIZE), lead)
+    name = f"GPU: {script} with only the import changed, against torch's loader"
+    return Target(name, "scripts", read, "above", 1, needs_gpu=True)
+
+
 def host_case(name: str, batch_size: int, workers: int) -> Callable[[dict], Spread | None]:
     def read(section: dict) -> Spread | None:
         found = {(case["batch_size"], case["workers"]): case[name] for case in section["cases"]}
@@ -166,6 +194,8 @@ TARGETS = [
     Target("a warm start's first batch, after the imports",
            "start", operator.itemgetter("seconds_to_first_batch"), "under", 2, seconds),
     *(target for batch_size in training.BATCH_SIZES for target in training_targets(batch_size)),
+    *(target for model in resnets.MODELS for target in resnet_targets(model)),
+    *map(script_target, scripts.SCRIPTS),
     Target("GPU: images/s from files, against the fastest peer",
            "loaders", against_fastest("fused", reads_files), "above", 1, needs_gpu=True),
     Target("GPU: images/s with `cache=`, against the fastest peer with a cache",

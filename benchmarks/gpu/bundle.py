@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.gpu import packages
+from benchmarks.gpu import dali_archives, packages
 from benchmarks.gpu.packages import BUNDLE, CHECKOUT
 from gpuaug.bench.options import at_least, plain_errors
 from gpuaug.bench.photos import Photos, real_or_synthetic
@@ -38,6 +38,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     add("--python", default="3.12", metavar="X.Y", help="the GPU machine's Python (default: 3.12)")
     add("--cuda", type=int, choices=(12, 13), default=13, help="the CUDA of its torch (default: 13)")
+    add(
+        "--dali",
+        type=at_least(70),
+        metavar="CARD",
+        help="also put DALI beside the bundle, for a card of this compute capability, such as 90 for an H100",
+    )
     add("--mebibytes", type=at_least(0.0), default=60.0, metavar="N", help="stay under this (default: 60)")
     add(
         "--out", type=Path, default=BUNDLE, metavar="FOLDER", help=f"(default: {BUNDLE.name} in the checkout)"
@@ -48,6 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for part in sorted(path for path in options.out.iterdir() if path.is_dir()):
         print(f"{size_of(part) / MIB:5.1f} MiB  {part.name}")
     print(f"{size_of(options.out) / MIB:5.1f} MiB  in all, in {options.out}")
+    for archive in dali_archives.paths(options.out) if options.dali else ():
+        print(f"{archive.stat().st_size / MIB:5.1f} MiB  beside it, in {archive}")
     if not options.test_data:
         print("There is no --test-data, so the tests on real image files will be skipped.")
 
@@ -66,10 +74,13 @@ def replace_bundle(options: argparse.Namespace) -> None:
         if out.exists():
             out.rename(Path(scratch, "earlier"))
         fresh.rename(out)
+        for made, place in zip(dali_archives.paths(fresh), dali_archives.paths(out), strict=True):
+            if options.dali:
+                made.replace(place)
 
 
 def fill(folder: Path, photos: Photos, options: argparse.Namespace) -> None:
-    facts = {"python": options.python, "cuda": options.cuda, "commit": commit()}
+    facts = {"python": options.python, "cuda": options.cuda, "dali": options.dali, "commit": commit()}
     facts |= {"photos": "photos", "split": None}
     for name in TEST_SETS if options.test_data else ():
         shutil.copytree(options.test_data / name, folder / "test-data" / name, copy_function=shutil.copyfile)
@@ -78,9 +89,14 @@ def fill(folder: Path, photos: Photos, options: argparse.Namespace) -> None:
     for path in folder.rglob("*/"):
         path.chmod(0o755)  # A copy of a read-only folder could not be replaced later.
     try:
-        packages.download(packages.requirements(options.cuda), folder / "wheels", options.python)
+        wanted = packages.requirements(options.cuda)
+        if options.dali:
+            wanted += dali_archives.make(folder, folder.parent, options.python, options.dali)
+        packages.download(wanted, folder / "wheels", options.python)
     except subprocess.CalledProcessError as error:
-        raise UnavailableError(f"pip could not fetch the wheels for Python {options.python}") from error
+        raise UnavailableError(
+            f"could not prepare the wheels for Python {options.python}: {error}"
+        ) from error
     (folder / "bundle.json").write_text(json.dumps(facts, indent=2) + "\n")
     room = options.mebibytes * MIB - size_of(folder)
     if room <= 0 or (facts["photos"] == "photos" and not copy_photos(photos, folder / "photos", room)):

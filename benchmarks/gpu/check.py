@@ -9,7 +9,7 @@ and changes nothing in that environment. For a machine without a network, first 
 # gpuaug and most of `benchmarks` are imported late, once the packages that they need are in place.
 
 import argparse
-import importlib
+import importlib.metadata
 import json
 import math
 import os
@@ -25,12 +25,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.gpu import packages, stages
+from benchmarks.gpu import dali_archives, packages, stages
 from benchmarks.gpu.packages import BUNDLE, CHECKOUT
 from benchmarks.gpu.stages import Outcome, Stage
 
 RESULTS = ("summary.md", "log.txt", "tests.jsonl", "comparison.json", "comparison.md", "comparison.png")
-RESULTS += ("bench.json", "bench.png")
+RESULTS += ("bench.json", "bench.png", *stages.FEW_CORES)
 REHEARSAL = ("--device=cpu", "--size=128", "--batch-size=2", "--num-images=6", "--seconds=0", "--repeats=1")
 # Less would go to the imports.
 LEAST_STAGE_SECONDS = 20
@@ -49,13 +49,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as scratch:
         try:
             bundle = read_bundle(options.bundle)
+            card = None if options.rehearse else "{}{}".format(*torch.cuda.get_device_capability())
+            sys.path.insert(0, str(Path(scratch, "site")))
+            dali = provide_dali(bundle, Path(scratch, "site"), card and int(card))
             installed = provide_packages(bundle, Path(scratch), torch.version.cuda)
             set_aside_earlier_results(options.folder)
         except (OSError, ValueError, subprocess.CalledProcessError) as error:
             parser.exit(1, f"{parser.prog}: error: {error}\n")
         set_environment(bundle, Path(scratch), options.rehearse)
         flags, device = benchmark_flags(parser, [*REHEARSAL * options.rehearse, *flags], bundle)
-        facts = describe(device, bundle, installed)
+        facts = describe(device, bundle, installed) | {"DALI": dali}
         listed = stages.all_stages(options.folder, flags, str(device), options.rehearse)
         chosen = [stage for stage in listed if stage.name in options.stages]
         return run_all(chosen, options.folder, facts, device.type == "cuda", start + 60 * options.minutes)
@@ -108,6 +111,24 @@ def read_bundle(folder: Path | None) -> dict[str, Any] | None:
     return bundle
 
 
+def provide_dali(bundle: dict[str, Any] | None, site: Path, card: int | None) -> str:
+    """Unpack the bundle's if it is needed and suits the card, and say what the run has. It can do without."""
+    if any(
+        packages.name_of(each.name or "").startswith("nvidia-dali")
+        for each in importlib.metadata.distributions()
+    ):
+        return "the machine's own"
+    if not bundle or not bundle["dali"]:
+        return "none; a bundle that is made with --dali carries it"
+    if card not in (None, bundle["dali"]):
+        return f"none, because the bundle's is for compute capability {bundle['dali']}, not {card}"
+    if absent := [path.name for path in dali_archives.paths(bundle["folder"]) if not path.exists()]:
+        return f"none, because the bundle has no {' and no '.join(absent)} beside it"
+    dali_archives.unpack(bundle["folder"], site)
+    importlib.invalidate_caches()
+    return f"the bundle's, with GPU code for compute capability {bundle['dali']} alone"
+
+
 def provide_packages(bundle: dict[str, Any] | None, scratch: Path, cuda: str | None) -> list[str]:
     """What the environment lacks comes from the bundle, else from wheels/, else from pip's index."""
     wheels, site = (bundle["folder"] if bundle else CHECKOUT) / "wheels", scratch / "site"
@@ -115,7 +136,6 @@ def provide_packages(bundle: dict[str, Any] | None, scratch: Path, cuda: str | N
         wanted = [*packages.requirements(int(cuda.partition(".")[0]) if cuda else None), "matplotlib"]
         packages.download(packages.missing(wanted), wheels := scratch / "wheels")
     installed = packages.install(wheels, site)
-    sys.path.insert(0, str(site))
     importlib.invalidate_caches()
     return installed
 

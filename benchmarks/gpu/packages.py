@@ -4,7 +4,6 @@ Only the standard library is imported here, because this runs before the rest ca
 """
 
 import importlib.metadata
-import importlib.util
 import re
 import subprocess
 import sys
@@ -18,8 +17,9 @@ BUNDLE = CHECKOUT / "gpu-bundle"
 # Too large to travel.
 ON_THE_MACHINE = ("torch", "torchvision", "numba", "numpy", "pillow", "matplotlib")
 FOR_THE_TESTS = ("pytest>=8", "pytest-xdist>=3.5", "hypothesis>=6.100")
-# These depend on torch, so pip must not follow their dependencies.
-WITHOUT_DEPENDENCIES = ("kornia", "kornia-rs")
+FOR_THE_SCRIPTS = ("timm", "albumentations==2.0.8", "albucore==0.0.24", "pydantic", "stringzilla", "simsimd")
+# These depend on what is too large, so pip must not follow their dependencies.
+WITHOUT_DEPENDENCIES = ("kornia", "kornia-rs", "timm", "albumentations", "albucore")
 # torch's own wheels need glibc 2.28, and pip takes each tag literally.
 PLATFORMS = ("manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(5, 29)))
 
@@ -30,20 +30,25 @@ def name_of(requirement_or_wheel: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def declared() -> list[str]:
+    return tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+
+
+def is_small(name: str) -> bool:
+    return name not in ON_THE_MACHINE and not name.startswith("nvidia-")
+
+
 def requirements(cuda: int | None) -> list[str]:
-    """gpuaug's small dependencies and the tests', and in DALI's place nvImageCodec for this major CUDA."""
-    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
-    small = [
-        line for line in declared if name_of(line) not in ON_THE_MACHINE and not line.startswith("nvidia-")
-    ]
+    """gpuaug's small dependencies, the tests' and the scripts', and nvImageCodec for this major CUDA."""
+    small = [line for line in declared() if is_small(name_of(line))]
     decoder = [f"nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9"] if cuda else []
-    return [*small, "kornia-rs", *FOR_THE_TESTS, *decoder]
+    return [*small, "kornia-rs", *FOR_THE_TESTS, *FOR_THE_SCRIPTS, *decoder]
 
 
-def download(wanted: Sequence[str], folder: Path, python: str | None = None) -> None:
-    """Wheels for `python` on Linux x86-64, or for this very interpreter."""
+def download(wanted: Sequence[str], folder: Path, python: str | None = None, follows: bool = True) -> None:
+    """Wheels for `python` on Linux x86-64, or for this very interpreter. It `follows` dependencies."""
     target = ["--python-version", python, *(f"--platform={tag}" for tag in PLATFORMS)] if python else []
-    alone = [line for line in wanted if name_of(line) in WITHOUT_DEPENDENCIES]
+    alone = [line for line in wanted if name_of(line) in WITHOUT_DEPENDENCIES or not follows]
     for flags, lines in ((["--no-deps"], alone), ([], [line for line in wanted if line not in alone])):
         if lines:
             _pip("download", "--only-binary=:all:", "--dest", str(folder), *target, *flags, *lines)
@@ -54,7 +59,7 @@ def missing(wanted: Iterable[str]) -> list[str]:
     installed = {name_of(package.name or "") for package in importlib.metadata.distributions()}
     # NVIDIA's go together or not at all: nvImageCodec looks for nvJPEG beside itself, and DALI brings both
     # under other names.
-    lacks_decoder = not all(map(importlib.util.find_spec, ("nvidia", "nvidia.nvimgcodec")))
+    lacks_decoder = not any(name.startswith("nvidia-nvimgcodec") for name in installed)
     names = {each: name_of(each) for each in wanted}
     return [
         each
@@ -68,6 +73,11 @@ def install(wheels: Path, site: Path) -> list[str]:
     names = sorted({name_of(wheel) for wheel in missing(path.name for path in wheels.glob("*.whl"))})
     if names:
         _pip("install", "--no-index", "--find-links", str(wheels), "--no-deps", "--target", str(site), *names)
+    if (site / "nvidia").is_dir():
+        # Some of NVIDIA's wheels make `nvidia` an ordinary package, which would hide this part of it.
+        (site / "nvidia/__init__.py").write_text(
+            "__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n"
+        )
     return names
 
 

@@ -16,15 +16,18 @@ from benchmarks.gpu.packages import CHECKOUT
 # Each has a CUDA context of its own, and forks workers.
 MAX_TEST_PROCESSES = 8
 STACK_DUMP_SECONDS = 3
+# As a hosted notebook has. Each is a stage, and the folder of its results.
+FEW_CORES = {"4-cores": 4, "2-cores": 2}
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`arguments` are Python's, and `limit` is in seconds."""
+    """`arguments` are Python's, and `limit` is in seconds. With `cores`, it may use only so many."""
 
     name: str
     limit: float
     arguments: Sequence[str]
+    cores: int | None = None
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,22 @@ def all_stages(out: Path, flags: Sequence[str], device: str, rehearses: bool) ->
     shared = ["--seconds", "0.5", *flags]
     small = ["--training-batch-size", "2", "3"] * rehearses
     compare = ["-m", "benchmarks.compare", f"--out={out}", *small, *shared, "--only"]
+
+    def on_few_cores(name: str) -> Stage:
+        shorter = ["--repeats", "2", "--training-batch-size", "2" if rehearses else "18"]
+        main_rows = ["--only", "resnets", "decoding", "training", "scripts"]
+        arguments = ["-m", "benchmarks.compare", f"--out={out / name}", *shorter, *shared, *main_rows]
+        return Stage(name, 240, arguments, FEW_CORES[name])
+
     bench = ["-m", "gpuaug.bench", f"--json={out / 'bench.json'}", f"--plot={out / 'bench.png'}", *shared]
     return [
         Stage("doctor", 60, ["-m", "gpuaug", "doctor", f"--device={device}"]),
         Stage("tests", 210, [*pytest, *side_by_side]),
         Stage("training", 200, [*compare, "training"]),
+        Stage("resnets", 150, [*compare, "resnets"]),
+        Stage("decoding", 90, [*compare, "decoding"]),
+        Stage("scripts", 150, [*compare, "scripts"]),
+        *map(on_few_cores, FEW_CORES),
         Stage("memory-tests", 90, [*pytest, "--numprocesses=1", "--whole-gpu"]),
         Stage("loaders", 200, [*compare, "loaders"]),
         Stage("kernel", 70, [*compare, "kernel", "augmentation"]),
@@ -63,7 +77,12 @@ def run(stage: Stage, limit: float, say: Callable[[str], None]) -> Outcome:
     start = time.monotonic()
     command = [sys.executable, "-u", "-X", "faulthandler", *stage.arguments]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    process = subprocess.Popen(command, **streams, text=True, errors="replace", process_group=0)
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[: stage.cores])  # which the child inherits from its first moment
+    try:
+        process = subprocess.Popen(command, **streams, text=True, errors="replace", process_group=0)
+    finally:
+        os.sched_setaffinity(0, allowed)
     relay = threading.Thread(target=lambda: [say(line.rstrip()) for line in process.stdout], daemon=True)
     relay.start()
     try:

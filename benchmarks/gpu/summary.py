@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import markdown
-from benchmarks.gpu.stages import Outcome
+from benchmarks.gpu.stages import FEW_CORES, Outcome
 from benchmarks.targets import TARGETS, races_in
 
+MAIN_SECTIONS = ("training", "resnets", "scripts", "decoding")
 TEST_STAGES = ("tests", "memory-tests")
 # The page is also the end of the command's output, and should fit on a few screens.
 MOST_LISTED = 15
@@ -16,18 +17,22 @@ MOST_LISTED = 15
 
 def page(folder: Path, facts: dict[str, str], outcomes: dict[str, Outcome], has_gpu: bool) -> str:
     tests = read_tests(folder / "tests.jsonl")
-    comparison = folder / "comparison.json"
-    results = (
-        json.loads(comparison.read_text())
-        if comparison.exists()
-        else {"machine": {"gpu": None}, "sections": {}}
-    )
+    results = read_results(folder)
     judged = [judge_tests(tests, outcomes, has_gpu)]
     judged += [target.judge(results) for target in TARGETS if target.needs_gpu]
+    few = {name: found for name in FEW_CORES if (found := read_results(folder / name))["sections"]}
+    for found in few.values():
+        rows = (target.judge(found) for target in TARGETS if target.needs_gpu)
+        cores = found["machine"]["cores"]
+        judged += [row | {"name": f"{row['name']}, on {cores} cores"} for row in rows if row["figure"]]
     parts = [
         "# The GPU check" if has_gpu else "# A rehearsal of the GPU check, on the CPU",
         markdown.facts(facts),
-        *markdown.sections({"training": results["sections"].get("training")}),
+        *markdown.sections({name: results["sections"].get(name) for name in MAIN_SECTIONS}),
+        *(
+            f"{name}/comparison.md has these tables on {found['machine']['cores']} cores."
+            for name, found in few.items()
+        ),
         *_tests(tests),
         "## Stages",
         markdown.facts({name: outcome.text for name, outcome in outcomes.items()}),
@@ -36,6 +41,11 @@ def page(folder: Path, facts: dict[str, str], outcomes: dict[str, Outcome], has_
         *_absent_peers(results["sections"]),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    path = folder / "comparison.json"
+    return json.loads(path.read_text()) if path.exists() else {"machine": {"gpu": None}, "sections": {}}
 
 
 def read_tests(path: Path) -> dict[str, dict]:

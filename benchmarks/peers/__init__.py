@@ -1,6 +1,6 @@
-"""The tiny-YOLO recipe in other libraries, a file each.
+"""Other libraries' loaders, a file each. Those in the tables below run the tiny-YOLO recipe.
 
-Every peer moves, clips and drops boxes, and delivers float32 NCHW images on the device. Each uses its own
+Each of those moves, clips and drops boxes, and delivers float32 NCHW images on the device. It uses its own
 fastest operations for the recipe, also where those do less than ours: several do not antialias.
 """
 
@@ -14,7 +14,7 @@ from gpuaug.bench.race import Entry
 # A peer's file, and the modules that it needs.
 LOADERS = {
     "torchvision_tensors": (),
-    "albumentations_pipeline": ("albumentations", "cv2"),
+    "albumentations_pipeline": ("albumentations", "cv2", "scipy"),
     "opencv_by_hand": ("cv2",),
     "opencv_cached": ("cv2",),
     "dali_then_kornia": ("nvidia.dali",),

@@ -1,17 +1,13 @@
 """Every loader on the tiny-YOLO recipe, and the limit that decoding sets."""
 
-import threading
 from argparse import Namespace
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from torch.utils.data import BatchSampler
-
 import gpuaug
 from benchmarks import peers
+from benchmarks.sections.decoding import decoded_batches
 from gpuaug.bench.contenders import BASELINE, Job, count_of_workers, on_torch_loader, ours
 from gpuaug.bench.options import ORIGINAL_STEP_MS
 from gpuaug.bench.race import Entry, standings
@@ -62,25 +58,13 @@ def decode_alone(job: Job) -> Entry:
     """Read and decode with gpuaug's decoder and do nothing else, on as many lanes as is fastest."""
     kind = choose_decoder("auto", job.device)
 
+    def decode(decoder: Decoder, indices: list[int]) -> list:
+        return decoder.decode([probe(gpuaug.read(job.photos.samples[index].path)) for index in indices])
+
     def start(lanes: int) -> Batches:
-        decoders: dict[int, Decoder] = {}
-
-        def decode(indices: list[int]) -> list:
-            if threading.get_ident() not in decoders:
-                decoders[threading.get_ident()] = Decoder(kind, job.device, share_of_cores() // lanes)
-            files = [probe(gpuaug.read(job.photos.samples[index].path)) for index in indices]
-            return decoders[threading.get_ident()].decode(files)
-
-        pending: deque[Future] = deque()
-        try:
-            with ThreadPoolExecutor(lanes) as pool:
-                for indices in BatchSampler(job.epoch(), job.batch_size, drop_last=True):
-                    pending.append(pool.submit(decode, indices))
-                    if len(pending) > 2 * lanes:
-                        yield pending.popleft().result(), None
-        finally:
-            for decoder in decoders.values():
-                decoder.close()
+        return decoded_batches(
+            job, lanes, partial(Decoder, kind, job.device, share_of_cores() // lanes), decode
+        )
 
     cores = share_of_cores()
     return [

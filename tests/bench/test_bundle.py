@@ -1,12 +1,17 @@
+import importlib.metadata
 import json
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from benchmarks.gpu import bundle, packages
+pytest.importorskip("resource", reason="the check runs on Linux")
+
+from benchmarks.gpu import bundle, check, dali_archives, packages
 from gpuaug.bench.photos import Photos
 
 
@@ -79,3 +84,63 @@ def test_only_what_is_missing_is_installed(tmp_path):
             wheel.writestr(f"{name}-1.dist-info/RECORD", "")
     assert packages.install(tmp_path, tmp_path / "site") == ["not-here"]
     assert [path.name for path in (tmp_path / "site").glob("*.py")] == ["not_here.py"]
+
+
+def nvjpeg():
+    """A real library with GPU code for many cards, and small enough for a test."""
+    nvidia = pytest.importorskip("nvidia")
+    found = [path for folder in nvidia.__path__ for path in Path(folder).glob("nvjpeg/lib/libnvjpeg.so.12")]
+    return found[0] if found else pytest.skip("needs nvJPEG for CUDA 12")
+
+
+@pytest.mark.parametrize(("card", "runs"), [(90, "90"), (87, "86")])
+def test_slimming_keeps_just_the_code_that_the_card_would_load(card, runs, tmp_path):
+    """NVIDIA's own tool says what is where."""
+    cuobjdump, original = pytest.importorskip("triton").knobs.nvidia.cuobjdump.path, nvjpeg().read_bytes()
+    dali_archives.drop_other_cards(slimmed := bytearray(original), card)
+    assert len(slimmed) == len(original) and slimmed.count(0) > original.count(0) + len(original) // 4
+
+    def extracted(name, library):
+        (folder := tmp_path / name).mkdir()
+        (folder / "library").write_bytes(library)
+        subprocess.run([cuobjdump, "-xelf", f"sm_{runs}.cubin", "library"], cwd=folder, capture_output=True)
+        return sorted(path.read_bytes() for path in folder.glob("*.cubin"))
+
+    assert extracted("before", original) == extracted("after", slimmed) != []
+
+
+def test_dali_travels_beside_the_bundle_and_is_unpacked_only_for_its_card(
+    make, shapes, tmp_path, monkeypatch
+):
+    library, fetched = nvjpeg().read_bytes(), []
+    needs = "Requires-Dist: numpy\nRequires-Dist: gast<1\nRequires-Dist: nvidia-nvimgcodec-cu12[all]<0.10"
+    files = {
+        "nvidia/dali/include/a.h": "",
+        "nvidia/dali/a.cpython-39-x86_64.so": "",
+        "d.dist-info/METADATA": needs,
+    }
+
+    def download(wanted, folder, python, follows=True):
+        fetched.extend(wanted)
+        folder.mkdir()
+        with zipfile.ZipFile(folder / "some.whl", "w") as wheel:
+            for name, contents in (
+                files if "dali" in wanted[0] else {"nvidia/a.so": library * (not follows)}
+            ).items():
+                wheel.writestr(name, contents)
+
+    monkeypatch.setattr(packages, "download", download)
+    monkeypatch.setattr(
+        dali_archives, "FILTERS", [dali_archives.FILTERS[1] | {"preset": 0, "dict_size": 2**20}]
+    )
+    out = make("--data", shapes, "--dali", 90, "--python", "{}.{}".format(*sys.version_info))
+    assert {"gast<1", "nvidia-nvimgcodec-cu12<0.10"} <= set(fetched) and "numpy" not in fetched
+
+    monkeypatch.setattr(importlib.metadata, "distributions", list)
+    facts, site = check.read_bundle(out), tmp_path / "site"
+    assert "capability 90, not 80" in check.provide_dali(facts, site, 80) and not site.exists()
+    assert check.provide_dali(facts, site, 90).startswith("the bundle's")
+    assert sorted(path.name for path in site.rglob("*") if path.is_file()) == ["METADATA", "a.so"]
+    assert (site / "nvidia/a.so").read_bytes().count(0) > library.count(0)
+    dali_archives.paths(out)[1].unlink()
+    assert "has no out-dali-libraries.tar.xz" in check.provide_dali(facts, site, 90)

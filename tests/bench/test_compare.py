@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from benchmarks import compare
-from benchmarks.sections import host_time, kernel, start
+from benchmarks.sections import decoding, host_time, kernel, resnets, start
 from benchmarks.sections.memory import peak_of_each_epoch
 from benchmarks.targets import TARGETS
 from gpuaug.bench import machine
@@ -18,11 +18,18 @@ from gpuaug.bench.timing import spread
 SMALL = "--batch-size 2 --size 128 --seconds 0 --repeats 1 --workers 1 --host-batch-size 64 --megapixels 0.4"
 
 
+def small_model(num_classes):
+    nn = torch.nn
+    return nn.Sequential(nn.Conv2d(3, num_classes, 3, stride=64), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
 def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(host_time, "IMAGES", 64)
     monkeypatch.setattr(host_time, "TURNS_A_REPEAT", 1)
     monkeypatch.setattr(kernel, "COPY_BYTES", 2**20)
     monkeypatch.setattr(start, "WARM_UPS", 0)
+    monkeypatch.setattr(resnets, "MODELS", {"a small model": small_model})
+    monkeypatch.setattr(decoding, "SWEEP", {name: values[:1] for name, values in decoding.SWEEP.items()})
     flags = [
         *SMALL.split(),
         "--epochs",
@@ -34,7 +41,9 @@ def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path
         "--out",
         str(tmp_path),
     ]
-    compare.main([*flags, "--only", "training", "loaders", "augmentation", "kernel"])
+    compare.main(
+        [*flags, "--only", "training", "resnets", "scripts", "decoding", "loaders", "augmentation", "kernel"]
+    )
     compare.main([*flags, "--only", "host", "storage", "large", "memory", "start"])
 
     results = json.loads((tmp_path / "comparison.json").read_text())
@@ -50,6 +59,11 @@ def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path
         )
         assert (row["measured"] == "not measured") == unmeasurable, row
         assert f"| {row['name']} | {row['target']} | {row['measured']} |" in page
+    cases = [*results["sections"]["resnets"]["cases"], *results["sections"]["scripts"]["cases"]]
+    assert len(cases) == 5
+    for case in cases:
+        assert {"import", "baseline"} <= set(case["contenders"]) or case["name"] in case["not_installed"]
+    assert not has_dali or "| gpuaug on dali, hw_decoder_load=0.0 |" in page
     assert Image.open(tmp_path / "comparison.png").width > 1000
 
 

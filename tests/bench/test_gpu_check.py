@@ -14,6 +14,7 @@ pytest.importorskip("resource", reason="the check runs on Linux")
 from benchmarks.gpu import check, stages, summary
 from benchmarks.gpu.packages import CHECKOUT
 from benchmarks.gpu.stages import Outcome, Stage
+from gpuaug.bench.timing import spread
 
 HANGS = """
 import subprocess, sys, time
@@ -69,6 +70,25 @@ def test_a_stage_that_hangs_or_fails_spares_the_later_ones(tmp_path, monkeypatch
 
     assert check.run_all(chosen[2:], tmp_path, {}, True, time.monotonic()) == 1
     assert "lack of time; use `--stages reads`" in (tmp_path / "summary.md").read_text()
+
+
+def test_a_stage_on_few_cores_has_only_those_and_its_own_verdicts(tmp_path):
+    before, lines = os.sched_getaffinity(0), []
+    stages.run(
+        Stage("one", 60, ["-c", "import os; print(len(os.sched_getaffinity(0)))"], 1), 60, lines.append
+    )
+    assert lines == ["1"] and os.sched_getaffinity(0) == before
+
+    speeds = {"no_loading": 100, "import": 98, "dali": 99}
+    found = {key: {"images_per_second": spread([speed])} for key, speed in speeds.items()}
+    case = {"name": "ResNet-50", "batch_size": 128, "size": 224, "contenders": found}
+    results = {"machine": {"gpu": "a card", "cores": 4}, "sections": {"resnets": {"cases": [case]}}}
+    (tmp_path / "4-cores").mkdir()
+    (tmp_path / "4-cores/comparison.json").write_text(json.dumps(results))
+    page = summary.page(tmp_path, {}, {}, True)
+    assert "ResNet-50's steps a second, against no loading, on 4 cores | at least 97.0% | 98.0% | yes" in page
+    assert "all-DALI pipeline, on 4 cores | above 1.00x | 0.99x | **no**" in page
+    assert "ResNet-50's steps a second, against no loading | at least 97.0% | not measured" in page
 
 
 def test_earlier_results_are_kept_apart(tmp_path):

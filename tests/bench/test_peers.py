@@ -3,6 +3,7 @@
 import importlib
 import shutil
 from contextlib import closing
+from functools import partial
 from itertools import islice
 
 import pytest
@@ -79,9 +80,26 @@ def test_the_gpu_form_of_a_dali_peer_is_a_valid_graph(name, rectangles):
     from benchmarks.peers import dali_feed
 
     graph = importlib.import_module(f"benchmarks.peers.{name}").graph
-    pipeline = dali_feed.define(Job(rectangles, torch.device("cpu"), 4, SIZE), graph, 1, "mixed", None)
+    job = Job(rectangles, torch.device("cpu"), 4, SIZE)
+    pipeline = dali_feed.define(job, partial(dali_feed.detection_outputs, job, graph), 1, "mixed", None)
     pipeline._build_graph()
     assert [output.device for output in pipeline._graph_outputs] == ["gpu", "cpu", "cpu"]
+
+
+def test_dalis_classification_gives_normalised_crops_and_is_a_valid_graph_for_a_gpu(rectangles, device):
+    pytest.importorskip("nvidia.dali")
+    from benchmarks.peers import dali_classification, dali_feed
+
+    job = Job(rectangles, device, 4, SIZE)
+    images, labels = next(dali_classification.entry(job)[0].start())
+    assert (images.shape, images.device, labels.device) == ((4, 3, SIZE, SIZE), device, device)
+    assert sorted(labels.tolist()) == [0, 1, 2, 3] and labels.dtype == torch.int64
+    black_and_white = torch.tensor([-0.485 / 0.229, (1 - 0.485) / 0.229])
+    torch.testing.assert_close(torch.stack(images[:, 0].aminmax()).cpu(), black_and_white, atol=0.1, rtol=0)
+
+    pipeline = dali_feed.define(job, partial(dali_classification.outputs, job), 1, "mixed", None)
+    pipeline._build_graph()
+    assert [output.device for output in pipeline._graph_outputs] == ["gpu", "gpu"]
 
 
 def test_the_cached_peer_opens_no_file(shapes, tmp_path):
