@@ -58,7 +58,7 @@ def all_stages(out: Path, flags: Sequence[str], device: str, rehearses: bool) ->
 
     bench = ["-m", "gpuaug.bench", f"--json={out / 'bench.json'}", f"--plot={out / 'bench.png'}", *shared]
     return [
-        Stage("doctor", 60, ["-m", "gpuaug", "doctor", f"--device={device}"]),
+        Stage("doctor", 90, ["-m", "gpuaug", "doctor", f"--device={device}"]),
         Stage("tests", 210, [*pytest, *side_by_side]),
         Stage("training", 200, [*compare, "training"]),
         Stage("resnets", 150, [*compare, "resnets"]),

@@ -2,15 +2,17 @@ import dataclasses
 import os
 import threading
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from gpuaug.decode import Decoder
+from gpuaug.decode import Decoder, Files
 from gpuaug.decode.dali import DaliDecoder, define_pipeline
 from gpuaug.decode.tuning import Tuning
 from gpuaug.errors import GpuaugWarning, ImageError
+from gpuaug.pixels import Pixels
 from tests.decode.samples import (
     CPU,
     NVIDIA_KINDS,
@@ -26,6 +28,7 @@ from tests.decode.samples import (
     with_missing_table,
     with_stray_bytes,
 )
+from tests.python_lines import lines_run
 
 FILES = [jpeg(20 + index, 90 - index, seed=index) for index in range(64)]
 
@@ -125,6 +128,16 @@ def test_one_thread_starts_no_other_and_close_ends_the_pool():
     pooled.decode(images)
     pooled.close()
     assert set(threading.enumerate()) <= before
+
+
+@needs_dali
+def test_the_hand_off_to_dali_runs_no_python_for_each_file():
+    decoder, counts = Decoder("dali", CPU, threads=1), []
+    for count in (64, 64, 4):  # the first builds the pipeline
+        files, pixels = Files.of([probed(FILES[0])] * count), Pixels(count)
+        counts.append(lines_run(partial(decoder.decode_into, pixels, files)))
+        assert not pixels.lacks(files.number).any()
+    assert 0 < counts[1] == counts[2]
 
 
 @needs_dali

@@ -1,47 +1,67 @@
-"""Compiles the kernels for GPUs that are not here, and prints what each variant needs, as JSON.
+"""Compiles the kernels for a GPU that is not here, and prints what each variant needs, as JSON.
 
-Usage: python -m tests.render.compile_triton CAPABILITY... It needs a process without TRITON_INTERPRET.
+Usage: python -m tests.render.compile_triton CAPABILITY. It needs a process without TRITON_INTERPRET. Real
+chains make the launches, which go Triton's own way up to the last step. So the variants are those that a GPU
+would compile, and an argument that Triton refuses or specialises on shows here.
 """
 
+import itertools
 import json
 import re
 import subprocess
 import sys
 import tempfile
+from types import SimpleNamespace
+from unittest import mock
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
-from gpuaug.render.gpu import clahe, convolution, draw, measures, median, noise
-
-POINTERS = {"out": "*fp32", "whole": "*i64", "reals": "*fp32", "curves": "*fp32"}
-# Each kernel, what it is launched with, and its pointers that are not as above.
-VARIANTS = [
-    *(
-        (draw.paint, draw.LAUNCH | {"CHANNELS_LAST": channels_last}, {"out": f"*{dtype}"})
-        for dtype in ("fp32", "fp16", "bf16", "u8")
-        for channels_last in (False, True)
-    ),
-    (measures.make_curves, measures.LAUNCH, {}),
-    (convolution.convolve, convolution.LAUNCH, {}),
-    (noise.add_noise, noise.LAUNCH, {}),
-    (median.take_median, median.LAUNCH, {}),
-    (clahe.equalise_tiles, clahe.LAUNCH, {"out": "*u8"}),
-    (clahe.blend_tiles, clahe.LAUNCH, {"curves": "*u8"}),
-]
+from gpuaug import transforms as T
+from gpuaug.render import backends
+from gpuaug.render.gpu import forms
 
 
-def compiled(capability, function, launch, pointers):
-    constants = {name: value for name, value in launch.items() if name in function.arg_names}
-    options = {name: value for name, value in launch.items() if name not in constants}
-    known = POINTERS | pointers | dict.fromkeys(constants, "constexpr")
-    source = ASTSource(function, {name: known.get(name, "i32") for name in function.arg_names}, constants)
-    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+def launch_everything():
+    for count, side in ((1, 1), (16, 48), (3, 301)):
+        images = torch.zeros(count, 3, side, side, dtype=torch.uint8)
+        layouts = (torch.contiguous_format, torch.channels_last)
+        for dtype, layout in itertools.product(
+            (torch.float32, torch.half, torch.bfloat16, torch.uint8), layouts
+        ):
+            T.Compose([T.RandomHue(0.1)], dtype=dtype, memory_format=layout)(images)
+        steps = [T.RandomEqualize(p=1), T.GaussianBlur(count | 1), T.GaussianNoise(), T.RandomMedianBlur(3)]
+        T.Compose([*steps, T.RandomCLAHE(grid_size=count)])(images)
 
 
-def measure(capability, function, launch, pointers):
-    kernel = compiled(capability, function, launch, pointers)
+def compiled_for(capability):
+    """Each variant, with whether it stores channels last."""
+    variants, run = {}, triton.JITFunction.run
+
+    def compile_only(function, *arguments, warmup, **options):
+        kernel = run(function, *arguments, warmup=True, **options)
+        variants[kernel.hash] = kernel, options.get("CHANNELS_LAST", False)
+
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        )
+    )
+    with (
+        mock.patch.object(triton.JITFunction, "run", compile_only),
+        mock.patch.dict(backends._FUSED, cpu="triton"),
+        # The self-checks need values.
+        mock.patch.object(backends, "_fault", lambda name, device: None),
+        mock.patch.object(forms, "_fault", lambda work, device: None),
+    ):
+        launch_everything()
+    return variants.values()
+
+
+def measure(kernel, channels_last):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
@@ -49,17 +69,10 @@ def measure(capability, function, launch, pointers):
             [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
         )
     sizes = {name.lower(): int(value) for name, value in re.findall(r"\b(REG|STACK|LOCAL):(\d+)", usage)}
-    code = kernel.asm["ttgir"]
-    layouts = dict(re.findall(r"^(#blocked\d*) = (.*)$", code, re.MULTILINE))
-    stored = {layouts[name] for name in re.findall(r"tt\.store .*?(#blocked\d*)", code)}
-    return {
-        "kernel": function.__name__,
-        "launch": launch | pointers,
-        **sizes,
-        "store_layouts": sorted(stored),
-        "layout_changes": code.count("ttg.convert_layout"),
-    }
+    layouts = dict(re.findall(r"^(#blocked\d*) = (.*)$", kernel.asm["ttgir"], re.MULTILINE))
+    stored = {layouts[name] for name in re.findall(r"tt\.store .*?(#blocked\d*)", kernel.asm["ttgir"])}
+    return {"kernel": kernel.name, "channels_last": channels_last, **sizes, "store_layouts": sorted(stored)}
 
 
 if __name__ == "__main__":
-    print(json.dumps([measure(int(card), *variant) for card in sys.argv[1:] for variant in VARIANTS]))
+    print(json.dumps([measure(*variant) for variant in compiled_for(int(sys.argv[1]))]))

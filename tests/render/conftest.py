@@ -1,9 +1,11 @@
+import importlib
 from contextlib import contextmanager
 
 import pytest
 import torch
 
 from gpuaug import transforms as T
+from gpuaug.plan.effects import Convolution, Median
 from gpuaug.render import backends
 from tests.render import reference
 
@@ -57,10 +59,13 @@ def truth():
         pytest.param("triton-cuda", marks=pytest.mark.gpu),
     ]
 )
-def renderer(request):
+def renderer(request, monkeypatch):
     name, *device = request.param.split("-")
     if name == "triton":
         pytest.importorskip("triton")
+    if request.param == "triton":  # their loops are slow in the interpreter; test_triton_forms.py runs them
+        for work in (Convolution, Median):
+            monkeypatch.delitem(importlib.import_module("gpuaug.render.gpu.forms").FORMS, work)
     return Renderer(name, *device)
 
 

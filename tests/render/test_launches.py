@@ -1,12 +1,23 @@
 """The device's operations are few, and do not grow in number with the batch."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 
 from benchmarks import device_cost
 from gpuaug import transforms as T
+from gpuaug.options import Options
 from gpuaug.pipeline import flow
+from gpuaug.pipeline.recipe import Recipe
+from gpuaug.pixels import Pixels
 from gpuaug.plan.draws import draws_for
+from gpuaug.plan.plan import Plan
+from gpuaug.render.backends import renderer
+from gpuaug.render.context import RenderContext
+from gpuaug.render.execute import render
+from tests.python_lines import lines_run
 from tests.render.cases import CASES
 from tests.render.fake_cuda import fake_cuda
 from tests.render.test_no_sync import needs_cuda_build
@@ -62,6 +73,23 @@ def test_the_count_is_what_a_chain_plainly_needs(step, launches, traffic, outsid
     cost = device_cost.cost(T.Compose([T.Resize((400, 400)), step, T.RandomHorizontalFlip(1)]), batch_size=4)
     assert cost.launches == launches
     assert (cost.traffic, cost.outside_passes) == pytest.approx((traffic, outside), abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["dino", "resnet", "albumentations", "deit"])
+def test_rendering_runs_no_python_for_each_image(name):
+    """Both batches draw the same operations, the larger one three times each."""
+    for needed in ("triton", "timm", "albumentations"):
+        pytest.importorskip(needed)
+    recipe, counts = Recipe.of(T.Compose([device_cost.RECIPES[name]()]), Options()), []
+    for count in (40, 120):
+        size, numbers = np.full((count, 2), 50), np.arange(count)
+        program = recipe.plan(Plan(size), draws_for(numbers % 40, seed=0))
+        with fake_cuda():
+            flat, sources = torch.empty(7500 * count, dtype=torch.uint8, device="cuda"), Pixels(count)
+            sources.place(numbers, [flat], 0, 7500 * numbers, 0, size)
+            context = RenderContext(renderer("triton"), flat.device)
+            counts.append(lines_run(partial(render, program, sources, context)))
+    assert 100 < counts[1] <= counts[0]
 
 
 def sizes(count, is_ragged):

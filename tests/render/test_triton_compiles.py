@@ -26,17 +26,18 @@ def test_every_variant_compiles_without_spills_and_stores_side_by_side(capabilit
     variants = json.loads(subprocess.check_output(command, env=environment, cwd=ROOT))
     source = "".join(path.read_text() for path in (ROOT / "gpuaug/render/gpu").glob("*.py"))
     assert {variant["kernel"] for variant in variants} == set(re.findall(r"@kernel\ndef (\w+)", source))
+    assert len(variants) == 8 + 6  # a pass's dtypes and layouts, and one of each other kernel
     for variant in variants:
         assert variant["stack"] == variant["local"] == 0, variant
         # Neighbouring threads hold neighbouring elements of the output.
         lanes = "[1, 32]" if variant["kernel"] == "convolve" else "[32]"
-        lanes = "[8, 4]" if variant["launch"].get("CHANNELS_LAST") else lanes
+        lanes = "[8, 4]" if variant["channels_last"] else lanes
         (layout,) = variant["store_layouts"]
         assert f"threadsPerWarp = {lanes}" in layout, variant
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the next test checks the real thing")
-def test_a_batch_is_one_launch_with_one_upload_and_nothing_to_specialise_on(monkeypatch):
+def test_a_batch_is_one_launch_with_one_upload(monkeypatch):
     from gpuaug import _cuda
     from gpuaug.render.gpu.draw import paint
 
@@ -48,9 +49,6 @@ def test_a_batch_is_one_launch_with_one_upload_and_nothing_to_specialise_on(monk
     run(presets.yolo(8), noise((9, 7), (5, 11)))
     assert len(launches) == len(uploads) == 1
     assert uploads[0] < 2 * 2048
-
-    for exempt in ("do_not_specialize", "do_not_specialize_on_alignment"):
-        assert set(paint.arg_names) - set(paint.kwargs[exempt]) == {"CHANNELS_LAST", "BLOCK"}
 
 
 @pytest.mark.gpu

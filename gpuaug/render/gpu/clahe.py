@@ -1,7 +1,5 @@
 """CLAHE in two launches: a curve for each tile, and then for each pixel a blend of four curves."""
 
-import math
-
 import numpy as np
 import torch
 import triton
@@ -31,7 +29,7 @@ XYZ, RGB = (tl.constexpr(tuple(matrix.ravel().tolist())) for matrix in (TO_XYZ, 
 
 
 def apply(effect: Clahe, images: Pixels, numbers: np.ndarray, canvas: Canvas) -> None:
-    tile, tiles, device = effect.tile(canvas.size), math.prod(effect.grid), canvas.flat.device
+    tile, tiles, device = effect.tile(canvas.size), int(np.prod(effect.grid)), canvas.flat.device
     table = image_table(images, numbers, canvas.offset, *tile.T, *effect.grid, effect.most_per_level(tile))
     whole, levels_per_pixel = send(table, 255 / tile.prod(axis=1), device)
     curves = torch.empty((len(numbers), tiles, 256), dtype=torch.uint8, device=device)

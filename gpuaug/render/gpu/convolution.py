@@ -12,15 +12,7 @@ from gpuaug.pixels import Pixels
 from gpuaug.plan.effects import NEGLIGIBLE_WEIGHT, Convolution
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.gpu.colour import unit
-from gpuaug.render.gpu.images import (
-    Image,
-    image_at,
-    image_table,
-    mirrored,
-    read_rgb,
-    settings,
-    write,
-)
+from gpuaug.render.gpu.images import Image, image_at, image_table, mirrored, read_rgb, settings, write
 from gpuaug.render.gpu.launch import Value, kernel, launch, send, whole_number
 
 LAUNCH = {"ROWS": 8, "BLOCK": 128, "num_warps": 4}

@@ -62,11 +62,10 @@ def _fault(work: type, device: torch.device) -> str | None:
     failed = f"the Triton kernel for {work.__name__} failed on {device}"
     try:
         pairs = _curves(device) if work is Measure else _pictures(_EXAMPLES[work], device)
-        difference = (
-            float(torch.stack([(ours.cpu() - right).abs().max() for ours, right in pairs]).max()) * 255
-        )
+        gaps = torch.stack([(ours.cpu() - right).abs().max() for ours, right in pairs])
     except Exception as error:  # whatever a compiler or driver raises is reported by the caller
         return f"{failed}: {type(error).__name__}: {error}"
+    difference = float(gaps.max()) * 255
     return None if difference <= 1 else f"{failed}: it differs from Kornia by {difference:.1f} of 255 levels"
 
 
@@ -77,7 +76,10 @@ def _images(sizes: tuple[tuple[int, int], ...], device: torch.device) -> Pixels:
     packed, planes = (palette[generator.integers(0, len(palette), size)] for size in sizes)
     planes = np.ascontiguousarray(planes.transpose(2, 0, 1)) / np.float32(255)
     first, second = (_cuda.upload(torch.from_numpy(image), device) for image in (packed, planes))
-    return Pixels.of([first.permute(2, 0, 1), second])
+    images = Pixels(2)
+    for number, image in enumerate((first.permute(2, 0, 1), second)):
+        images.put(np.array([number]), image[None])  # as drawn images are held
+    return images
 
 
 def _curves(device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
@@ -100,8 +102,7 @@ def _pictures(effect: Effect, device: torch.device) -> Iterator[tuple[Tensor, Te
     FORMS[type(effect)].apply(effect, images, numbers, canvas)
     on_host = _images(sizes, _CPU)
     for number, ours in enumerate(canvas.images()):
-        alone, row = Pixels(1), numbers[number : number + 1]
-        alone.put(numbers[:1], on_host[number][None])
-        ((_, right),) = eager.apply(effect.take(row), alone, numbers[:1], torch.float32, _CPU)
+        row = numbers[number : number + 1]
+        ((_, right),) = eager.apply(effect.take(row), on_host, row, torch.float32, _CPU)
         assert isinstance(right, Tensor)
         yield ours, right[0]

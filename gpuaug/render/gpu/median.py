@@ -10,15 +10,7 @@ import triton.language as tl
 from gpuaug.pixels import Pixels
 from gpuaug.plan.effects import Median
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.gpu.images import (
-    Image,
-    image_at,
-    image_table,
-    read,
-    run_of_pixels,
-    settings,
-    write,
-)
+from gpuaug.render.gpu.images import Image, image_at, image_table, read, run_of_pixels, settings, write
 from gpuaug.render.gpu.launch import Value, kernel, launch, send, whole_number
 
 LAUNCH = {"BLOCK": 64, "num_warps": 1}  # so that no warp waits for another to finish its sweeps

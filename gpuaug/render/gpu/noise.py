@@ -11,14 +11,7 @@ from gpuaug.plan import draws
 from gpuaug.plan.effects import NOISE_BITS, NOISE_FACTORS, Noise
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.gpu.colour import unit
-from gpuaug.render.gpu.images import (
-    image_at,
-    image_table,
-    read,
-    run_of_pixels,
-    settings,
-    write,
-)
+from gpuaug.render.gpu.images import image_at, image_table, read, run_of_pixels, settings, write
 from gpuaug.render.gpu.launch import Value, kernel, launch, send, whole_number
 
 LAUNCH = {"BLOCK": 256, "num_warps": 4}
