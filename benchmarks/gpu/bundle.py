@@ -54,8 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for part in sorted(path for path in options.out.iterdir() if path.is_dir()):
         print(f"{size_of(part) / MIB:5.1f} MiB  {part.name}")
     print(f"{size_of(options.out) / MIB:5.1f} MiB  in all, in {options.out}")
-    for archive in dali_archives.paths(options.out) if options.dali else ():
-        print(f"{archive.stat().st_size / MIB:5.1f} MiB  beside it, in {archive}")
+    for part in filter(Path.exists, parts(options.out)[1:]):
+        print(f"{size_of(part) / MIB:5.1f} MiB  beside it, in {part}")
     if not options.test_data:
         print("There is no --test-data, so the tests on real image files will be skipped.")
 
@@ -71,12 +71,18 @@ def replace_bundle(options: argparse.Namespace) -> None:
         with real_or_synthetic(options.data, None, options.split) as (photos, _):
             photos.require_boxes()
             fill(fresh, photos, options)
-        if out.exists():
-            out.rename(Path(scratch, "earlier"))
-        fresh.rename(out)
-        for made, place in zip(dali_archives.paths(fresh), dali_archives.paths(out), strict=True):
-            if options.dali:
-                made.replace(place)
+        if options.dali:
+            dali_archives.pack(Path(scratch), fresh, options.python, options.dali)
+        for number, (made, place) in enumerate(zip(parts(fresh), parts(out), strict=True)):
+            if place.exists():
+                place.rename(Path(scratch, f"earlier-{number}"))
+            if made.exists():
+                made.rename(place)
+
+
+def parts(bundle: Path) -> list[Path]:
+    """The bundle and what lies beside it. Each is small enough to travel by itself."""
+    return [bundle, packages.peers_folder(bundle), *dali_archives.paths(bundle)]
 
 
 def fill(folder: Path, photos: Photos, options: argparse.Namespace) -> None:
@@ -89,10 +95,9 @@ def fill(folder: Path, photos: Photos, options: argparse.Namespace) -> None:
     for path in folder.rglob("*/"):
         path.chmod(0o755)  # A copy of a read-only folder could not be replaced later.
     try:
-        wanted = packages.requirements(options.cuda)
-        if options.dali:
-            wanted += dali_archives.make(folder, folder.parent, options.python, options.dali)
-        packages.download(wanted, folder / "wheels", options.python)
+        packages.download(packages.requirements(options.cuda), folder / "wheels", options.python)
+        for_dali = dali_archives.fetch(folder.parent, options.python) if options.dali else []
+        packages.download([*packages.FOR_THE_PEERS, *for_dali], packages.peers_folder(folder), options.python)
     except subprocess.CalledProcessError as error:
         raise UnavailableError(
             f"could not prepare the wheels for Python {options.python}: {error}"
@@ -137,8 +142,8 @@ def commit() -> str | None:
     return described.stdout.decode().strip() or None
 
 
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def size_of(part: Path) -> int:
+    return sum(path.stat().st_size for path in (part, *part.rglob("*")) if path.is_file())
 
 
 if __name__ == "__main__":

@@ -122,7 +122,8 @@ def provide_dali(bundle: dict[str, Any] | None, site: Path, card: int | None) ->
         return "none; a bundle that is made with --dali carries it"
     if card not in (None, bundle["dali"]):
         return f"none, because the bundle's is for compute capability {bundle['dali']}, not {card}"
-    if absent := [path.name for path in dali_archives.paths(bundle["folder"]) if not path.exists()]:
+    needed = (packages.peers_folder(bundle["folder"]), *dali_archives.paths(bundle["folder"]))
+    if absent := [path.name for path in needed if not path.exists()]:
         return f"none, because the bundle has no {' and no '.join(absent)} beside it"
     dali_archives.unpack(bundle["folder"], site)
     importlib.invalidate_caches()
@@ -134,8 +135,11 @@ def provide_packages(bundle: dict[str, Any] | None, scratch: Path, cuda: str | N
     wheels, site = (bundle["folder"] if bundle else CHECKOUT) / "wheels", scratch / "site"
     if not wheels.is_dir():
         wanted = [*packages.requirements(int(cuda.partition(".")[0]) if cuda else None), "matplotlib"]
+        wanted += packages.FOR_THE_PEERS
         packages.download(packages.missing(wanted), wheels := scratch / "wheels")
     installed = packages.install(wheels, site)
+    if bundle:
+        installed += packages.install(packages.peers_folder(bundle["folder"]), site)
     importlib.invalidate_caches()
     return installed
 

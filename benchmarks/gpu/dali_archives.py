@@ -41,22 +41,25 @@ def paths(bundle: Path) -> tuple[Path, Path]:
     return Path(f"{bundle}-dali.tar.xz"), Path(f"{bundle}-dali-libraries.tar.xz")
 
 
-def make(bundle: Path, scratch: Path, python: str, card: int) -> list[str]:
-    """Write the archives for this compute capability. Returns the Python packages that DALI needs."""
+def fetch(scratch: Path, python: str) -> list[str]:
+    """Put the contents of both archives in `scratch`. Returns the Python packages that DALI needs."""
     (requirement,) = (line for line in packages.declared() if line.startswith("nvidia-dali"))
-    ours, theirs = scratch / "dali", scratch / "libraries"
-    _fetch([requirement.partition(";")[0]], ours, python)
-    (metadata,) = ours.glob("*.dist-info/METADATA")
+    _extract([requirement.partition(";")[0]], scratch / "dali", python)
+    (metadata,) = scratch.glob("dali/*.dist-info/METADATA")
     needs = email.message_from_string(metadata.read_text()).get_all("Requires-Dist")
     pinned = {packages.name_of(line): line.replace("[all]", "") for line in needs}
-    _fetch([pinned.get(name, name) for name in LIBRARIES], theirs, python)
-    for folder, path in zip((ours, theirs), paths(bundle), strict=True):
+    _extract([pinned.get(name, name) for name in LIBRARIES], scratch / "libraries", python)
+    return [line for name, line in pinned.items() if packages.is_small(name)]
+
+
+def pack(scratch: Path, bundle: Path, python: str, card: int) -> None:
+    """Write what was fetched as the archives for this compute capability. It takes minutes."""
+    for folder, path in zip((scratch / "dali", scratch / "libraries"), paths(bundle), strict=True):
         _slim(folder, python, card)
         with lzma.open(path, "wb", filters=FILTERS) as file, tarfile.open(fileobj=file, mode="w|") as archive:
             archive.add(folder, ".")
         if (size := path.stat().st_size) >= MOST_BYTES:
             raise OSError(f"{path.name} has {size / 2**20:.1f} MiB, which is too much to travel")
-    return [line for name, line in pinned.items() if packages.is_small(name)]
 
 
 def unpack(bundle: Path, site: Path) -> None:
@@ -65,7 +68,7 @@ def unpack(bundle: Path, site: Path) -> None:
             archive.extractall(site, filter="data")
 
 
-def _fetch(wanted: list[str], folder: Path, python: str) -> None:
+def _extract(wanted: list[str], folder: Path, python: str) -> None:
     packages.download(wanted, wheels := folder.with_suffix(".wheels"), python, follows=False)
     for wheel in wheels.iterdir():
         with zipfile.ZipFile(wheel) as contents:

@@ -17,7 +17,7 @@ BUNDLE = CHECKOUT / "gpu-bundle"
 # Too large to travel.
 ON_THE_MACHINE = ("torch", "torchvision", "numba", "numpy", "pillow", "matplotlib")
 FOR_THE_TESTS = ("pytest>=8", "pytest-xdist>=3.5", "hypothesis>=6.100")
-FOR_THE_SCRIPTS = ("timm", "albumentations==2.0.8", "albucore==0.0.24", "pydantic", "stringzilla", "simsimd")
+FOR_THE_PEERS = ("timm", "albumentations==2.0.8", "albucore==0.0.24", "pydantic", "stringzilla", "simsimd")
 # These depend on what is too large, so pip must not follow their dependencies.
 WITHOUT_DEPENDENCIES = ("kornia", "kornia-rs", "timm", "albumentations", "albucore")
 # torch's own wheels need glibc 2.28, and pip takes each tag literally.
@@ -39,10 +39,15 @@ def is_small(name: str) -> bool:
 
 
 def requirements(cuda: int | None) -> list[str]:
-    """gpuaug's small dependencies, the tests' and the scripts', and nvImageCodec for this major CUDA."""
+    """gpuaug's small dependencies and the tests', and nvImageCodec for this major CUDA."""
     small = [line for line in declared() if is_small(name_of(line))]
     decoder = [f"nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9"] if cuda else []
-    return [*small, "kornia-rs", *FOR_THE_TESTS, *FOR_THE_SCRIPTS, *decoder]
+    return [*small, "kornia-rs", *FOR_THE_TESTS, *decoder]
+
+
+def peers_folder(bundle: Path) -> Path:
+    """The wheels that only other libraries need, for which the bundle itself has no room."""
+    return Path(f"{bundle}-peers")
 
 
 def download(wanted: Sequence[str], folder: Path, python: str | None = None, follows: bool = True) -> None:
