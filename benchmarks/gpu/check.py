@@ -146,9 +146,9 @@ def provide_packages(bundle: dict[str, Any] | None, scratch: Path, cuda: str | N
 
 def set_environment(bundle: dict[str, Any] | None, scratch: Path, rehearses: bool) -> None:
     _put_first("PYTHONPATH", CHECKOUT, scratch / "site")
-    # Or a CUDA toolkit that is named there would lend its own nvJPEG, which may be too old.
-    for library in scratch.glob("site/nvidia/*/lib/libnvjpeg.so*"):
-        _put_first("LD_LIBRARY_PATH", library.parent)
+    # Or a CUDA toolkit that is named there would lend its own nvJPEG or runtime, which may be too old.
+    for folder in scratch.glob("site/nvidia/*/lib"):
+        _put_first("LD_LIBRARY_PATH", folder)
     os.environ["TMPDIR"] = str(scratch)  # A stage that is stopped cannot tidy up.
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # The machine's own plugins are an unknown.
     if rehearses:

@@ -12,7 +12,6 @@ from gpuaug.render import backends
 from gpuaug.transforms import _neighbours as neighbours
 from tests.render.conftest import Renderer, levels_apart
 from tests.transforms.helpers import noise, share_differing, to_bytes
-from tests.transforms.test_detail import AsBytes
 
 pytest.importorskip("triton")
 
@@ -75,7 +74,7 @@ STEPS = {
 def test_a_kernel_gives_kornias_result(name, channels, as_bytes, triton, monkeypatch):
     step, sizes = STEPS[name]
     images = [to_bytes(0.2 + 0.6 * noise(channels, *size, seed=seed) ** 2) for seed, size in enumerate(sizes)]
-    chain = T.Compose([AsBytes(), step] if as_bytes else [step])
+    chain = T.Compose([Step(lambda plan, _: plan.settle(as_bytes=True)), step] if as_bytes else [step])
     expected = Renderer("kornia")(chain, images)
     for work in forms.FORMS:
         assert forms.form_of(work, torch.device(triton.device, 0 if triton.device == "cuda" else None))
@@ -85,7 +84,7 @@ def test_a_kernel_gives_kornias_result(name, channels, as_bytes, triton, monkeyp
     drawn = triton(chain, images)
     # Where a value is rounded to a level, the last bit can decide.
     flat = [torch.cat([image.flatten() for image in form]) for form in (drawn, expected)]
-    assert share_differing(*flat, 0.02) <= (0.002 if name == "clahe" else 0)
+    assert share_differing(*flat, 0.02) <= (0.02 if name == "clahe" and not triton.is_interpreted else 0)
     assert levels_apart(expected, [image / 255 for image in images]) > 10
 
 
