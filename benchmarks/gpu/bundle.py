@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.gpu import packages
+from benchmarks.gpu import dali_archives, packages
 from benchmarks.gpu.packages import BUNDLE, CHECKOUT
 from gpuaug.bench.options import at_least, plain_errors
 from gpuaug.bench.photos import Photos, real_or_synthetic
@@ -38,6 +38,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     add("--python", default="3.12", metavar="X.Y", help="the GPU machine's Python (default: 3.12)")
     add("--cuda", type=int, choices=(12, 13), default=13, help="the CUDA of its torch (default: 13)")
+    add(
+        "--dali",
+        type=at_least(70),
+        metavar="CARD",
+        help="also put DALI beside the bundle, for a card of this compute capability, such as 90 for an H100",
+    )
     add("--mebibytes", type=at_least(0.0), default=60.0, metavar="N", help="stay under this (default: 60)")
     add(
         "--out", type=Path, default=BUNDLE, metavar="FOLDER", help=f"(default: {BUNDLE.name} in the checkout)"
@@ -48,6 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for part in sorted(path for path in options.out.iterdir() if path.is_dir()):
         print(f"{size_of(part) / MIB:5.1f} MiB  {part.name}")
     print(f"{size_of(options.out) / MIB:5.1f} MiB  in all, in {options.out}")
+    for part in filter(Path.exists, parts(options.out)[1:]):
+        print(f"{size_of(part) / MIB:5.1f} MiB  beside it, in {part}")
     if not options.test_data:
         print("There is no --test-data, so the tests on real image files will be skipped.")
 
@@ -63,13 +71,22 @@ def replace_bundle(options: argparse.Namespace) -> None:
         with real_or_synthetic(options.data, None, options.split) as (photos, _):
             photos.require_boxes()
             fill(fresh, photos, options)
-        if out.exists():
-            out.rename(Path(scratch, "earlier"))
-        fresh.rename(out)
+        if options.dali:
+            dali_archives.pack(Path(scratch), fresh, options.python, options.dali)
+        for number, (made, place) in enumerate(zip(parts(fresh), parts(out), strict=True)):
+            if place.exists():
+                place.rename(Path(scratch, f"earlier-{number}"))
+            if made.exists():
+                made.rename(place)
+
+
+def parts(bundle: Path) -> list[Path]:
+    """The bundle and what lies beside it. Each is small enough to travel by itself."""
+    return [bundle, packages.peers_folder(bundle), *dali_archives.paths(bundle)]
 
 
 def fill(folder: Path, photos: Photos, options: argparse.Namespace) -> None:
-    facts = {"python": options.python, "cuda": options.cuda, "commit": commit()}
+    facts = {"python": options.python, "cuda": options.cuda, "dali": options.dali, "commit": commit()}
     facts |= {"photos": "photos", "split": None}
     for name in TEST_SETS if options.test_data else ():
         shutil.copytree(options.test_data / name, folder / "test-data" / name, copy_function=shutil.copyfile)
@@ -79,8 +96,12 @@ def fill(folder: Path, photos: Photos, options: argparse.Namespace) -> None:
         path.chmod(0o755)  # A copy of a read-only folder could not be replaced later.
     try:
         packages.download(packages.requirements(options.cuda), folder / "wheels", options.python)
+        for_dali = dali_archives.fetch(folder.parent, options.python) if options.dali else []
+        packages.download([*packages.FOR_THE_PEERS, *for_dali], packages.peers_folder(folder), options.python)
     except subprocess.CalledProcessError as error:
-        raise UnavailableError(f"pip could not fetch the wheels for Python {options.python}") from error
+        raise UnavailableError(
+            f"could not prepare the wheels for Python {options.python}: {error}"
+        ) from error
     (folder / "bundle.json").write_text(json.dumps(facts, indent=2) + "\n")
     room = options.mebibytes * MIB - size_of(folder)
     if room <= 0 or (facts["photos"] == "photos" and not copy_photos(photos, folder / "photos", room)):
@@ -121,8 +142,8 @@ def commit() -> str | None:
     return described.stdout.decode().strip() or None
 
 
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def size_of(part: Path) -> int:
+    return sum(path.stat().st_size for path in (part, *part.rglob("*")) if path.is_file())
 
 
 if __name__ == "__main__":

@@ -2,14 +2,17 @@ import dataclasses
 import os
 import threading
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from gpuaug.decode import Decoder
+from gpuaug.decode import Decoder, Files
 from gpuaug.decode.dali import DaliDecoder, define_pipeline
+from gpuaug.decode.tuning import Tuning
 from gpuaug.errors import GpuaugWarning, ImageError
+from gpuaug.pixels import Pixels
 from tests.decode.samples import (
     CPU,
     NVIDIA_KINDS,
@@ -25,6 +28,7 @@ from tests.decode.samples import (
     with_missing_table,
     with_stray_bytes,
 )
+from tests.python_lines import lines_run
 
 FILES = [jpeg(20 + index, 90 - index, seed=index) for index in range(64)]
 
@@ -127,9 +131,27 @@ def test_one_thread_starts_no_other_and_close_ends_the_pool():
 
 
 @needs_dali
+def test_the_hand_off_to_dali_runs_no_python_for_each_file():
+    decoder, counts = Decoder("dali", CPU, threads=1), []
+    for count in (64, 64, 4):  # the first builds the pipeline
+        files, pixels = Files.of([probed(FILES[0])] * count), Pixels(count)
+        counts.append(lines_run(partial(decoder.decode_into, pixels, files)))
+        assert not pixels.lacks(files.number).any()
+    assert 0 < counts[1] == counts[2]
+
+
+@needs_dali
 def test_the_mixed_graph_serialises():
     graph = define_pipeline("mixed", None, max_batch_size=18, threads=2).serialize()
     assert b"mixed" in graph
+    for name, value in vars(Tuning(0.5, 0, False)).items():
+        tuned = define_pipeline("mixed", None, 18, 2, tuning=Tuning(**{name: value})).serialize()
+        assert name == "most_threads" or argument(name, tuned) != argument(name, graph)
+
+
+def argument(name, graph):
+    """The bytes that follow an argument's name in a serialised graph, among which is its value."""
+    return graph[graph.index(name.encode()) :][: len(name) + 40]
 
 
 @needs_dali
