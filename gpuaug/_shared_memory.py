@@ -131,7 +131,7 @@ class _Pickler(pickle.Pickler):
         if type(value).__module__.startswith("torchvision.tv_tensors"):
             return _as_subclass, (value.as_subclass(Tensor), type(value), vars(value))
         is_ordinary = type(value) is Tensor and value.is_cpu and value.layout == torch.strided
-        if is_ordinary and not value.requires_grad and value.dtype in _NUMPY_DTYPES:
+        if is_ordinary and not (value.requires_grad or vars(value)) and value.dtype in _NUMPY_DTYPES:
             return torch.from_numpy, (value.numpy(),)
         return NotImplemented
 

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from gpuaug import _private
 from gpuaug.decode import EncodedImage, probe, read
-from gpuaug.decode.masks import decode_mask
+from gpuaug.decode.masks import MaskWithVoid, decode_mask
 from gpuaug.decode.opener import Opener, Readers
 from gpuaug.errors import GpuaugWarning, ImageError, InputError, without_traceback
 from gpuaug.images import as_image
@@ -369,6 +369,8 @@ def _with_masks_decoded(target: Any, keys: tuple[Hashable, ...]) -> Any:
     for key, value in target.items():
         if isinstance(value, EncodedImage) and key in keys:
             decoded[key] = torch.from_numpy(decode_mask(value))
+            if isinstance(value, MaskWithVoid):  # which a wrapper of the user's may hide from the source
+                decoded[key].void = value.void  # type: ignore[attr-defined]
         elif type(value) is dict and (inner := _with_masks_decoded(value, keys)) is not value:
             decoded[key] = inner
     return {**target, **decoded} if decoded else target

@@ -102,7 +102,9 @@ def make_real(stand_in: Any) -> None:
         stand_in.__class__, stand_in.__dict__ = type(real), vars(real)
         vars(real).update(added)
         return
-    if _private.has_views(stand_in):  # as after `torch.Tensor(stand_in)`; it goes on forwarding to the real one
+    if _private.has_views(
+        stand_in
+    ):  # as after `torch.Tensor(stand_in)`; it goes on forwarding to the real one
         return
     twin = real.as_subclass(type(real))
     vars(twin).update(vars(real), **added)

@@ -73,4 +73,4 @@ def move(tree: Any, device: torch.device) -> Any:
 
 def is_small(tensor: Tensor) -> bool:
     is_ordinary = type(tensor) is Tensor and tensor.is_cpu and tensor.layout == torch.strided
-    return is_ordinary and not tensor.requires_grad and tensor.numel() <= 4096
+    return is_ordinary and not tensor.requires_grad and tensor.numel() <= 4096 and not vars(tensor)

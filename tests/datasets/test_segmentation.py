@@ -336,5 +336,6 @@ def test_a_table_of_run_lengths_is_no_rival(tmp_path):
 def test_the_loader_pads_with_the_datasets_void(tmp_path, folder, options, fill):
     put(tmp_path / "images/a.jpg"), put(tmp_path / folder / "a.png", png())
     chain = T.Compose([T.Letterbox(40)], **options)
-    _, target = next(iter(gpuaug.DataLoader(load_clean(tmp_path), transform=chain, device="cpu")))
-    assert target["mask"][0, 0, 0] == fill
+    for dataset in (load_clean(tmp_path), list(load_clean(tmp_path))):
+        _, target = next(iter(gpuaug.DataLoader(dataset, transform=chain, device="cpu")))
+        assert target["mask"][0, 0, 0] == fill
