@@ -5,6 +5,7 @@ The public interface is the names below, and the `__all__` of the modules among 
 
 import importlib
 from types import ModuleType
+from typing import Any
 
 from gpuaug import _stored, datasets, presets, targets, transforms
 from gpuaug.decode import EncodedImage, read
@@ -21,6 +22,7 @@ from gpuaug.errors import (
     UnavailableError,
 )
 from gpuaug.interop.accelerate import prepare
+from gpuaug.interop.webdataset import web_loader
 from gpuaug.loader import DataLoader
 
 __version__ = "0.2.0"
@@ -38,6 +40,7 @@ __all__ = [
     "InputError",
     "StateError",
     "UnavailableError",
+    "WebLoader",
     "datasets",
     "prepare",
     "presets",
@@ -47,6 +50,11 @@ __all__ = [
     "transforms",
     "verify",
 ]
+
+
+def WebLoader(*arguments: Any, **keywords: Any) -> Any:
+    """WebDataset's `WebLoader`, round a `gpuaug.DataLoader` with these arguments."""
+    return web_loader(DataLoader(*arguments, **keywords))
 
 
 def __getattr__(name: str) -> ModuleType:

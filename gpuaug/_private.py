@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import inspect
+import itertools
 import math
 import sys
 import traceback
@@ -13,7 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, IterDataPipe, get_worker_info
 from torch.utils.data._utils import collate, pin_memory
 
 ACCELERATE_MARK = "_is_accelerate_prepared"
@@ -83,6 +85,23 @@ class _Feed:
 
     def __iter__(self) -> Iterator[Any]:
         return self.batches()
+
+
+class _Endless(IterableDataset[None]):
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def __iter__(self) -> Iterator[None]:
+        return itertools.repeat(None)
+
+
+class _EndlessPipe(_Endless, IterDataPipe[None]):
+    """torch shards and seeds the datapipes that it finds inside this one."""
+
+
+def endless_like(stream: Any) -> Any:
+    """A stream of nothing, whose loader calls its `collate_fn` until that raises `StopIteration`."""
+    return (_EndlessPipe if isinstance(stream, IterDataPipe) else _Endless)(stream)
 
 
 def stop_workers(iterator: Any) -> None:
@@ -193,7 +212,7 @@ def is_profiling() -> bool:
 
 def has_views(tensor: Tensor) -> bool:
     with torch._C.DisableTorchFunctionSubclass():
-        return tensor._use_count() > 1
+        return tensor._use_count() > 1  # type: ignore[attr-defined]
 
 
 def is_fake(tensor: Tensor) -> bool:
@@ -267,6 +286,67 @@ def when_prepared(hear: Callable[[Any, Any], None]) -> bool:
 
     accelerator._dataloaders = Listening(loaders)
     return True
+
+
+def when_skipping(make: Callable[..., Any]) -> bool:
+    """If Accelerate's `skip_first_batches` is the caller, have it build its loader by calling `make`.
+
+    `make` is given the count, and then the arguments of torch's loader. There is no hook for that either.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        names = frame.f_globals
+        if frame.f_code.co_name == "skip_first_batches" and names["__name__"] == "accelerate.data_loader":
+            break
+    else:
+        return False
+    count, real = (
+        frame.f_locals["num_batches"],
+        {name: names[name] for name in ("DataLoader", "SkipDataLoader")},
+    )
+
+    def build(*arguments: Any, **keywords: Any) -> Any:
+        names.update(real)
+        return make(count, *arguments, **keywords)
+
+    if isinstance(real["DataLoader"], type):  # and not replaced already
+        names.update(dict.fromkeys(real, build))
+    return True
+
+
+def _stage_keywords(stage: Any, name: str) -> dict[str, Any] | None:
+    """All the arguments of a WebDataset stage, if it runs the library's function of that name."""
+    function = getattr(stage, "f", None)
+    if function is None or function is not getattr(sys.modules.get("webdataset.filters"), name, None):
+        return None
+    return inspect.signature(function).bind(None, *stage.args, **stage.kw).arguments
+
+
+def shuffle_keywords(stage: Any) -> dict[str, Any] | None:
+    return _stage_keywords(stage, "_shuffle")
+
+
+def batching_collation(stage: Any) -> Callable[[Any], Any] | None:
+    keywords = _stage_keywords(stage, "_batched")
+    return keywords and keywords.get("collation_fn", sys.modules["webdataset.filters"].default_collation_fn)
+
+
+def with_keywords(stage: Any, **changes: Any) -> Any:
+    _, *given = inspect.signature(stage.f).bind(None, *stage.args, **stage.kw).arguments.items()
+    return type(stage)(stage.f, **dict(given) | changes)
+
+
+def loses_buffer(stream: Any) -> bool:
+    """Whether it is a stream of Hugging Face's with a shuffle, whose `state_dict` leaves out the buffer."""
+    parts = [getattr(stream, "_ex_iterable", None)]
+    for part in filter(None, parts):
+        parts += [getattr(part, "ex_iterable", None), *getattr(part, "ex_iterables", ())]
+    return any(type(part).__name__ == "BufferShuffledExamplesIterable" for part in parts)
+
+
+def forget_loaded_state(stream: Any) -> None:
+    """A stream of Hugging Face's would start from it again in each pass of the same epoch."""
+    if hasattr(stream, "_starting_state_dict"):
+        stream._starting_state_dict = None
 
 
 def adds_samplers(trainer: Any) -> bool:

@@ -18,7 +18,7 @@ from gpuaug.errors import ArgumentError, UnavailableError
 def serve_replacement(loader: Any) -> None:
     """Accelerate is about to build a stock loader from this one's arguments."""
     advice = "Use loader = gpuaug.prepare(accelerator, loader) instead."
-    if loader.transform is not None:  # which `skip_first_batches` would drop in silence
+    if loader.transform is not None:  # which Accelerate's other loaders would drop in silence
         raise UnavailableError(f"accelerator.prepare() would lose this loader's transform=. {advice}")
 
     def serve(accelerator: Any, prepared: Any) -> None:
@@ -39,13 +39,30 @@ class _Served(DataLoader[Any]):
 
     original: Any
     told: list[int]
+    skipped = 0
 
     @functools.cached_property
     def ours(self) -> Any:
         names = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last", "collate_fn", "device")
         return self.original._variant({name: getattr(self, name) for name in names})
 
+    def __getattribute__(self, name: str) -> Any:
+        if name == "multiprocessing_context":  # which is asked just before a loader is built from this one
+            _private.when_skipping(self._skipping)
+        return super().__getattribute__(name)
+
+    def _skipping(self, count: int, *arguments: Any, **keywords: Any) -> "_Served":
+        """Accelerate passes over a stream's batches itself, and leaves those of any other to the sampler."""
+        (twin := _Served(*arguments, **keywords)).told = self.told
+        vars(twin)["ours"] = self.ours
+        if isinstance(self.dataset, IterableDataset):
+            self.told += self.told[-1:]
+        else:
+            twin.skipped, keywords["batch_sampler"].set_epoch = count, self.told.append
+        return twin
+
     def __iter__(self) -> Any:
+        self.ours._epochs.skipped_batches = self.skipped
         # Accelerate sets its own count before each epoch, but that stands still after a `break`.
         if len(self.told) > 1:
             self.ours.set_epoch(self.told[-1])
@@ -62,7 +79,7 @@ def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":
     """What `accelerator.prepare(loader)` does for torch's loader. Every process must call it.
 
     The result gives this process's batches on the accelerator's device. `accumulate`, `gather_for_metrics`,
-    `save_state` and `load_state` know it; a loaded state continues mid-epoch without `skip_first_batches`.
+    `save_state` and `load_state` know it; a loaded state continues mid-epoch by itself.
     """
     from accelerate.data_loader import get_sampler
     from accelerate.utils import broadcast_object_list
@@ -86,6 +103,12 @@ def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":
     prepared = PreparedLoader(loader._variant(changes, spare_seed), twin)
     prepared._synchronise()
     return accelerator.prepare_data_loader(prepared)
+
+
+def _shared(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A stream's place, less what only one process knows."""
+    own = {"places": {}, "identity": None, "last_worker": -1}
+    return {"stream": state["stream"] | own, "generator_state": None} if "stream" in state else {}
 
 
 def _check(accelerator: Any, loader: Any) -> None:
@@ -142,7 +165,7 @@ class PreparedLoader:
     def state_dict(self) -> dict[str, Any]:
         """The same in every process, because `save_state` has them all write it to one file."""
         state = self._loader.state_dict()
-        return state if state["world_size"] == 1 else {**state, "rank": 0, "checksum": None}
+        return state if state["world_size"] == 1 else {**state, "rank": 0, "checksum": None, **_shared(state)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` continue where `state` was saved."""
@@ -169,10 +192,9 @@ class PreparedLoader:
 
     def __getattr__(self, name: str) -> Any:
         # Only code that is about to build a stock loader from this one's arguments asks for this.
-        if name == "multiprocessing_context":
+        if name == "multiprocessing_context" and not _private.when_skipping(self._skipping):
             raise UnavailableError(
-                "skip_first_batches() would replace this loader by a stock one, without its decoding and "
-                "augmentation. After accelerator.load_state() it continues mid-epoch by itself."
+                "a stock loader in place of this one would lose its decoding and augmentation"
             )
         if name.startswith("__") or name in ("_loader", "_twin"):
             raise AttributeError(name)
@@ -181,6 +203,10 @@ class PreparedLoader:
     def __setattr__(self, name: str, value: Any) -> None:
         if name != _private.ACCELERATE_MARK:
             setattr(self._loader, name, value)
+
+    def _skipping(self, count: int, *arguments: Any, **keywords: Any) -> "PreparedLoader":
+        self._loader._epochs.skipped_batches = count
+        return self
 
     def _synchronise(self) -> None:
         from accelerate.utils import synchronize_rng_states

@@ -4,6 +4,7 @@ import copy
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -137,7 +138,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return list(self._skipped.values())
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next `iter()` this epoch, and tell the sampler. Otherwise each is the next epoch."""
+        """Make the next `iter()` this epoch, and tell the sampler or stream. Otherwise each is the next."""
         self._epochs.set(arguments.whole("epoch", epoch, 0))
         tell_sampler(self._sampling(), int(epoch))
 
@@ -269,6 +270,14 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         )
         order = Order(sampling.index_sampler, cursor, lead, shuffle_seed)
         first = BatchPosition(seed, cursor.epoch, rank, cursor.batches, cursor.samples)
+        if cursor.stream is not None:
+            start = cursor.stream.start(self.batch_size, self.drop_last, first, self._epochs.seed_shuffles)
+            settings = replace(settings, host=settings.host._replace(stream=start))
+            if (
+                cursor.batches and cursor.generator_state is not None
+            ):  # Its workers get the seeds that they had.
+                generator = torch.Generator().set_state(cursor.generator_state)
+            cursor.generator_state = (generator or torch.default_generator).get_state()
         return Epoch(Lookahead(settings, services, fetcher, order, first, generator))
 
     def _confirm_epoch(self, expected: int | None, epoch: Epoch) -> Epoch:

@@ -27,7 +27,7 @@ from gpuaug.decode import DecodedCache
 from gpuaug.errors import DatasetError, Error, GpuaugWarning
 from gpuaug.loader import collate, device
 from gpuaug.loader.device import DeviceResources, PendingBatch
-from gpuaug.loader.host import Empty, HostBatch, Unread
+from gpuaug.loader.host import Empty, HostBatch, Samples, Unread
 from gpuaug.loader.order import Order, checksum_after
 from gpuaug.loader.settings import Settings
 from gpuaug.loader.skipping import SkipLog
@@ -38,6 +38,7 @@ from gpuaug.pipeline.jobs import Job
 from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.pipeline.stages import Meters, share
 from gpuaug.plan.draws import derive_seed
+from gpuaug.streams.progress import Replay
 from gpuaug.targets import trees
 
 # Without workers, the host half takes several batches at once, up to the first of these limits.
@@ -134,7 +135,10 @@ class Epoch:
                 raise StopIteration
             batch = Empty.BATCH if pending.is_spent else self._deliver(pending)
             checksum = checksum_after(cursor.checksum, pending.indices)
-            cursor.progress = cursor.batches + 1, cursor.samples + pending.host.size, checksum
+            stream = (
+                cursor.stream.after(mark) if cursor.stream and (mark := pending.host.mark) else cursor.stream
+            )
+            cursor.progress = cursor.batches + 1, cursor.samples + pending.host.size, checksum, stream
             if batch is not Empty.BATCH:
                 return batch
 
@@ -193,7 +197,10 @@ class Epoch:
             share(waited + time.perf_counter() - began, pending.stages.elapsed, self._services.meters.waited)
             return batch
         except UndecodableError as error:  # A placeholder has been collated for which there is no image.
-            source, host.error = settings.source.without(host.failures | error.errors), None
+            host.failures, host.error = host.failures | error.errors, None
+        if (source := settings.source.without(host.failures)) is None:  # A stream cannot give it again.
+            device.raise_fault(host, settings)
+            return Empty.BATCH
         batch, host.failures = self._out_of_turn(source, pending.indices, pending.position)
         return batch
 
@@ -226,9 +233,12 @@ class Epoch:
     def _from_stream(self, pending: PendingBatch, settings: Settings) -> Iterator[Any]:
         later = (_sound_part(other) for other in [*self.ahead.pending.values()] if other is not pending)
         for spare in itertools.chain([self._spare], later):
+            if spare and spare.inputs and type(spare.items) is Samples:
+                spare = replace(
+                    spare, inputs=spare.inputs.take(np.arange(len(spare.inputs))[: pending.host.size])
+                )
             if spare and spare.inputs:
-                inputs = spare.inputs.take(np.arange(len(spare.inputs))[: pending.host.size])
-                yield self._finish(PendingBatch(replace(spare, inputs=inputs), pending.position), settings)
+                yield self._finish(PendingBatch(spare, pending.position), settings)
 
     def _recover(self) -> None:
         """An interrupt may have left anything half done, and the workers dead."""
@@ -285,7 +295,9 @@ class Lookahead:
         self._resources: DeviceResources | None = None
         self._delay, self._step_began = 0.0, math.inf
         self._depth, self._group, self._reserve = 0, 1, 0  # torch's own batches are not read ahead
-        self._fetcher.start(self.settings, self.order, first, generator, self.services.cache)
+        saved, start = self.order.cursor.stream, self.settings.host.stream
+        self._replay = Replay(saved if start and start.replayed else None, first)
+        self._fetcher.start(self.settings, self.order, self._replay.first, generator, self.services.cache)
 
     def get(self, step: int) -> PendingBatch | None:
         """`None` after the last. It and the next few have been started, and those before it are dropped."""
@@ -350,7 +362,7 @@ class Lookahead:
     def _fetch(self, position: BatchPosition) -> PendingBatch | None:
         began, settings = time.perf_counter(), self.settings
         try:
-            pending = PendingBatch(self._fetcher.fetch(position), position)
+            pending = PendingBatch(self._replay.fetch(self._fetcher.fetch, position), position)
         except StopIteration:
             return None
         except Exception as error:  # raised in its turn, after the batches before it
@@ -401,8 +413,8 @@ class Lookahead:
 def _sound_part(pending: PendingBatch) -> HostBatch | None:
     """A stream's batch, less the samples that are known to be bad, and yet to be planned."""
     device.wait(pending)
-    if not (inputs := pending.host.inputs):
-        return None
+    if not (inputs := pending.host.inputs) or type(pending.host.items) is not Samples:
+        return None if pending.host.failures else pending.host
     rows = np.flatnonzero([slot not in pending.host.failures for slot in inputs.slot.tolist()])
     jobs = [Job(job.recipe) for job in pending.host.jobs]
     return replace(pending.host, inputs=inputs.take(rows), jobs=jobs, failures={}) if len(rows) else None

@@ -31,6 +31,7 @@ from gpuaug.pipeline.jobs import Job, choose_scales
 from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.pipeline.together import plan_together
 from gpuaug.plan.plan import upright_size
+from gpuaug.streams.reader import Mark, StreamStart
 from gpuaug.takeover.report import Report
 from gpuaug.takeover.requests import JobOptions
 from gpuaug.targets.table import Table
@@ -73,6 +74,7 @@ class HostBatch:
         cached: By slot, the images whose files were not read because the cache has them.
         warnings: Those that a worker has for the user.
         weight: About how many bytes the inputs took.
+        mark: Where it leaves its stream, if it is from one.
     """
 
     size: int
@@ -85,11 +87,17 @@ class HostBatch:
     report: Report = field(default_factory=Report)
     warnings: list[tuple[str, type[Warning]]] = field(default_factory=list)
     weight: int = 0
+    mark: Mark | None = None
     elapsed: dict[str, float] = field(default_factory=dict)
 
     @property
     def is_finished(self) -> bool:
         return not self.jobs and type(self.items) not in (Unread, Samples)
+
+    @property
+    def is_pass(self) -> bool:
+        """A worker has let its turn go to the one that is due in a resumed stream."""
+        return not self.size and self.items is Empty.BATCH
 
     def pin_memory(self) -> "HostBatch":
         """torch calls this on its pinning thread."""
@@ -115,6 +123,7 @@ class HostSettings(NamedTuple):
     skips: bool
     passes_blanks: bool
     takes_outlines: bool
+    stream: StreamStart | None = None
 
 
 class Host:

@@ -15,12 +15,13 @@ from torch import Tensor
 
 from gpuaug.errors import StateError
 from gpuaug.loader.ranks import samplers
+from gpuaug.streams.progress import StreamProgress
 
 _END: Any = object()
 _NEIGHBOURS = 8
 _SEQUENCES = (list, tuple, np.ndarray, Tensor)
 
-Progress = tuple[int, int, int | None]
+Progress = tuple[int, int, int | None, StreamProgress | None]
 
 
 @dataclass
@@ -36,14 +37,20 @@ class Cursor:
     generator_state: Tensor | None = None
     """Those of torch's generator and of the sampler's, just before the sampler first drew."""
     finished: bool = False
+    stream: StreamProgress | None = None
+
+    def skip(self, batches: int, batch_size: int) -> None:
+        """Stand after these, on the user's word alone."""
+        stream = self.stream and self.stream._replace(identity=None)
+        self.progress = batches, batches * batch_size, None, stream
 
     @property
     def progress(self) -> Progress:
-        return self.batches, self.samples, self.checksum
+        return self.batches, self.samples, self.checksum, self.stream
 
     @progress.setter
     def progress(self, progress: Progress) -> None:
-        self.batches, self.samples, self.checksum = progress
+        self.batches, self.samples, self.checksum, self.stream = progress
 
 
 def generator_of(index_sampler: Any) -> torch.Generator | None:

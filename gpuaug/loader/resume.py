@@ -18,6 +18,7 @@ from gpuaug.loader.order import Cursor, generator_of
 from gpuaug.loader.ranks import rank_and_world, samplers
 from gpuaug.loader.settings import Sampling
 from gpuaug.plan.draws import ALGORITHM
+from gpuaug.streams.progress import StreamProgress
 from gpuaug.targets.trees import replaced
 
 VERSION = 1
@@ -67,12 +68,15 @@ def _mark_seen(sampling: Sampling, epoch: int | None) -> None:
 
 
 def tell_sampler(sampling: Sampling, epoch: int) -> None:
-    for sampler in samplers(sampling.index_sampler):
+    for sampler in [sampling.dataset] if sampling.is_stream else samplers(sampling.index_sampler):
         if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(epoch)
 
 
 class Epochs:
+    skipped_batches = 0
+    """How many the next epoch leaves out at its start, unless a loaded state says where it stands."""
+
     def __init__(self) -> None:
         self.seed: int | None = None
         """Of the draws; fixed when the first epoch starts, unless it was given or loaded."""
@@ -119,7 +123,12 @@ class Epochs:
                     f"the state is from epoch {saved.epoch}, but epoch {epoch} was set, and starts afresh"
                 )
                 warnings.warn(message, GpuaugWarning, stacklevel=4)
+        if sampling.is_stream and not (self.cursor.stream and self.cursor.batches):
+            self.cursor.stream = StreamProgress.new(sampling.dataset, sampling.num_workers, self._asked)
+        if self.skipped_batches and not self.cursor.batches:
+            self.cursor.skip(self.skipped_batches, _heading(sampling)["batch_size"] or 1)
         _mark_seen(sampling, self._sampler_epoch)
+        self.skipped_batches = 0
         self._next, self._asked, self._resumes = epoch + 1, None, False
         return self.cursor
 
@@ -143,6 +152,7 @@ class Epochs:
             "checksum": cursor.checksum,
             "global_state": cursor.global_state,
             "generator_state": generator_state,
+            **({"stream": cursor.stream.saved()} if cursor.stream else {}),
         }
 
     def load(self, sampling: Sampling, state: Mapping[str, Any]) -> None:
@@ -153,10 +163,14 @@ class Epochs:
         is_own = state["rank"] == own["rank"]
         checksum = state["checksum"] if is_own else None
         cursor = Cursor(state["epoch"], state["batches"], state["samples"], checksum, **states)
+        cursor.generator_state = cursor.generator_state if is_own or not sampling.is_stream else None
         unordered = sampling.num_workers and not sampling.in_order and state["checksum"] is None
-        if cursor.batches and (sampling.is_stream or unordered):
-            what = "a state of version 0.1.0 with in_order=False" if unordered else "a stream"
-            message = f"{what} cannot continue mid-epoch: epoch {cursor.epoch} restarts from its beginning"
+        if cursor.batches and "stream" in state:
+            cursor.stream = StreamProgress.loaded(
+                state["stream"], sampling.dataset, sampling.num_workers, is_own
+            )
+        elif cursor.batches and (sampling.is_stream or unordered):
+            message = f"version 0.1.0 did not save this loader's place, so epoch {cursor.epoch} restarts"
             warnings.warn(message, GpuaugWarning, stacklevel=3)
             cursor.batches = cursor.samples = cursor.checksum = 0
         if state["seed"] is not None and (is_own or sampling.seed is None):

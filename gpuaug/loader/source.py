@@ -1,10 +1,11 @@
-"""The three ways to get a batch's samples, and which of them serves a dataset. Each gives a `HostBatch`.
+"""The four ways to get a batch's samples, and which of them serves a dataset. Each gives a `HostBatch`.
 
 | source | is for | its `fetch` |
 |---|---|---|
 | `Source` | any dataset, with a `transform=` or with nothing for us to do | calls the dataset |
 | `FileSource` | our datasets, and the three of torchvision's that we see through | picks their files |
 | `RecordedSource` | any dataset that calls a chain that we know | calls it, with the chain recorded |
+| `StreamSource` | any iterable dataset | takes its next items, with a chain recorded if it has one |
 """
 
 import functools
@@ -17,11 +18,12 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import IterableDataset, Subset, default_collate
+from torch.utils.data import IterableDataset, Subset, default_collate, default_convert
 
 from gpuaug.decode import EncodedImage
 from gpuaug.decode.opener import Opener
 from gpuaug.errors import ImageError, without_traceback
+from gpuaug.interop import webdataset
 from gpuaug.interop.chains import library_of, translate_chain, translate_for_loader
 from gpuaug.interop.torchvision import Member, Pick, UnknownDatasetError, see_through
 from gpuaug.interop.translator import Form, UntranslatableError
@@ -29,8 +31,10 @@ from gpuaug.loader.host import Host, HostBatch, HostSettings, Unread, count_imag
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.decoded import UndecodableError
 from gpuaug.pipeline.recipe import BatchPosition
+from gpuaug.streams.reader import StreamReader
 from gpuaug.takeover.calls import promise_of
 from gpuaug.takeover.recorder import Recorder
+from gpuaug.takeover.report import Report
 from gpuaug.takeover.snapshot import Snapshot
 from gpuaug.takeover.survey import Survey, survey
 from gpuaug.takeover.tape import Tape
@@ -75,14 +79,12 @@ class Source:
         """Itself, unless the dataset's chain has changed since this was first called in this process."""
         return self
 
-    def without(self, failures: dict[int, ImageError]) -> "Source":
+    def without(self, failures: dict[int, ImageError]) -> "Source | None":
         """For fetching a batch again whose files failed to decode. The dataset may have its own remedy."""
         return Source(self.dataset, self.collate_fn)
 
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
-        """`given` is a batch's indices, or a stream's items."""
-        if isinstance(self.dataset, IterableDataset):
-            return self._to_host_batch(given, None, host.settings, opener)
+        """`given` is a batch's indices."""
         return self._to_host_batch(_items(self.dataset, given, host.settings), given, host.settings, opener)
 
     def _to_host_batch(self, fetched: Any, indices: Any, settings: HostSettings, opener: Opener) -> HostBatch:
@@ -179,17 +181,69 @@ class RecordedSource(Source):
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
         settings, size = host.settings, size_of(given, host.settings.batched)
         fetch = functools.partial(_items, self.dataset, given, settings)
-        fetched, tape, report = self._recorder.record(fetch, size, settings.options, position)
+        return self._planned(
+            *self._recorder.record(fetch, size, settings.options, position), given, host, opener
+        )
+
+    def _planned(
+        self, fetched: Any, tape: Tape | None, report: Report, given: Any, host: Host, opener: Opener
+    ) -> HostBatch:
         if tape is None:
-            return replace(self._to_host_batch(fetched, given, settings, opener), report=report)
+            return replace(self._to_host_batch(fetched, given, host.settings, opener), report=report)
+        size = size_of(given, host.settings.batched)
         count_images(batch := HostBatch(size, inputs=tape.inputs(), jobs=tape.jobs, report=report))
         batch.elapsed["plan"] = tape.planning
         return self._collated(fetched, batch, tape)
 
 
+@dataclass
+class StreamSource(RecordedSource):
+    """Takes the next items of an iterable dataset. It records their chains only if it has a `survey`."""
+
+    _reading: tuple[Host, StreamReader] | None = None
+
+    def without(self, failures: dict[int, ImageError]) -> None:
+        return None
+
+    def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
+        start = host.settings.stream
+        assert start is not None
+        if self._reading is None or self._reading[0] is not host:  # Each epoch has its own.
+            self._reading = (
+                host,
+                StreamReader(self.dataset, start, self._reading[1] if self._reading else None),
+            )
+        if (reader := self._reading[1]).passes_turn():
+            return HostBatch(0)
+        replays, tape, report, files = reader.replays(position), None, Report(), 0
+        with reader.checking(replays):
+            if self.survey is None:
+                fetched = reader.read()
+            else:
+                own = None if replays else reader.own_position(position)
+                fetched, tape, report = self._recorder.record(
+                    reader.read, start.batch_size or 1, host.settings.options, own
+                )
+                files = self._recorder.files
+        size = len(fetched) if type(fetched) is list and (host.settings.batched or self.survey) else 1
+        mark = reader.mark(fetched, size, files)
+        batch = HostBatch(size) if replays else self._planned(fetched, tape, report, None, host, opener)
+        return replace(batch, size=size, mark=mark)
+
+
 def choose_source(dataset: Any, collate_fn: Any, given: Any, takes_over: bool) -> Source:
     """`given` is the loader's `transform=`."""
     transform = None if given is None else as_transform(given)
+    if isinstance(dataset, IterableDataset):
+        found = survey(dataset) if takes_over and transform is None else Survey()
+        if not found.is_promising:
+            return StreamSource(dataset, collate_fn, transform, found.obstacle)
+        parts = (
+            webdataset.uncollated(dataset, collate_fn)
+            if collate_fn is default_convert
+            else (dataset, collate_fn)
+        )
+        return StreamSource(*parts, survey=found, collates_at_fetch=True)
     as_it_is = Source(dataset, collate_fn, transform)
     try:
         view, members = see_through(dataset)

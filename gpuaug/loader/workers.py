@@ -36,17 +36,15 @@ class Fetcher:
         self.signature, self.is_persistent = self.signature_of(settings), sampling.persistent_workers
         self.worker = _Worker(source, settings.stock["worker_init_fn"])
         self._starts = 0
-        own: dict[str, Any] = {"sampler": [], "batch_size": None}
-        if sampling.is_stream:
-            own = {"batch_size": sampling.batch_size, "drop_last": sampling.drop_last}
-        own |= {"collate_fn": self.worker.fetch, "worker_init_fn": self.worker.start}
+        own: dict[str, Any] = {
+            "collate_fn": self.worker.fetch,
+            "worker_init_fn": self.worker.start,
+            "batch_size": None,
+        }
         self._loader = _private.FedLoader(
-            source.dataset if sampling.is_stream else _Indices(),
+            _private.endless_like(source.dataset) if sampling.is_stream else _Indices(),
             num_workers=sampling.num_workers,
             persistent_workers=self.is_persistent,
-            in_order=sampling.in_order
-            or source.is_accelerated
-            or not sampling.is_stream,  # or it could not resume
             **settings.stock | own,
         )
 
@@ -189,12 +187,10 @@ class _Worker:
         global _current
         _current, self._number = self, number
         self._listings = None if self.catalogue is None else catalogue.Copy(self.catalogue)
-        if (
-            self._source.is_accelerated
-        ):  # A terminal sends Ctrl-C to the workers too, and a loop may go on after it.
-            signal.signal(
-                signal.SIGINT, lambda *_: None
-            )  # Unlike ignoring it, this does not pass to subprocesses.
+        # A terminal sends Ctrl-C to the workers too, and a loop may go on after it. Ignoring the signal would
+        # pass to subprocesses.
+        if self._source.is_accelerated:
+            signal.signal(signal.SIGINT, lambda *_: None)
         _private.show_workers_dataset(self._source.dataset)
         self._source.current()  # before the user's code can change the chain
         if self._user_init is not None:
@@ -208,16 +204,13 @@ class _Worker:
             self.host = Host(self.inherited.get(start, settings), is_worker=True)
             # Messages that an abandoned epoch never opened would keep their blocks for good.
             self._outbox = Outbox(self._number)
-        self._request, self.position, self._began = (
-            request,
-            BatchPosition(*request.position),
-            time.perf_counter(),
-        )
+        self._request, self._began = request, time.perf_counter()
+        self.position = BatchPosition(*request.position)
         self.opener = Opener(None if self._listings is None else self._listings.up_to(request.cached))
         self.opener.answer_sizes()
 
     def fetch(self, given: Any) -> HostBatch | SharedBatch:
-        """The `collate_fn`. torch gives it a batch's indices, or a stream's items."""
+        """The `collate_fn`. torch gives it a batch's indices, which a stream has no use for."""
         host, self._source = self.host, self._source.current() if self._request else self._source
         batch = self._source.fetch(given, host, self.position, self.opener)
         if self._request is None or batch.is_finished:

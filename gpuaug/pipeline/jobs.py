@@ -75,6 +75,8 @@ def render(
         recipe, own = job.recipe, decoded
         if decoded is not None and job.rows is not None:
             own = None if decoded.waiting else decoded.take(job.rows)
+        if job.rows is not None and job.order is not None:  # Its placeholders are collated as it was planned.
+            position = job.order.position
         channels_last = recipe.options.memory_format == torch.channels_last
         if (rendering.dtype, rendering.channels_last) != (recipe.dtype, channels_last):
             rendering = replace(rendering, dtype=recipe.dtype, channels_last=channels_last)

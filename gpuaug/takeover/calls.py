@@ -58,8 +58,10 @@ class Call:
         return made
 
     def real(self, how: str, part: int = 0) -> Any:
-        if self.results is None:
-            assert self.item is not None
+        if self.results is None and self.item is None:  # A stream has held on to what it gave earlier.
+            for link in (link for link in reversed(lineage(self)) if link.results is None):
+                link.run(causes.touched(how))
+        if self.results is None and self.item is not None:
             self.item.touched_a_target |= part > 0
             self.item.run_for_real(self, causes.touched(how))
         assert self.results is not None
@@ -99,8 +101,8 @@ class Item:
         seeded: By seed, the Albumentations chain that has it.
     """
 
-    def __init__(self, watch: GeneratorWatch) -> None:
-        self.watch = watch
+    def __init__(self, watch: GeneratorWatch, is_stream: bool) -> None:
+        self.watch, self.is_stream = watch, is_stream
         self.calls: list[Call] = []
         self.images: list[weakref.ref[Any]] = []
         self.refused: list[str | None] = []
@@ -128,8 +130,16 @@ class Item:
                     self.spoiled = causes.failed(error)
                     raise
 
+    def adopt(self, call: Call) -> None:
+        """A stream may give a result later than it made it, as from a shuffle's buffer."""
+        for link in reversed(lineage(call)):
+            if link.item is not None and link.item is not self:
+                link.item.calls.remove(link)
+                link.item = self
+                self.calls.append(link)
+
     def settle(self) -> None:
-        """We hold no stand-in any more. Make real those that the user's code does, and all in doubt."""
+        """We hold no stand-in any more. Make real those that a dataset does, and all in doubt."""
         if not self.watch.left_jumps_alone():  # The dataset counts on what its chains draw.
             self.reseeds = True
             for call in (call for call in self.calls if call.generators and call.results is None):
@@ -142,8 +152,11 @@ class Item:
             call.number = counts[call.slot] = counts.get(call.slot, -1) + 1
 
     def close(self) -> None:
+        """In a stream, the calls whose results have not been given yet stay open."""
+        given = {link for call in self.calls if call.slot is not None for link in lineage(call)}
         for call in self.calls:
-            call.item = None
+            call.item = self if self.is_stream and call not in given else None
+        self.calls = [call for call in self.calls if call.item is self]
 
     def abandon(self) -> None:
         """Its result is of no use, but the dataset may later return what it has kept from this time."""
@@ -151,6 +164,10 @@ class Item:
         self.close()
 
     def _make_survivors_real(self) -> None:
+        if (
+            self.is_stream
+        ):  # Its generators hold on to all that they yield. Touching that still makes it real.
+            return
         for call in self.calls:
             alive = [each for handle in call.handles if isinstance(each := handle(), pending.Pending)]
             if alive and call.results is None:

@@ -9,9 +9,6 @@ NO_CHAIN = (
     "Its images are decoded, but never given to a step of torchvision, timm or Albumentations that we know. "
     f"Use those steps in __getitem__, or {_LEVEL_2}"
 )
-STREAM = (
-    f"A stream's samples cannot be fetched a second time, so its chain is not taken over. Instead, {_LEVEL_2}"
-)
 RESEEDS = (
     "__getitem__ seeds or restores a random generator, which our draws would not follow. To give an image "
     "and its mask one draw, pass both to one call of the chain; to repeat a run, give the loader a seed=."

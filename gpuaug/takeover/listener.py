@@ -1,6 +1,7 @@
 """Answers the hooked calls, and decides for each whether it is recorded or runs for real."""
 
 import copy
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,7 @@ class Listener:
         reseeds: The dataset counts on the global generators, so random chains run for real.
         defers_steps: Steps that we lack may wait for the whole batch, so that those before them are ours.
         placements: Where the steps of each chain run.
+        files: A checksum of the JPEGs that were opened, by which a stream is known again.
     """
 
     item: Item
@@ -77,6 +79,7 @@ class Listener:
         self.reseeds, self._makes_chains = survey.restores, survey.makes_chains
         self.defers_steps = self.defers_decoding = self.moves_targets = True
         self.placements: dict[Any, str] = {}
+        self.files = 0
         self._chains: dict[int, Chain] = {}
         self.handlers: hooks.Handlers = {
             **{(kind, "__call__"): self._on_call for kind in survey.kinds},
@@ -87,7 +90,9 @@ class Listener:
         return image.load() if self._defer(image) else load(*args, **kwargs)
 
     def _defer(self, image: Any) -> bool:
-        return self.defers_decoding and undecoded.defer(image, self.item.images)
+        if is_deferred := self.defers_decoding and undecoded.defer(image, self.item.images):
+            self.files = zlib.crc32(image.jpeg.data[-32:], self.files)
+        return is_deferred
 
     def _on_call(self, real: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         chain = self._chain_of(real)

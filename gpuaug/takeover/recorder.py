@@ -12,7 +12,7 @@ import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
@@ -43,11 +43,12 @@ Fetch = Callable[..., Any]
 """Gives a batch's items. With an argument, it calls that with each method of the dataset, index and slot."""
 
 
-class _Result(NamedTuple):
+@dataclass(slots=True)
+class _Result:
     """Marks where a `part` of a call's result went: 0 is the image."""
 
     call: Call
-    part: int  # type: ignore[assignment]
+    part: int
 
 
 @dataclass
@@ -59,18 +60,23 @@ class _Recording:
 
 
 class Recorder:
-    """Serves one process."""
+    """Serves one process. `files` is a checksum of the JPEGs that were opened for the last batch."""
 
     def __init__(self, survey: Survey) -> None:
         self._listener: Listener | None = Listener(survey)
+        self._is_stream, self.files = survey.is_stream, 0
         self._final_cause: str | None = None
         self._suits_stand_ins = False
         self._in_vain = self._decoded_in_vain = self._samples = self._repeats = self._repeated = 0
 
     def record(
-        self, fetch: Fetch, size: int, options: JobOptions, position: BatchPosition
+        self, fetch: Fetch, size: int, options: JobOptions, position: BatchPosition | None
     ) -> tuple[Any, Tape | None, Report]:
-        """A batch's items. If they have placeholders, the tape has the jobs that will fill those."""
+        """A batch's items. If they have placeholders, the tape has the jobs that will fill those.
+
+        Without a `position` the batch is only passed over, and nothing is planned.
+        """
+        self.files = 0
         if (listener := self._listener) is None:
             return fetch(), None, Report(0, size, self._final_cause, is_final=True)
         self._samples += size
@@ -78,12 +84,17 @@ class Recorder:
         with hooks.installed(listener.handlers):
             items = fetch(functools.partial(self._listen, listener, recording))
         recording.watch.end_batch()
+        self.files, listener.files = listener.files, 0
+        if position is None:
+            return items, None, Report()
         used = [call for call in recording.calls if call.slot is not None or call.results is not None]
         recorded = [call for call in used if call.results is None]
         reasons = [*(call.cause for call in used if call.results is not None), *recording.refused]
         try:
             tape = self._plan(recorded, options, position)
         except Exception as error:  # A real chain raises, which the dataset may be prepared for.
+            if self._is_stream:
+                raise
             listener.defers_steps &= not isinstance(error, ChangedError)
             self._count_repeat(cause := causes.failed(error), size)
             return fetch(), None, self._report(size, [], [*reasons, *[cause] * len(recorded)])
@@ -96,14 +107,15 @@ class Recorder:
     ) -> Any:
         if self._listener is None:
             return get(index)
-        listener.item = item = Item(recording.watch)
+        listener.item = item = Item(recording.watch, self._is_stream)
         try:
             # No name holds the dataset's own result, so its stand-ins live on only if the user has them.
             result = _marked(hooks.call(listener.handlers, get, index), slot, item)
             item.settle()
         except Exception as error:
             # It is the dataset's own, unless we have made it come late or stand-ins may be to blame.
-            if not (item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)):
+            is_ours = item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)
+            if self._is_stream or not is_ours:
                 item.abandon()
                 raise
             item.spoiled = item.spoiled or causes.failed(error)
@@ -112,16 +124,16 @@ class Recorder:
             recording.watch.end_item()
         listener.reseeds |= item.reseeds
         listener.moves_targets &= not item.touched_a_target
-        if item.spoiled is not None:
+        if item.spoiled is not None and not self._is_stream:
             item.abandon()
             recording.refused.append(item.spoiled)
             self._count_repeat(item.spoiled, recording.size if slot is None else 1)
             return get(index)
-        item.close()
         self._suits_stand_ins |= bool(item.calls)
         self._decoded_in_vain += len(item.images) > 0
         recording.calls += item.calls
         recording.refused += item.refused
+        item.close()
         return result
 
     def _plan(self, calls: list[Call], options: JobOptions, position: BatchPosition) -> Tape | None:
@@ -167,9 +179,9 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
         nonlocal count
         if isinstance(value, Undecoded):  # a copy, so that the original lives only if the dataset keeps it
             return copy.copy(value)
-        call = value.promise
+        item.adopt(call := value.promise)
         if isinstance(value, PendingImage):
-            if call.results is None:
+            if call.results is None and call.item is item:
                 item.run_for_real(call, causes.no_tensor("a PIL image"))
             pending.make_real(value)
             return value
@@ -179,7 +191,7 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
         count += 1
         return _Result(call, value.part)
 
-    if not item.calls and not item.images:
+    if not (item.calls or item.images or item.is_stream):
         return result
     is_batch = slot is None and type(result) is list
     samples = enumerate(result) if is_batch else [(slot, result)]

@@ -80,14 +80,14 @@ class Survey:
 
     @property
     def is_promising(self) -> bool:
-        return bool(self.kinds) and not (self.reads or self.is_stream)
+        return bool(self.kinds) and not self.reads
 
     @property
     def obstacle(self) -> str | None:
         """Why images that could have been accelerated will not be, if that is known already."""
         if self.is_promising or self.reads or not (self.decodes or self.chains or self.objection):
             return None
-        return causes.STREAM if self.is_stream else self.objection or causes.NO_CHAIN
+        return self.objection or causes.NO_CHAIN
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "chains": []}

@@ -213,6 +213,8 @@ def _class_for(kind: type[Tensor]) -> Any:
 
 def _asks_for_types(function: Any) -> bool:
     """`isinstance` takes our tensors for real ones, but `type` does not."""
+    if isinstance(function, functools.partial):
+        return any(_asks_for_types(part) for part in (function.func, *function.args) if callable(part))
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     is_torchs = function is default_convert or function is default_collate
     return code is not None and not is_torchs and not names_in(code).isdisjoint(("type", "__class__"))
@@ -246,7 +248,7 @@ def _for_later(value: Any) -> Any:
     ):
         return value
     if type(value) is np.ndarray or (type(value) is Tensor and value.is_cpu and not value.requires_grad):
-        return value.copy() if type(value) is np.ndarray else value.clone()
+        return value.clone() if isinstance(value, Tensor) else value.copy()
     raise TypeError(type(value))
 
 

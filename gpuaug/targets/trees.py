@@ -44,6 +44,17 @@ def _entries(value: Any) -> dict[Any, Any]:
     return getattr(value, "__dict__", {}) if dataclasses.is_dataclass(type(value)) else {}
 
 
+def leaves(tree: Any) -> list[Any]:
+    """Breadth first, through lists, tuples and dicts."""
+    found, branches = [], [tree]
+    for branch in branches:
+        if type(branch) in (list, tuple) or isinstance(branch, dict):
+            branches += branch.values() if isinstance(branch, dict) else branch
+        else:
+            found.append(branch)
+    return found
+
+
 def tensors_in(tree: Any) -> list[Tensor]:
     found: list[Tensor] = []
     replaced(tree, Tensor, lambda tensor: found.append(tensor) or tensor)  # type: ignore[func-returns-value]

@@ -4,7 +4,7 @@ from torchvision import transforms as v1
 
 import gpuaug
 from tests.loader import training
-from tests.loader.helpers import Files, Opened, assert_same, augment, to_tensor
+from tests.loader.helpers import Files, Opened, Stream, assert_same, augment, to_tensor
 from tests.loader.test_takeover import made_by
 
 
@@ -44,8 +44,11 @@ def test_the_plain_call_warns_where_it_cannot_accelerate(accelerator, paths):
 
 
 def test_skipping_batches_after_the_plain_call(accelerator, paths):
-    prepared = accelerator.prepare(gpuaug.DataLoader(Opened(paths, to_tensor()), 4))
-    assert_same(list(accelerator.skip_first_batches(prepared, 1)), list(prepared)[1:], atol=2 / 255)
+    dataset = Opened(paths, to_tensor(v1.RandomRotation(90)))
+    prepared, unbroken = (accelerator.prepare(gpuaug.DataLoader(dataset, 4, True, seed=0)) for _ in range(2))
+    epochs = [list(unbroken) for _ in range(3)]
+    prepared.set_epoch(1)
+    assert_same([*accelerator.skip_first_batches(prepared, 1), *prepared], [*epochs[1][1:], *epochs[2]])
 
 
 def test_the_plain_call_passes_the_epoch_on(accelerator, paths):
@@ -90,27 +93,37 @@ def test_hugging_faces_trainer(accelerator, paths, tmp_path):
     assert "11 taken over" in str(trainer.loader.base_dataloader.ours)
 
 
-def test_hugging_faces_trainer_resumes_an_epoch_with_its_own_draws(accelerator, paths, tmp_path):
+@pytest.mark.parametrize("kind", ["one import", "transform", "stream"])
+def test_hugging_faces_trainer_resumes_as_if_unbroken(accelerator, paths, tmp_path, kind):
     transformers = pytest.importorskip("transformers")
 
     def train(checkpoint=None):
         seen, chain = [], to_tensor(v1.ColorJitter(0.5))
+        items = [{"image": gpuaug.read(paths[0])}] * 11
+        dataset = {
+            "one import": made_by(lambda self, index: {"image": chain(self.image(0))}, paths, chain),
+            "transform": items,
+            "stream": Stream(items),
+        }[kind]
 
         class Model(torch.nn.Linear):
-            def forward(self, x):
-                seen.append(x)
-                return {"loss": super().forward(x).mean()}
+            def forward(self, image):
+                seen.append(image)
+                return {"loss": super().forward(image).mean()}
 
         class Faster(transformers.Trainer):
             def get_train_dataloader(self):
-                return self.accelerator.prepare(gpuaug.DataLoader(self.train_dataset, 4, True, seed=0))
+                if kind == "one import":
+                    return self.accelerator.prepare(gpuaug.DataLoader(dataset, 4, True, seed=0))
+                loader = gpuaug.DataLoader(dataset, 4, kind != "stream", transform=chain, seed=0)
+                return gpuaug.prepare(self.accelerator, loader)
 
-        settings = {"use_cpu": True, "report_to": [], "save_strategy": "epoch", "disable_tqdm": True}
-        arguments = transformers.TrainingArguments(tmp_path, num_train_epochs=3, **settings)
-        dataset = made_by(lambda self, index: {"x": chain(self.image(0))}, paths, chain)
+        settings = {"use_cpu": True, "report_to": [], "save_steps": 1, "disable_tqdm": True}
+        arguments = transformers.TrainingArguments(tmp_path, max_steps=9, **settings)
         Faster(Model(16, 1), arguments, train_dataset=dataset).train(checkpoint)
         return seen
 
     whole = train()
     assert len(torch.cat(whole).unique(dim=0)) == 33
-    assert_same(train(str(tmp_path / "checkpoint-3")), whole[3:])
+    for done in (1,) if kind == "stream" else (3, 4):
+        assert_same(train(str(tmp_path / f"checkpoint-{done}")), whole[done:])

@@ -130,13 +130,15 @@ def test_level_3_continues_too():
     assert_same(list(resumed), list(iterator))
 
 
-def test_a_stream_restarts_its_epoch_and_says_so():
+def test_a_stream_whose_place_was_not_saved_restarts_its_epoch_and_says_so():
     stream = Stream([picture(number) for number in range(5)])
     loader, resumed = (gpuaug.DataLoader(stream, 2, transform=augment()) for _ in range(2))
     list(loader)
     first = next(iterator := iter(loader))
     with pytest.warns(gpuaug.GpuaugWarning, match="epoch 1 restarts"):
-        resumed.load_state_dict(loader.state_dict())
+        resumed.load_state_dict(
+            {name: value for name, value in loader.state_dict().items() if name != "stream"}
+        )
     assert_same(list(resumed), [first, *iterator])
 
 

@@ -17,7 +17,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import gpuaug
-from tests.loader.helpers import Opened, Stream, assert_same, labels, picture, to_tensor
+from tests.loader.helpers import Opened, assert_same, labels, picture, to_tensor
 
 pytestmark = pytest.mark.every_device
 
@@ -249,18 +249,10 @@ def by_numpy(self, index):
     return np.array(self.image(index).resize((8, 8)))
 
 
-class OpenedStream(Stream):
-    transform = to_tensor()
-
-    def __iter__(self):
-        return (self.transform(Image.open(path)) for path in self.items)
-
-
 OBSTACLES = {
     "never given to a step": lambda paths: made_by(by_numpy, paths, print),
     r"result \(flip\)": lambda paths: made_by(lambda self, n: self.transform(self.image(n)).flip(-1), paths),
     "mode RGBA": lambda paths: made_by(lambda self, n: self.transform(self.image(n).convert("RGBA")), paths),
-    "stream": OpenedStream,
 }
 
 

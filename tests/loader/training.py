@@ -2,7 +2,6 @@
 
 import itertools
 
-import pytest
 import torch
 from torch.utils import data as stock
 
@@ -98,6 +97,6 @@ def accelerates_checkpoints_continue(accelerator, paths, folder):
             accelerator.load_state(folder / f"{seed}-{done}")
             assert_same([*resumed, *resumed], whole[done:])
     assert_same(list(make(20, 3)), whole[: len(loader)])
-    with pytest.raises(gpuaug.UnavailableError, match="skip_first_batches"):
-        accelerator.skip_first_batches(resumed, 1)
+    (skipping := make(30, 3)).set_epoch(1)
+    assert_same([*accelerator.skip_first_batches(skipping, 1), *skipping], whole[len(loader) + 1 :])
     forget_loaders(accelerator)
