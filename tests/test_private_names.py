@@ -142,7 +142,7 @@ def test_accelerates_mark_and_mesh():
 
     heard = []
     prepared = accelerator.prepare(Asked(range(3)))
-    assert heard == [(accelerator, prepared.base_dataloader)] and type(accelerator._dataloaders) is list
+    assert heard == [(accelerator, prepared)] and type(accelerator._dataloaders) is list
     assert not _private.when_prepared(print)
 
 

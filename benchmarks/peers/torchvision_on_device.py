@@ -37,7 +37,7 @@ def entry(job: Job) -> Entry:
         beginning = stream.mark()
         for indices in BatchSampler(job.epoch(), job.batch_size, drop_last=True):
             photos = [job.photos.samples[index] for index in indices]
-            with stream.after(beginning):
+            with stream.working(beginning):
                 decoded = decode([photo.path for photo in photos], job.device)
                 images, boxes, labels = zip(*map(dataset.augment, decoded, photos), strict=True)
                 batch, ready = to_float(torch.stack(images).contiguous()), stream.mark()

@@ -232,7 +232,7 @@ def _refuse_if_unsharded(loader: object) -> None:
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
         return
     _, world = rank_and_world(loader)
-    if world == 1 or shard_of(loader) or getattr(loader, _private.ACCELERATE_MARK, False):
+    if world == 1 or shard_of(loader) or _private.ACCELERATE_MARK in vars(loader):
         return
     loop, accelerate = lightning.iterating_loop(), sys.modules.get("accelerate.state")
     if _private.adds_samplers(loop.trainer) if loop else accelerate and accelerate.is_initialized():

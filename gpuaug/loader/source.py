@@ -14,10 +14,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 from torch.utils.data import IterableDataset, Subset, default_collate, default_convert
 
 from gpuaug.decode import EncodedImage
@@ -38,7 +36,7 @@ from gpuaug.takeover.report import Report
 from gpuaug.takeover.snapshot import Snapshot
 from gpuaug.takeover.survey import Survey, survey
 from gpuaug.takeover.tape import Tape
-from gpuaug.targets.trees import replaced
+from gpuaug.targets.trees import copied
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import Compose, PerDataset, adopt
 
@@ -99,7 +97,7 @@ class Source:
         # A `__getitems__` may give more or fewer items than it was asked for.
         are_known = hasattr(indices, "__getitem__") and len(indices) == len(items)
         if len(items) == 1:  # With batches of one, torch lets a dataset refill one array. We read ahead.
-            items = replaced(replaced(items, np.ndarray, np.copy), Tensor, torch.clone)
+            items = copied(items)
         return HostBatch(len(items), Unread(items, indices if are_known else None, opener))
 
     def _collated(self, fetched: Any, batch: HostBatch, tape: Tape | None = None) -> HostBatch:

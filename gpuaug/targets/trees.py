@@ -7,6 +7,7 @@ from collections import UserDict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,6 +36,16 @@ def replaced(tree: Any, kinds: Any, replace: Callable[[Any], Any], depth: int = 
     for key, value, old in zip(list(entries), new, values, strict=True):
         if value is not old:
             entries[key] = value
+    return twin
+
+
+def copied(tree: Any) -> Any:
+    """With copies of its arrays. Unlike `deepcopy`, it does not copy all that a view is a view of."""
+    return replaced(replaced(tree, np.ndarray, copy.copy), Tensor, _cloned)
+
+
+def _cloned(tensor: Tensor) -> Tensor:
+    vars(twin := tensor.clone()).update(vars(tensor))
     return twin
 
 
