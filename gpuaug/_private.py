@@ -104,6 +104,12 @@ def endless_like(stream: Any) -> Any:
     return (_EndlessPipe if isinstance(stream, IterDataPipe) else _Endless)(stream)
 
 
+def next_fetched(iterator: Any) -> Any:
+    """`next` of a loader's iterator. Its span for torch's profiler costs a tenth of a small batch."""
+    is_stream = isinstance(iterator._dataset, IterableDataset)  # whose length `next` checks
+    return next(iterator) if is_stream or is_profiling() else iterator._next_data()
+
+
 def stop_workers(iterator: Any) -> None:
     if hasattr(iterator, "_shutdown_workers"):
         iterator._shutdown_workers()

@@ -62,6 +62,37 @@ def test_torch_takes_a_streams_indices_from_the_feed_and_checks_its_length():
         list(loader)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_torchs_next_without_its_span(workers):
+    iterator = iter(DataLoader(range(2), None, num_workers=workers))
+    assert [_private.next_fetched(iterator), _private.next_fetched(iterator)] == [0, 1]
+    with pytest.raises(StopIteration):
+        _private.next_fetched(iterator)
+
+
+def test_torchs_count_of_views():
+    tensor = torch.zeros(4)
+    assert not _private.has_views(tensor)
+    view = tensor[1:]
+    assert _private.has_views(tensor) and not _private.has_views(view)
+
+
+def test_what_streams_need():
+    import datasets as hugging_face
+    import webdataset
+
+    rows = hugging_face.Dataset.from_dict({"n": [1, 2]}).to_iterable_dataset()
+    assert _private.loses_buffer(rows.shuffle(seed=0).map(dict)) and not _private.loses_buffer(rows)
+    next(iter(rows))
+    rows.load_state_dict(rows.state_dict())
+    _private.forget_loaded_state(rows)
+    assert len(list(rows)) == 2
+
+    shuffle, batched = webdataset.shuffle(5), webdataset.batched(2, collation_fn=list)
+    assert _private.shuffle_keywords(_private.with_keywords(shuffle, seed=3)).items() >= {("seed", 3)}
+    assert _private.batching_collation(batched) is list and _private.shuffle_keywords(batched) is None
+
+
 def test_torchs_workers_can_be_stopped():
     before = running()
     loader = _private.FedLoader(range(9), num_workers=1, persistent_workers=True)

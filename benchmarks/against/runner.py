@@ -8,9 +8,13 @@ import json
 import os
 import random
 import sys
+import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 import gpuaug
 
@@ -30,9 +34,27 @@ class Shuffles:
             yield from rng.sample(range(self._images), self._images)
 
 
+class OwnDataset:
+    """As scripts write them, with DeiT's chain."""
+
+    def __init__(self, folder: str, size: int) -> None:
+        from timm.data import create_transform
+
+        policy = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": 0.25, "re_mode": "pixel"}
+        self.transform = create_transform(size, is_training=True, interpolation="bicubic", **policy)
+        self.paths = sorted(Path(folder).glob("*.jpg"))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.transform(Image.open(self.paths[index]).convert("RGB")), index
+
+
 class Runner:
     def __init__(self) -> None:
         self._loader: Any = None
+        self._small: dict[tuple[str, int], Iterator[Any]] = {}
 
     def where(self) -> str:
         return gpuaug.__file__
@@ -78,7 +100,26 @@ class Runner:
             self._images.sum().item()  # Pages count only once they are touched.
             time.sleep(step_ms / 1000)
 
+    def host_cost(self, path: str, chain: str, batch_size: int) -> float:
+        """The milliseconds that our Python threads spend on a batch of thumbnails."""
+        if (batches := self._small.get((chain, batch_size))) is None:
+            import torch
+
+            torch.set_num_threads(1)
+            dataset: Any = OwnDataset(path, 16) if chain == "deit" else gpuaug.datasets.load(path)
+            own = {} if chain == "deit" else {"transform": gpuaug.presets.tiny_yolo(16)}
+            loader = gpuaug.DataLoader(
+                dataset, batch_size, None, Shuffles(len(dataset)), num_workers=1, **own
+            )
+            batches = self._small[chain, batch_size] = iter(loader)
+        for count in (8, max(2048 // batch_size, 16)):  # The first few were fetched ahead.
+            before = _python_seconds()
+            for _ in range(count):
+                next(batches)
+        return 1000 * (_python_seconds() - before) / count
+
     def close(self) -> None:
+        self._small.clear()
         if self._loader is not None:
             self._loader.close()
 
@@ -101,6 +142,10 @@ class Runner:
         yield from range(least_rounds * self._round_size)
         while time.perf_counter() < end:
             yield from range(self._round_size)
+
+
+def _python_seconds() -> float:
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(t.ident or 0)) for t in threading.enumerate())
 
 
 def main(answers: int) -> None:

@@ -95,8 +95,8 @@ class Fetcher:
             opener = Opener(None if self._cache is None else self._cache.catalogue.listings)
             self.worker.position, self.worker.opener = position, opener
             with opener.answering_sizes():
-                return next(self._iterator)
-        if type(answer := next(self._iterator)) is not SharedBatch:
+                return _private.next_fetched(self._iterator)
+        if type(answer := _private.next_fetched(self._iterator)) is not SharedBatch:
             return answer
         self._shift[:] = position.step - answer.nominal[0], position.start - answer.nominal[1]
         return answer.open(self._inbox, self.worker.host.settings.recipe)

@@ -121,7 +121,7 @@ def _is_too_large(inputs: Inputs, recipe: Recipe, program: Program, decoding: De
     """Float images between passes can be far larger than the files, so they have a budget too."""
     if not program.stages or len(inputs) == 1:
         return False
-    floats = inputs.channels * program.intermediate_pixels()
+    floats = inputs.channels * program.intermediate_pixels
     return floats > decoding.budget and not recipe.transform._depends_on_batch()
 
 

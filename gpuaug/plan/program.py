@@ -219,5 +219,6 @@ class Program:
         measured = sum(len(stage.images) for stage in self.stages if isinstance(stage, Measure))
         return measured + sum(len(stage.values) for stage in self.stages if isinstance(stage, Curves))
 
+    @cached_property
     def intermediate_pixels(self) -> int:
         return sum(int(stage.size.prod(axis=1).sum()) for stage in self.stages if isinstance(stage, Pass))

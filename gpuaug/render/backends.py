@@ -6,6 +6,7 @@ import importlib.util
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
 from typing import Literal, get_args
 
 import numpy as np
@@ -30,8 +31,14 @@ _FUSED = {"cpu": "numba", "cuda": "triton"}
 _first_use = threading.Lock()
 
 
+@functools.cache
+def module(name: str) -> ModuleType:
+    """A module of `gpuaug.render`, imported at its first use: Numba, Triton and Kornia are slow to load."""
+    return importlib.import_module(f"gpuaug.render.{name}")
+
+
 def renderer(name: str) -> Draw:
-    return importlib.import_module(f"gpuaug.render.{_MODULES[name]}").draw
+    return module(_MODULES[name]).draw
 
 
 def fused_kernel(device: torch.device) -> str | None:
@@ -84,7 +91,7 @@ def _is_installed(package: str) -> bool:
 def _fault(name: str, device: torch.device) -> str | None:
     try:
         if name == "numba":
-            importlib.import_module("gpuaug.render.cpu.draw").entry_point()
+            module("cpu.draw").entry_point()
         else:
             _check_pass(renderer(name), device)
     except Exception as error:  # whatever a compiler or driver raises is reported by the caller
@@ -96,7 +103,7 @@ def self_check(draw: Draw, device: torch.device) -> None:
     """Every check that a first use of this renderer could run, at once."""
     _check_pass(draw, device)
     if fused_kernel(device) == "triton":
-        importlib.import_module("gpuaug.render.gpu.forms").check_all(device)
+        module("gpu.forms").check_all(device)
 
 
 def _check_pass(draw: Draw, device: torch.device) -> None:

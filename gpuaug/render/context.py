@@ -1,12 +1,11 @@
 """Where and how a batch is drawn."""
 
-import importlib
 from dataclasses import dataclass, field
 from types import ModuleType
 
 import torch
 
-from gpuaug.render.backends import Draw
+from gpuaug.render.backends import Draw, module
 from gpuaug.render.canvas import Allocator, allocate
 from gpuaug.render.threads import RenderThreads
 
@@ -36,4 +35,4 @@ class RenderContext:
         """The kernels for this kind of work between passes, if Triton draws and has sound ones."""
         if self.draw.__module__ != "gpuaug.render.gpu.draw":
             return None
-        return importlib.import_module("gpuaug.render.gpu.forms").form_of(work, self.device)
+        return module("gpu.forms").form_of(work, self.device)

@@ -1,6 +1,5 @@
 """Curves that depend on the picture: its mean grey, its range, or its histogram. They stay on the device."""
 
-import importlib
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch.nn.functional import pad
 from gpuaug import _cuda
 from gpuaug.pixels import Pixels
 from gpuaug.plan.program import FLAT_RANGE, GREY_WEIGHTS, TO_LEVEL, Colour, Measure
+from gpuaug.render.backends import module
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {"mean": torch.mean, "min": torch.amin, "max": torch.amax}
 
@@ -65,7 +65,7 @@ def reduced_together(images: list[Tensor], names: tuple[str, ...]) -> list[Tenso
 def _histograms(images: list[Tensor], uses_numba: bool) -> Tensor:
     """`(N, C, 256)`."""
     if uses_numba and images[0].dtype == torch.uint8:
-        return importlib.import_module("gpuaug.render.cpu.histograms").histograms(images)
+        return module("cpu.histograms").histograms(images)
     values, areas = _end_to_end(images)
     if values.is_floating_point():
         values = values.detach().nan_to_num(0).clamp(0, 1) * TO_LEVEL

@@ -1,11 +1,10 @@
 """Runs the pixel work that no pass can do: effects, and functions of a batch."""
 
-import importlib
-
 import numpy as np
 
 from gpuaug.plan.effects import Effect
 from gpuaug.plan.program import Operation
+from gpuaug.render.backends import module
 from gpuaug.render.canvas import Canvas, to_dtype
 from gpuaug.render.context import RenderContext
 from gpuaug.render.store import ImageStore
@@ -25,9 +24,8 @@ def operate(operation: Operation, store: ImageStore, context: RenderContext) -> 
 def _apply(
     effect: Effect, inputs: np.ndarray, numbers: np.ndarray, store: ImageStore, context: RenderContext
 ) -> None:
-    # Like the renderers, these are imported only when used: Numba and Kornia are slow to load.
     if context.uses_numba:
-        fast = importlib.import_module("gpuaug.render.cpu.effects.run")
+        fast = module("cpu.effects.run")
         store.keep(numbers, fast.apply(effect, store.pixels, inputs, context.scratch, context.threads))
     elif form := context.triton_form(type(effect)):
         size, channels = store.pixels.size(inputs), 3 if store.pixels.strides[inputs[0], 0] else 1
@@ -35,6 +33,6 @@ def _apply(
         form.apply(effect, store.pixels, inputs, canvas)
         store.keep(numbers, canvas)
     else:
-        eager = importlib.import_module("gpuaug.render.eager.effects")
+        eager = module("eager.effects")
         for rows, images in eager.apply(effect, store.pixels, inputs, context.working_dtype, context.device):
             store.keep(numbers[rows], images)

@@ -77,7 +77,8 @@ class Packed:
         )
 
     def values(self) -> Sequence[Any]:
-        parts = self.flat.unbind() if self.counts is None else self.flat.split_with_sizes(self.counts)
+        # Autograd need not track these views, whose making is most of what a sample's targets cost.
+        parts = self.flat.unbind() if self.counts is None else self.flat.unsafe_split_with_sizes(self.counts)
         return parts if self.wrapping is None else self.wrapping(parts)
 
     def stacked(self) -> Tensor | None:

@@ -75,3 +75,32 @@ def test_a_batch_crosses_at_most_eight_of_the_loaders_files(tmp_path, class_fold
         sys.setprofile(None)
         threading.setprofile(None)
     assert {"source.py", "device.py", "collate.py"} <= files and len(files) <= 8, files
+
+
+@needs_dali
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("source", ["ours", "recorded"])
+def test_a_new_epoch_builds_no_thread_decoder_stream_or_kernel(tmp_path, paths, source, workers):
+    costly = {"Thread", "Decoder", "Pipeline", "SideStream", "DeviceResources", "DeviceWorker", "Dispatcher"}
+    dataset = write_yolo(tmp_path, 8) if source == "ours" else Opened(paths, to_tensor())
+    given = {"transform": gpuaug.presets.tiny_yolo(16)} if source == "ours" else {}
+    persistent = {"num_workers": workers, "persistent_workers": workers > 0}
+    loader = gpuaug.DataLoader(dataset, 2, decoder="dali", threads=1, **persistent, **given)
+    built = []
+
+    def note(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == "__init__":
+            built.append(frame.f_code.co_qualname.removesuffix(".__init__"))
+
+    threading.setprofile(note)
+    sys.setprofile(note)
+    try:
+        list(loader)
+        first, built[:] = set(built), []
+        list(loader)
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+    loader.close()
+    assert {"Decoder", "Pipeline", "SideStream"} <= first
+    assert costly & set(built) == set()
