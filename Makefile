@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench test lint oldest wheel
+.PHONY: bench test lint oldest reference wheel
 
 bench: .venv/.package
 	$(BIN)/python -m gpuaug.bench $(ARGS)
@@ -32,6 +32,9 @@ oldest: .venv/.test
 		folder=$(OTHERS)/$${version%% *}; $(INSTALL) $$folder albumentations==$$version && \
 		PYTHONPATH=$$folder $(BIN)/python -m pytest tests/interop/test_versions.py -k one_import || exit; \
 	done
+
+reference: .venv/.test
+	$(BIN)/python docs/build_reference.py
 
 wheel: .venv/.lint
 	.ci/check-wheel

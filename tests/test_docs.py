@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -46,6 +47,12 @@ def test_snippets_run(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("ran a snippet") == sum(page.read_text().count("```python") for page in PAGES)
+
+
+def test_the_reference_is_current():
+    pytest.importorskip("ultralytics")
+    builder = runpy.run_path(str(ROOT / "docs/build_reference.py"))
+    assert builder["PAGE"].read_text(encoding="utf-8") == builder["page"](), "run `make reference`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
