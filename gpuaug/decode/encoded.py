@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gpuaug.decode.catalogue import KEY_BYTES
+from gpuaug.decode.formats import format_of
 from gpuaug.decode.header import Probed, orientation_to_apply
 from gpuaug.decode.pillow import decode_upright
 from gpuaug.decode.screen import screen
@@ -95,9 +96,10 @@ def read(
 
 
 def in_place_of_pillow(source: Source) -> EncodedImage:
-    """An image that the user's code would have opened with Pillow.
+    """An image that the user's code would have read with `Image.open(source).convert("RGB")`.
 
-    As there, its EXIF orientation is ignored, and `ImageFile.LOAD_TRUNCATED_IMAGES` is honoured.
+    As there, deep pixels are clipped, transparency is dropped, only a TIFF is turned upright, and
+    `ImageFile.LOAD_TRUNCATED_IMAGES` is honoured.
     """
     image = EncodedImage(source, exif=False)
     image._stands_in = True
@@ -117,7 +119,8 @@ def contents(image: EncodedImage) -> tuple[str, bytes]:
 def probe(image: EncodedImage) -> Probed:
     """Read the image's bytes and screen them. Raises `ImageError` for anything wrong."""
     probed = screen(*contents(image), image._max_pixels, image._stands_in)
-    probed.orientation = orientation_to_apply(probed, image._exif, image._labelled_size)
+    exif = image._exif or (image._stands_in and not probed.is_bare and format_of(probed.data) == "Tiff")
+    probed.orientation = orientation_to_apply(probed, exif, image._labelled_size)
     return probed
 
 

@@ -18,6 +18,7 @@ class Files:
     size: np.ndarray  # (N, 2) width and height, as stored
     is_bare: np.ndarray  # (N,) see `Probed`
     reduction: np.ndarray  # (N,) 1, or for a JPEG also 2, 4 or 8
+    stands_in: np.ndarray  # (N,) see `Probed`
     region: np.ndarray | None = None  # (N, 4) the xyxy part that is needed; a decoder may give more
 
     @classmethod
@@ -29,6 +30,7 @@ class Files:
             np.array([(image.width, image.height) for image in images], np.int64).reshape(-1, 2),
             np.array([image.is_bare for image in images], bool),
             np.ones(len(images), np.int64) if reductions is None else np.array(reductions, np.int64),
+            np.array([image.stands_in for image in images], bool),
         )
 
     def __len__(self) -> int:
@@ -43,7 +45,7 @@ class Files:
             return self
         rows = np.flatnonzero(chosen)
         name, data = ([column[row] for row in rows.tolist()] for column in (self.name, self.data))
-        arrays = (self.size[rows], self.is_bare[rows], self.reduction[rows])
+        arrays = (self.size[rows], self.is_bare[rows], self.reduction[rows], self.stands_in[rows])
         return Files(
             self.number[rows], name, data, *arrays, None if self.region is None else self.region[rows]
         )
@@ -51,6 +53,5 @@ class Files:
     def probed(self, row: int) -> Probed:
         width, height = self.size[row].tolist()
         data = bytes(self.data[row])
-        return Probed(
-            self.name[row], height, width, 1, data.startswith(jpeg.MAGIC), data, bool(self.is_bare[row])
-        )
+        header = (self.name[row], height, width, 1, data.startswith(jpeg.MAGIC))
+        return Probed(*header, data, bool(self.is_bare[row]), stands_in=bool(self.stands_in[row]))

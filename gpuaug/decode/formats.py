@@ -62,11 +62,11 @@ def opened(name: str, data: bytes) -> Iterator[ImageFile.ImageFile]:
         ) from error
 
 
-def stored_geometry(name: str, data: bytes) -> tuple[int, int, int]:
+def stored_geometry(name: str, data: bytes, stands_in: bool) -> tuple[int, int, int]:
     """The height and width as stored, and the orientation that turns the image upright."""
     with opened(name, data) as image:
         # Pillow stretches a 16-bit PNM to the full range, and calls it "I".
-        if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
+        if not stands_in and (image.mode == "F" or (image.mode == "I" and image.format != "PPM")):
             raise ImageError(
                 name, "signed, 32-bit and floating-point pixels have no fixed range of brightness"
             )

@@ -43,6 +43,7 @@ class Probed(Header):
         entry: Its number in the cache, or -1.
         reduction: The scale of that entry is 1 / this.
         damage: What is wrong with a file that Pillow decodes all the same.
+        stands_in: The user's code would have opened it with Pillow, and converted it to RGB.
     """
 
     data: bytes = field(repr=False)
@@ -51,6 +52,7 @@ class Probed(Header):
     entry: int = -1
     reduction: int = 1
     damage: str | None = None
+    stands_in: bool = False
 
 
 def orientation_to_apply(header: Header, exif: bool, labelled_size: tuple[int, int] | None) -> int:

@@ -40,9 +40,8 @@ class Opener:
             (probed := probe(image)).key = key
             return probed
         entry, height, width, orientation, is_jpeg, reduction = listing
-        return Probed(
-            name_of(image), height, width, orientation, bool(is_jpeg), b"", False, key, entry, reduction
-        )
+        header = (name_of(image), height, width, orientation, bool(is_jpeg))
+        return Probed(*header, b"", False, key, entry, reduction, stands_in=image._stands_in)
 
     def answer_sizes(self) -> contextvars.Token[Callable[[EncodedImage], Probed]]:
         """From now on, what a dataset reads for `EncodedImage.size` is kept for `open`."""

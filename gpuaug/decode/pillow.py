@@ -85,7 +85,7 @@ def _decode_any(out: np.ndarray, image: Probed, reduction: int) -> None:
         if (picture.height, picture.width) != out.shape[:2]:
             expected = f"{out.shape[1]}x{out.shape[0]}"
             raise ImageError(image.name, f"decodes to {picture.width}x{picture.height}, not to {expected}")
-        if picture.mode.startswith("I"):
+        if picture.mode.startswith("I") and not image.stands_in:
             # `convert` would clip deep grey at 255 instead of scaling it.
             white = 4095 if bits == 12 else 65535
             out[:] = ((np.asarray(picture).astype(np.uint32) * 255 + white // 2) // white)[..., None]

@@ -34,14 +34,14 @@ def screen(name: str, data: bytes, max_pixels: int, stands_in: bool) -> Probed:
             data = jpeg.without_exif(data, frame)
     elif data.startswith(png.MAGIC):
         data, exif, is_bare, damage = png.walk(data)
-        (height, width, _), orientation = stored_geometry(name, data), exif_orientation(exif)
+        (height, width, _), orientation = stored_geometry(name, data, stands_in), exif_orientation(exif)
     else:
-        (height, width, orientation), is_bare, damage = stored_geometry(name, data), _is_bare_webp(data), None
+        height, width, orientation = stored_geometry(name, data, stands_in)
+        is_bare, damage = _is_bare_webp(data), None
     check_size(name, height, width, max_pixels)
-    image = Probed(
-        name, height, width, orientation, data.startswith(jpeg.MAGIC), data, is_bare and not damage
-    )
-    return _salvaged(image, damage, stands_in) if damage else image
+    header = (name, height, width, orientation, data.startswith(jpeg.MAGIC))
+    image = Probed(*header, data, is_bare and not damage, stands_in=stands_in)
+    return _salvaged(image, damage) if damage else image
 
 
 def check_size(name: str, height: int, width: int, max_pixels: int) -> None:
@@ -62,13 +62,13 @@ def _is_bare_webp(data: bytes) -> bool:
     return fits and magic == b"RIFF" and kind in (b"WEBPVP8 ", b"WEBPVP8L")
 
 
-def _salvaged(image: Probed, damage: str, stands_in: bool) -> Probed:
+def _salvaged(image: Probed, damage: str) -> Probed:
     """What Pillow makes of a damaged file, as an uncompressed one.
 
     It is decoded here because `LOAD_TRUNCATED_IMAGES` may be set in a worker alone.
     """
     # Importing some libraries sets that flag, which must not let half-grey photos into our own datasets.
-    if ImageFile.LOAD_TRUNCATED_IMAGES and image.is_jpeg and not stands_in:
+    if ImageFile.LOAD_TRUNCATED_IMAGES and image.is_jpeg and not image.stands_in:
         scope = "LOAD_TRUNCATED_IMAGES holds only for datasets that open their files with Pillow"
         raise ImageError(image.name, f"{damage} ({scope})")
     pixels = np.empty((image.height, image.width, 3), np.uint8)

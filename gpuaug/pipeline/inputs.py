@@ -27,6 +27,7 @@ class Inputs:
     is_bare: np.ndarray  # (N,) see `Probed`
     reduction: np.ndarray  # (N,) the scale at which it is decoded is 1 / this
     entry: np.ndarray  # (N,) in the cache, or -1
+    stands_in: np.ndarray  # (N,) see `Probed`
     name: list[str]
     index: list[Any]  # in the dataset, if it is wanted and known
     key: list[bytes]  # what the cache knows it by
@@ -46,10 +47,11 @@ class Inputs:
         tensors = {row: image[1] for row, image in enumerate(images) if isinstance(image, tuple)}
         headers = [_header(*image) if isinstance(image, tuple) else image for image in images]
         facts = [
-            (h.width, h.height, h.orientation, h.is_jpeg, h.is_bare, h.reduction, h.entry) for h in headers
+            (h.width, h.height, h.orientation, h.is_jpeg, h.is_bare, h.reduction, h.entry, h.stands_in)
+            for h in headers
         ]
-        columns = np.fromiter(itertools.chain.from_iterable(facts), np.int64).reshape(-1, 7)
-        orientation, is_jpeg, is_bare, reduction, entry = columns[:, 2:].T.copy()
+        columns = np.fromiter(itertools.chain.from_iterable(facts), np.int64).reshape(-1, 8)
+        orientation, is_jpeg, is_bare, reduction, entry, stands_in = columns[:, 2:].T.copy()
         return cls(
             np.arange(len(images)) if slots is None else np.array(slots, np.int64),
             np.full(len(images), routes, np.int64),
@@ -59,6 +61,7 @@ class Inputs:
             is_bare > 0,
             reduction,
             entry,
+            stands_in,
             [header.name for header in headers],
             [None] * len(images),
             [header.key for header in headers],
@@ -115,7 +118,7 @@ class Inputs:
 
     def files(self, regions: np.ndarray | None = None) -> Files:
         """Every row as if it were a file, numbered by row."""
-        columns = (self.name, self.file, self.size, self.is_bare, self.reduction)
+        columns = (self.name, self.file, self.size, self.is_bare, self.reduction, self.stands_in)
         return Files(np.arange(len(self)), *columns, regions)
 
     def _columns(self) -> dict[str, Any]:
