@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-_ADDRESSABLE = (torch.uint8, torch.float32)
+_ADDRESSABLE = (torch.uint8, torch.uint16, torch.float32)
 # The strides of packed RGB are `width * _A_ROW + _A_PIXEL`.
 _A_ROW, _A_PIXEL = np.array([0, 3, 0]), np.array([1, 0, 3])
 _NO_BUFFER = np.zeros((1, 3), np.int64)
@@ -21,11 +21,13 @@ class Pixels:
     Attributes:
         held: The xyxy part of each image that is in memory: all of it, unless only a region was decoded.
         strides: In elements: between channels (0 for grey), rows and columns.
+        channels: How many it has, if it is not grey.
     """
 
     def __init__(self, count: int) -> None:
         self.held = np.zeros((count + 1, 4), np.int64)
         self.strides = np.zeros((count + 1, 3), np.int64)
+        self.channels = np.full(count + 1, 3)
         self._buffer = np.full(count + 1, -1)
         self._offset = np.zeros(count + 1, np.int64)
         # Flat images end to end, one (C, H, W) image, or an (N, C, H, W) batch.
@@ -50,12 +52,18 @@ class Pixels:
             return buffer if buffer.ndim == 3 else buffer[offset]
         left, top, right, bottom = self.held[number].tolist()
         (plane, row, column), height = self.strides[number].tolist(), bottom - top
-        shape, strides = (3 if plane else 1, height, right - left), (plane or height * row, row, column)
+        shape, strides = (
+            (self.channels_of(number), height, right - left),
+            (plane or height * row, row, column),
+        )
         return buffer.as_strided(shape, strides, buffer.storage_offset() + offset)
 
     @property
     def buffers(self) -> list[Tensor]:
         return self._buffers
+
+    def channels_of(self, number: int) -> int:
+        return self.channels.item(number) if self.strides.item(number, 0) else 1
 
     def size(self, numbers: np.ndarray) -> np.ndarray:
         """The width and height of what is held."""
@@ -91,12 +99,38 @@ class Pixels:
         self.held[numbers, :2], self.held[numbers, 2:] = corner, corner + size
         self.strides[numbers] = size[:, :1] * _A_ROW + _A_PIXEL
 
+    def place_in_bytes(
+        self,
+        numbers: np.ndarray,
+        buffers: Sequence[Tensor],
+        which: np.ndarray | int,
+        offset: np.ndarray,
+        size: np.ndarray,
+        bands: np.ndarray,
+        itemsize: np.ndarray,
+    ) -> None:
+        """`place`, for whole images of any bands and depths. The buffers and the offsets count bytes."""
+        if not np.count_nonzero((bands != 3) | (itemsize != 1)):
+            self.place(numbers, buffers, which, offset, 0, size)
+            return
+        # Each buffer is there once for each dtype.
+        views = [b[: len(b) // d.itemsize * d.itemsize].view(d) for d in _ADDRESSABLE for b in buffers]
+        self.place(numbers, views, which + itemsize // 2 * len(buffers), offset // itemsize, 0, size)
+        self.strides[numbers] = np.column_stack([bands > 1, size[:, 0] * bands, bands])
+        self.channels[numbers] = bands
+
     def lay(
-        self, numbers: np.ndarray, flat: Tensor, offset: np.ndarray, size: np.ndarray, strides: np.ndarray
+        self,
+        numbers: np.ndarray,
+        flat: Tensor,
+        offset: np.ndarray,
+        size: np.ndarray,
+        strides: np.ndarray,
+        channels: int = 3,
     ) -> None:
         """These whole images lie end to end in `flat`."""
         self.place(numbers, [flat], 0, offset, 0, size)
-        self.strides[numbers] = strides
+        self.strides[numbers], self.channels[numbers] = strides, channels
 
     def put(self, numbers: np.ndarray, images: Tensor | Sequence[Tensor]) -> None:
         """These images are a batch, or `(C, H, W)` tensors. Any strides will do."""
@@ -107,11 +141,12 @@ class Pixels:
         self._buffers += buffers
         self.held[numbers] = [(0, 0, buffer.shape[-1], buffer.shape[-2]) for buffer in buffers]
         self.strides[numbers] = [_strides(buffer) for buffer in buffers]
+        self.channels[numbers] = [buffer.shape[-3] for buffer in buffers]
 
     def take(self, numbers: np.ndarray, room: int = 0) -> "Pixels":
         """These images, numbered from 0, and `room` for more."""
         rows, taken = np.concatenate([numbers, np.full(room + 1, -1)]), Pixels(0)
-        taken.held, taken.strides = self.held[rows], self.strides[rows]
+        taken.held, taken.strides, taken.channels = self.held[rows], self.strides[rows], self.channels[rows]
         taken._buffer, taken._offset, taken._buffers = (
             self._buffer[rows],
             self._offset[rows],
@@ -141,4 +176,4 @@ class Pixels:
 
 def _strides(images: Tensor) -> tuple[int, int, int]:
     plane, row, column = images.stride()[-3:]
-    return plane if images.shape[-3] == 3 else 0, row, column
+    return plane if images.shape[-3] > 1 else 0, row, column

@@ -1,4 +1,4 @@
-"""Bytes to a ragged uint8 batch: the screen, DALI, nvImageCodec, Pillow and the cache of decoded images."""
+"""Bytes to a ragged batch: the screen, DALI, nvImageCodec, Pillow, tifffile and the cache."""
 
 from gpuaug.decode.cache import DecodedCache
 from gpuaug.decode.choice import DECODERS, choose_decoder, self_check

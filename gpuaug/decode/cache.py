@@ -54,24 +54,33 @@ class DecodedCache:
         slabs = self._slabs[:]
         if self._has_streams:
             self._follow(set(places[:, 0].tolist()))
-        pixels.place(numbers, slabs, places[:, 0], places[:, 1], 0, places[:, 2:])
+        pixels.place_in_bytes(numbers, slabs, places[:, 0], places[:, 1], places[:, 2:4], *places[:, 4:].T)
 
     def put(self, key: bytes, header: Header, image: Tensor, reduction: int) -> None:
-        """Copy a (3, H, W) uint8 image in, unless `key` is there already or it does not fit."""
-        _, height, width = image.shape
+        """Copy a decoded (C, H, W) image in, unless `key` is there already or it does not fit."""
+        (bands, height, width), itemsize = image.shape, image.itemsize
         with self._lock:
-            if key in self.catalogue.listings or (offset := self._reserve(3 * height * width)) is None:
+            if key in self.catalogue.listings or (offset := self._reserve(image.nbytes, itemsize)) is None:
                 return
             slab = len(self._slabs) - 1
-            copy = self._slabs[slab].as_strided(image.shape, (1, 3 * width, 3), offset)
+            room = self._slabs[slab][offset : offset + image.nbytes].view(image.dtype)
+            copy = room.view(height, width, bands).permute(2, 0, 1)
             if copy.is_cpu and image.is_cpu:
                 np.copyto(copy.numpy(), image.numpy())  # torch would start a thread for every core.
             else:
                 self._follow({slab})
                 copy.copy_(image)
                 self._writers[slab] |= self._current_streams()
-            facts = (header.height, header.width, header.orientation, header.is_jpeg, reduction)
-            self._places.append((slab, offset, width, height))
+            facts = (
+                header.height,
+                header.width,
+                header.orientation,
+                header.is_jpeg,
+                reduction,
+                bands,
+                itemsize,
+            )
+            self._places.append((slab, offset, width, height, bands, itemsize))
             self.catalogue.add(key, Listing(len(self._places) - 1, *facts))
 
     def share_catalogue(self) -> Block:
@@ -82,20 +91,25 @@ class DecodedCache:
         """Forget everything. Pixels that were handed out stay valid."""
         with self._lock:
             self.catalogue = Catalogue(self.budget // _ENTRY_OVERHEAD)
-            self._places: list[tuple[int, ...]] = []  # each entry's slab, offset, width and height
+            self._places: list[
+                tuple[int, ...]
+            ] = []  # each entry's slab, offset, width, height, bands, item size
             self._slabs: list[Tensor] = []
             self._writers: list[frozenset[torch.cuda.Stream]] = []  # for each slab
             self._read_by: dict[torch.cuda.Stream, set[int]] = {}
             self._nbytes = self._slab_free = 0
 
-    def _reserve(self, size: int) -> int | None:
+    def _reserve(self, size: int, alignment: int) -> int | None:
         """The offset of `size` free bytes in the last slab, or `None` if the budget has no room."""
-        fits = size <= self._slab_free
-        gap = 0 if fits else self._slab_free
+        padding = (self._slab_free - len(self._slabs[-1])) % alignment if self._slabs else 0
+        fits = size + padding <= self._slab_free
+        gap = padding if fits else self._slab_free
         room = self.budget - self._nbytes - gap - _ENTRY_OVERHEAD
         if size > room:
             return None
-        if not fits:
+        if fits:
+            self._slab_free -= padding
+        else:
             # A whole number of images of this size, so that large photos leave no large gap.
             wanted = math.ceil(max(_SLAB_BYTES // size, 1) * size / _SLAB_GRANULE) * _SLAB_GRANULE
             self._slabs.append(self._allocate(min(wanted, room)))

@@ -7,7 +7,7 @@ import numpy as np
 from gpuaug._shared_memory import Block
 
 KEY_BYTES = 16
-_ROW = np.dtype([("key", f"V{KEY_BYTES}"), ("listing", np.int32, (6,))])
+_ROW = np.dtype([("key", f"V{KEY_BYTES}"), ("listing", np.int32, (8,))])
 # Workers read the files of any later entries, though these are still not decoded again.
 _MOST_SHARED = 1 << 22
 
@@ -19,6 +19,8 @@ class Listing(NamedTuple):
     orientation: int
     is_jpeg: int
     reduction: int
+    bands: int
+    itemsize: int
 
 
 class Catalogue:

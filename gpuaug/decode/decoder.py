@@ -1,4 +1,4 @@
-"""A batch of screened files to ragged uint8 images on a device."""
+"""A batch of screened files to ragged images on a device."""
 
 import os
 import warnings
@@ -12,10 +12,11 @@ from torch import Tensor
 
 from gpuaug._cuda import staging, upload
 from gpuaug.decode.dali import DaliDecoder
+from gpuaug.decode.depth import DTYPES
 from gpuaug.decode.files import Files
 from gpuaug.decode.header import Probed
 from gpuaug.decode.nvimgcodec import NvImageCodecDecoder
-from gpuaug.decode.pillow import decode_into
+from gpuaug.decode.on_host import decode_into
 from gpuaug.decode.tuning import DEFAULT_TUNING, Tuning
 from gpuaug.errors import ArgumentError, GpuaugWarning, ImageError, without_traceback
 from gpuaug.pixels import Pixels
@@ -62,7 +63,7 @@ class Decoder:
     def decode(
         self, images: Sequence[Probed], reductions: Sequence[int] | None = None
     ) -> list[Tensor | ImageError]:
-        """For each image, a (3, H, W) uint8 view of packed HWC pixels, or the error that names it.
+        """For each image, a (C, H, W) view of packed HWC pixels, or the error that names it.
 
         The images are in stored orientation. What Pillow decodes shares one buffer, and the rest another.
         On CUDA they are ready for the current stream.
@@ -103,7 +104,7 @@ class Decoder:
 
 
 class PillowDecoder:
-    """Decodes into one host buffer, which goes to the device in one copy."""
+    """Decodes into one host buffer, which goes to the device in one copy. tifffile helps it."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         self._device = device
@@ -112,15 +113,15 @@ class PillowDecoder:
         self._pool_pid = 0
 
     def decode(self, files: Files, pixels: Pixels) -> dict[int, ImageError]:
-        size = files.decoded_size
-        lengths = 3 * size[:, 0] * size[:, 1]
-        offsets, host = lengths.cumsum() - lengths, staging(int(lengths.sum()), self._device)
+        size, lengths = files.decoded_size, files.decoded_bytes
+        aligned = lengths + -lengths % files.itemsize.max()
+        offsets, host = aligned.cumsum() - aligned, staging(int(aligned.sum()), self._device)
         flat = host.numpy()
 
         def attempt(row: int) -> ImageError | None:
-            slot = flat[offsets[row] : offsets[row] + lengths[row]].reshape(*size[row, ::-1], 3)
+            slot = flat[offsets[row] : offsets[row] + lengths[row]].view(DTYPES[files.itemsize[row]])
             try:
-                decode_into(slot, files.probed(row), int(files.reduction[row]))
+                decode_into(slot.reshape(*size[row, ::-1], -1), files.probed(row), int(files.reduction[row]))
             except ImageError as error:
                 return without_traceback(error)
             return None
@@ -128,7 +129,8 @@ class PillowDecoder:
         spread = self._own_pool().map if self._threads > 1 and len(files) > 1 else map
         errors = list(spread(attempt, range(len(files))))
         sound = np.array([error is None for error in errors])
-        pixels.place(files.number[sound], [upload(host, self._device)], 0, offsets[sound], 0, size[sound])
+        layout = (column[sound] for column in (offsets, size, files.bands, files.itemsize))
+        pixels.place_in_bytes(files.number[sound], [upload(host, self._device)], 0, *layout)
         return {number: error for number, error in zip(files.number.tolist(), errors, strict=True) if error}
 
     def close(self) -> None:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from gpuaug.decode.catalogue import KEY_BYTES
 from gpuaug.decode.formats import format_of
-from gpuaug.decode.header import Probed, orientation_to_apply
-from gpuaug.decode.pillow import decode_upright
+from gpuaug.decode.header import Probed, StandsIn, orientation_to_apply
+from gpuaug.decode.on_host import decode_upright
 from gpuaug.decode.screen import screen
 from gpuaug.errors import ArgumentError, ImageError, InputError
 
@@ -47,7 +47,7 @@ class EncodedImage:
         labelled_size: tuple[int, int] | None = None,
     ) -> None:
         self._source = source if type(source) is str or type(source) is bytes else _path_or_bytes(source)
-        self._exif, self._stands_in = exif, False
+        self._exif, self._stands_in = exif, StandsIn.NO
         self._max_pixels = max_pixels if max_pixels is MAX_PIXELS else _limit("max_pixels", max_pixels)
         self._max_bytes = max_bytes if max_bytes is MAX_BYTES else _limit("max_bytes", max_bytes)
         self._labelled_size = (
@@ -65,8 +65,12 @@ class EncodedImage:
         return probe_for_size.get()(self).size
 
     def decode(self) -> Tensor:
-        """The pixels as a (3, height, width) uint8 RGB tensor on the CPU, turned as `size` says."""
-        return torch.from_numpy(decode_upright(probe(self)).transpose(2, 0, 1).copy())
+        """The pixels as a (channels, height, width) tensor on the CPU, turned as `size` says.
+
+        It is uint8, uint16 or float32, as deep as the file. Grey becomes RGB, and a TIFF keeps its bands.
+        """
+        planes = decode_upright(probe(self)).transpose(2, 0, 1)
+        return torch.from_numpy(planes.repeat(3, axis=0) if len(planes) == 1 else planes.copy())
 
     def __repr__(self) -> str:
         return f"EncodedImage({name_of(self) if self.path is None else repr(self.path)})"
@@ -74,11 +78,11 @@ class EncodedImage:
     # A tuple pickles smaller and faster than the default mapping of slot names.
     def __getstate__(self) -> tuple[Any, ...]:
         state = self._source, self._exif, self._max_pixels, self._max_bytes, self._labelled_size
-        return (*state, True) if self._stands_in else state
+        return (*state, int(self._stands_in)) if self._stands_in else state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._source, self._exif, self._max_pixels, self._max_bytes, self._labelled_size = state[:5]
-        self._stands_in = len(state) > 5
+        self._stands_in = StandsIn(state[5]) if len(state) > 5 else StandsIn.NO
 
 
 def read(
@@ -89,7 +93,8 @@ def read(
     Args:
         source: A path, or a file's contents as bytes or as a 1-D uint8 array or tensor.
         exif: Whether to turn the image upright by its EXIF orientation.
-        max_pixels: Larger images raise `ImageError` before they are decoded.
+        max_pixels: Larger images raise `ImageError` before they are decoded. A pixel of more than three
+            bytes counts for that much more.
         max_bytes: Larger files raise `ImageError` before they are read.
     """
     return EncodedImage(source, exif=exif, max_pixels=max_pixels, max_bytes=max_bytes)
@@ -102,7 +107,14 @@ def in_place_of_pillow(source: Source) -> EncodedImage:
     `ImageFile.LOAD_TRUNCATED_IMAGES` is honoured.
     """
     image = EncodedImage(source, exif=False)
-    image._stands_in = True
+    image._stands_in = StandsIn.PILLOW
+    return image
+
+
+def in_place_of_imread(source: Source, **reading: Any) -> EncodedImage:
+    """An image as `cv2.imread` gives it, but in RGB: 16 bits are scaled to 8, and transparency is dropped."""
+    image = EncodedImage(source, **reading)
+    image._stands_in = StandsIn.OPENCV
     return image
 
 
@@ -119,7 +131,7 @@ def contents(image: EncodedImage) -> tuple[str, bytes]:
 def probe(image: EncodedImage) -> Probed:
     """Read the image's bytes and screen them. Raises `ImageError` for anything wrong."""
     probed = screen(*contents(image), image._max_pixels, image._stands_in)
-    exif = image._exif or (image._stands_in and not probed.is_bare and format_of(probed.data) == "Tiff")
+    exif = image._exif or bool(image._stands_in and not probed.is_bare and format_of(probed.data) == "Tiff")
     probed.orientation = orientation_to_apply(probed, exif, image._labelled_size)
     return probed
 

@@ -19,6 +19,8 @@ class Files:
     is_bare: np.ndarray  # (N,) see `Probed`
     reduction: np.ndarray  # (N,) 1, or for a JPEG also 2, 4 or 8
     stands_in: np.ndarray  # (N,) see `Probed`
+    bands: np.ndarray  # (N,) likewise
+    itemsize: np.ndarray  # (N,) likewise
     region: np.ndarray | None = None  # (N, 4) the xyxy part that is needed; a decoder may give more
 
     @classmethod
@@ -30,7 +32,7 @@ class Files:
             np.array([(image.width, image.height) for image in images], np.int64).reshape(-1, 2),
             np.array([image.is_bare for image in images], bool),
             np.ones(len(images), np.int64) if reductions is None else np.array(reductions, np.int64),
-            np.array([image.stands_in for image in images], bool),
+            *np.array([(i.stands_in, i.bands, i.itemsize) for i in images], np.int64).reshape(-1, 3).T,
         )
 
     def __len__(self) -> int:
@@ -40,12 +42,18 @@ class Files:
     def decoded_size(self) -> np.ndarray:
         return -(-self.size // self.reduction[:, None])
 
+    @property
+    def decoded_bytes(self) -> np.ndarray:
+        size = self.decoded_size
+        return size[:, 0] * size[:, 1] * self.bands * self.itemsize
+
     def only(self, chosen: np.ndarray) -> "Files":
         if np.count_nonzero(chosen) == len(chosen):
             return self
         rows = np.flatnonzero(chosen)
         name, data = ([column[row] for row in rows.tolist()] for column in (self.name, self.data))
-        arrays = (self.size[rows], self.is_bare[rows], self.reduction[rows], self.stands_in[rows])
+        columns = (self.size, self.is_bare, self.reduction, self.stands_in, self.bands, self.itemsize)
+        arrays = (column[rows] for column in columns)
         return Files(
             self.number[rows], name, data, *arrays, None if self.region is None else self.region[rows]
         )
@@ -54,4 +62,7 @@ class Files:
         width, height = self.size[row].tolist()
         data = bytes(self.data[row])
         header = (self.name[row], height, width, 1, data.startswith(jpeg.MAGIC))
-        return Probed(*header, data, bool(self.is_bare[row]), stands_in=bool(self.stands_in[row]))
+        facts = {
+            name: getattr(self, name).item(row) for name in ("is_bare", "stands_in", "bands", "itemsize")
+        }
+        return Probed(*header, data, **facts)

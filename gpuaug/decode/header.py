@@ -1,8 +1,17 @@
 """What is known about an image before it is decoded."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from gpuaug.errors import ImageError
+
+
+class StandsIn(IntEnum):
+    """The library with which the user's code would have read a file. In its place we give 8-bit RGB."""
+
+    NO = 0
+    PILLOW = 1
+    OPENCV = 2
 
 
 @dataclass(slots=True)
@@ -14,6 +23,8 @@ class Header:
         height, width: As stored, which is what the decoders give at full scale.
         orientation: The EXIF orientation, 1 to 8, that the caller must still apply.
         is_jpeg: Whether the image can be decoded at a reduced scale.
+        bands: How many the decoders give. Grey has one if it is deeper than 8 bits, and else three.
+        itemsize: 1 for uint8, 2 for uint16 and 4 for float32.
     """
 
     name: str
@@ -21,6 +32,8 @@ class Header:
     width: int
     orientation: int
     is_jpeg: bool
+    bands: int = field(default=3, kw_only=True)
+    itemsize: int = field(default=1, kw_only=True)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -43,7 +56,7 @@ class Probed(Header):
         entry: Its number in the cache, or -1.
         reduction: The scale of that entry is 1 / this.
         damage: What is wrong with a file that Pillow decodes all the same.
-        stands_in: The user's code would have opened it with Pillow, and converted it to RGB.
+        stands_in: A `StandsIn`.
     """
 
     data: bytes = field(repr=False)
@@ -52,7 +65,7 @@ class Probed(Header):
     entry: int = -1
     reduction: int = 1
     damage: str | None = None
-    stands_in: bool = False
+    stands_in: int = StandsIn.NO
 
 
 def orientation_to_apply(header: Header, exif: bool, labelled_size: tuple[int, int] | None) -> int:

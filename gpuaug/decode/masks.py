@@ -11,9 +11,8 @@ from torch import Tensor
 from gpuaug.decode import png
 from gpuaug.decode.encoded import EncodedImage, Source, contents
 from gpuaug.decode.exif import exif_orientation
-from gpuaug.decode.formats import opened, tiff_turn
+from gpuaug.decode.formats import check_size, opened, tiff_turn
 from gpuaug.decode.pillow import TO_STORED, TO_UPRIGHT
-from gpuaug.decode.screen import check_size
 from gpuaug.errors import ArgumentError, ImageError
 
 # Pillow stretches grey PNGs of 2 and 4 bits to 0-255. The keys are the header's bit depth and colour type.

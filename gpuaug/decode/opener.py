@@ -39,9 +39,11 @@ class Opener:
         if (listing := self._listings.get(key := identity(image))) is None:
             (probed := probe(image)).key = key
             return probed
-        entry, height, width, orientation, is_jpeg, reduction = listing
+        entry, height, width, orientation, is_jpeg, reduction, bands, itemsize = listing
         header = (name_of(image), height, width, orientation, bool(is_jpeg))
-        return Probed(*header, b"", False, key, entry, reduction, stands_in=image._stands_in)
+        return Probed(
+            *header, b"", False, key, entry, reduction, None, image._stands_in, bands=bands, itemsize=itemsize
+        )
 
     def answer_sizes(self) -> contextvars.Token[Callable[[EncodedImage], Probed]]:
         """From now on, what a dataset reads for `EncodedImage.size` is kept for `open`."""

@@ -1,13 +1,14 @@
-"""One image through Pillow, into packed RGB memory."""
+"""One image through Pillow, into packed memory."""
 
 import functools
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from gpuaug.decode import check_images
-from gpuaug.decode.formats import opened, tiff_turn
-from gpuaug.decode.header import Probed
+from gpuaug.decode.depth import as_held, white_of
+from gpuaug.decode.formats import deep_dtype, opened, tiff_turn
+from gpuaug.decode.header import Probed, StandsIn
 from gpuaug.errors import ImageError
 
 TO_UPRIGHT = {
@@ -23,20 +24,11 @@ TO_STORED = {**TO_UPRIGHT, 6: TO_UPRIGHT[8], 8: TO_UPRIGHT[6]}
 
 
 def decode_into(out: np.ndarray, image: Probed, reduction: int = 1) -> None:
-    """Fill `out`, contiguous uint8 of shape (*image.decoded_size(reduction), 3), in stored orientation."""
+    """Fill `out`, a contiguous `(*image.decoded_size(reduction), bands)`, in stored orientation."""
     if image.is_bare and image.is_jpeg and has_shortcut():
         _decode_bare_jpeg(out, image, reduction)
     else:
         _decode_any(out, image, reduction)
-
-
-def decode_upright(image: Probed) -> np.ndarray:
-    """(height, width, 3) uint8 with the image's orientation applied."""
-    pixels = np.empty((image.height, image.width, 3), np.uint8)
-    decode_into(pixels, image)
-    if image.orientation == 1:
-        return pixels
-    return np.asarray(Image.fromarray(pixels).transpose(TO_UPRIGHT[image.orientation]))
 
 
 @functools.cache
@@ -76,7 +68,6 @@ def _decode_bare_jpeg(out: np.ndarray, image: Probed, reduction: int) -> None:
 
 def _decode_any(out: np.ndarray, image: Probed, reduction: int) -> None:
     with opened(image.name, image.data) as file:
-        bits = file.getexif().get(ExifTags.Base.BitsPerSample) if file.format == "TIFF" else None
         turn = tiff_turn(file)
         picture: Image.Image = _reduced(file, reduction) if reduction > 1 else file
         picture.load()
@@ -85,13 +76,21 @@ def _decode_any(out: np.ndarray, image: Probed, reduction: int) -> None:
         if (picture.height, picture.width) != out.shape[:2]:
             expected = f"{out.shape[1]}x{out.shape[0]}"
             raise ImageError(image.name, f"decodes to {picture.width}x{picture.height}, not to {expected}")
-        if picture.mode.startswith("I") and not image.stands_in:
-            # `convert` would clip deep grey at 255 instead of scaling it.
-            white = 4095 if bits == 12 else 65535
-            out[:] = ((np.asarray(picture).astype(np.uint32) * 255 + white // 2) // white)[..., None]
+        if (deep := deep_dtype(file)) is None or image.stands_in == StandsIn.PILLOW:
+            out[:] = np.asarray(_as_rgb(picture, on_white=not image.stands_in))
+        elif image.stands_in:
+            values = as_held(np.asarray(picture).astype(deep))
+            out[:] = np.rint(values * (255 / white_of(values.dtype))).clip(0, 255)[..., None]
         else:
-            picture.info.pop("transparency", None)  # Alpha is dropped anyway, and `convert` would warn.
-            out[:] = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+            out[..., 0] = as_held(np.asarray(picture).astype(deep, copy=False))
+
+
+def _as_rgb(picture: Image.Image, on_white: bool) -> Image.Image:
+    if on_white and picture.has_transparency_data:
+        clear, picture = picture.convert("RGBA"), Image.new("RGB", picture.size, "white")
+        picture.paste(clear, mask=clear)
+    picture.info.pop("transparency", None)  # or `convert` would warn that it drops it
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def _reduced(jpeg: Image.Image, reduction: int) -> Image.Image:

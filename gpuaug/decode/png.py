@@ -8,7 +8,7 @@ MAGIC = b"\x89PNG\r\n\x1a\n"
 
 # No pixel depends on these. Pillow refuses a file in which one unpacks to over 1 MiB.
 _METADATA = frozenset({b"iCCP", b"zTXt", b"iTXt", b"eXIf"})
-_BIT_DEPTH = 24
+_BIT_DEPTH, _COLOUR_TYPE = 24, 25
 
 _unpack_chunk = struct.Struct(">I4s").unpack_from
 
@@ -25,6 +25,14 @@ class Walked(NamedTuple):
     exif: bytes
     is_common: bool
     damage: str | None
+
+
+def has_16_bits(data: bytes) -> bool:
+    return data.startswith(MAGIC) and data[_BIT_DEPTH:_COLOUR_TYPE] == b"\x10"
+
+
+def is_in_colour(data: bytes) -> bool:
+    return bool(data[_COLOUR_TYPE] & 2)
 
 
 def walk(data: bytes) -> Walked:

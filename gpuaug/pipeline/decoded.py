@@ -68,7 +68,7 @@ class DecodedImages:
         if inputs.tensors or decoding.cache is not None:
             files = files.only(self.pixels.lacks(files.number))
         if len(files):
-            if 3 * np.dot(*files.decoded_size.T) <= decoding.budget:
+            if files.decoded_bytes.sum() <= decoding.budget:
                 self._decode(files, self.pixels)
             else:
                 self.waiting = files
@@ -86,7 +86,7 @@ class DecodedImages:
         if (files := self.waiting) is None:
             yield 0, len(job), images
             return
-        costs = dict(zip(files.number.tolist(), _decoded_bytes(files).tolist(), strict=True))
+        costs = dict(zip(files.number.tolist(), files.decoded_bytes.tolist(), strict=True))
         for start, stop, numbers in within_budget(job, costs, self.decoding.budget):
             held = images.take(np.arange(len(images)))
             if numbers:
@@ -110,16 +110,11 @@ class DecodedImages:
         if (cache := self.decoding.cache) is None:
             return
         inputs = self._inputs
-        for number in files.number[_decoded_bytes(files) <= cache.budget - cache.nbytes].tolist():
+        for number in files.number[files.decoded_bytes <= cache.budget - cache.nbytes].tolist():
             row = self._first_row + number
             (width, height), orientation = inputs.size[row].tolist(), int(inputs.orientation[row])
             header = Header(inputs.name[row], height, width, orientation, bool(inputs.is_jpeg[row]))
             cache.put(inputs.key[row], header, pixels[number], int(inputs.reduction[row]))
-
-
-def _decoded_bytes(files: Files) -> np.ndarray:
-    size = files.decoded_size
-    return 3 * size[:, 0] * size[:, 1]
 
 
 def _uploaded(images: list[Tensor], device: torch.device) -> list[Tensor]:

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from gpuaug.decode import Files, Probed
+from gpuaug.errors import InputError
 from gpuaug.targets.table import Table
 
 # What a sample's targets count for if they hold objects of any kind, such as arrays or open files.
@@ -28,6 +29,8 @@ class Inputs:
     reduction: np.ndarray  # (N,) the scale at which it is decoded is 1 / this
     entry: np.ndarray  # (N,) in the cache, or -1
     stands_in: np.ndarray  # (N,) see `Probed`
+    bands: np.ndarray  # (N,) likewise
+    itemsize: np.ndarray  # (N,) likewise, so 4 for all floats
     name: list[str]
     index: list[Any]  # in the dataset, if it is wanted and known
     key: list[bytes]  # what the cache knows it by
@@ -47,11 +50,22 @@ class Inputs:
         tensors = {row: image[1] for row, image in enumerate(images) if isinstance(image, tuple)}
         headers = [_header(*image) if isinstance(image, tuple) else image for image in images]
         facts = [
-            (h.width, h.height, h.orientation, h.is_jpeg, h.is_bare, h.reduction, h.entry, h.stands_in)
+            (
+                h.width,
+                h.height,
+                h.orientation,
+                h.is_jpeg,
+                h.is_bare,
+                h.reduction,
+                h.entry,
+                h.stands_in,
+                h.bands,
+                h.itemsize,
+            )
             for h in headers
         ]
-        columns = np.fromiter(itertools.chain.from_iterable(facts), np.int64).reshape(-1, 8)
-        orientation, is_jpeg, is_bare, reduction, entry, stands_in = columns[:, 2:].T.copy()
+        columns = np.fromiter(itertools.chain.from_iterable(facts), np.int64).reshape(-1, 10)
+        orientation, is_jpeg, is_bare, reduction, entry, stands_in, bands, itemsize = columns[:, 2:].T.copy()
         return cls(
             np.arange(len(images)) if slots is None else np.array(slots, np.int64),
             np.full(len(images), routes, np.int64),
@@ -62,6 +76,8 @@ class Inputs:
             reduction,
             entry,
             stands_in,
+            bands,
+            itemsize,
             [header.name for header in headers],
             [None] * len(images),
             [header.key for header in headers],
@@ -87,25 +103,30 @@ class Inputs:
 
     @property
     def channels(self) -> int:
-        return max(map(len, self.tensors.values())) if 0 < len(self.tensors) == len(self) else 3
+        """Grey counts as RGB, unless all the images are grey tensors."""
+        if not np.count_nonzero(self.bands != 3):
+            return 3
+        counts = np.where(self.bands == 1, 3, self.bands)
+        if (other := int((counts != counts[0]).argmax())) > 0:
+            first, second = (f"{self.name[row]} has {self.bands[row]}" for row in (0, other))
+            raise InputError(f"the images of a batch must have as many bands, but {first} and {second}")
+        return int(self.bands.max() if len(self.tensors) == len(self) else counts[0])
 
     @property
     def is_float(self) -> np.ndarray:
-        is_float = np.zeros(len(self), bool)
-        for row, image in self.tensors.items():
-            is_float[row] = image.is_floating_point()
-        return is_float
+        return self.itemsize == 4
 
     @property
     def weight(self) -> int:
         """Roughly the bytes that it holds. It goes by the pixels, so a cache does not change it."""
         tensors = (*self.tensors.values(), *(self.targets.tensors() if self.targets else ()))
         unknown = 0 if self.targets is None or self.targets.is_flat else len(self) * _UNKNOWN_BYTES
-        return (
-            int(self.size[:, 0] @ self.size[:, 1]) // 2
-            + sum(t.numel() * t.itemsize for t in tensors)
-            + unknown
-        )
+        halves = np.where(
+            (depth := self.bands * self.itemsize) == 3, 1, 2 * depth
+        )  # only photos compress well
+        halves[list(self.tensors)] = 1
+        files = int(self.size[:, 0] * self.size[:, 1] @ halves) // 2
+        return files + sum(t.numel() * t.itemsize for t in tensors) + unknown
 
     def take(self, rows: np.ndarray) -> "Inputs":
         listed = rows.tolist()
@@ -118,7 +139,16 @@ class Inputs:
 
     def files(self, regions: np.ndarray | None = None) -> Files:
         """Every row as if it were a file, numbered by row."""
-        columns = (self.name, self.file, self.size, self.is_bare, self.reduction, self.stands_in)
+        columns = (
+            self.name,
+            self.file,
+            self.size,
+            self.is_bare,
+            self.reduction,
+            self.stands_in,
+            self.bands,
+            self.itemsize,
+        )
         return Files(np.arange(len(self)), *columns, regions)
 
     def _columns(self) -> dict[str, Any]:
@@ -126,4 +156,5 @@ class Inputs:
 
 
 def _header(name: str, image: Tensor) -> Probed:
-    return Probed(name, image.shape[1], image.shape[2], 1, False, b"")
+    (bands, height, width), itemsize = image.shape, 4 if image.is_floating_point() else image.itemsize
+    return Probed(name, height, width, 1, False, b"", bands=bands, itemsize=itemsize)

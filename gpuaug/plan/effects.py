@@ -94,12 +94,13 @@ class Noise(Effect):
     sigma: np.ndarray  # (N,)
     clamps: bool = True
     per_channel: bool = True
+    planes: int = 3
 
     def keys(self, width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
-        """Random int32s, `(N, width)` and `(N, height, 3)`. A value hashes its column's XOR its row's."""
+        """Random int32s, `(N, width)` and `(N, height, planes)`. A value hashes their XOR."""
         columns = hashed(self.seed, 2 * np.arange(width))
-        rows = hashed(self.seed, 2 * np.arange(3 * height) + 1).reshape(-1, height, 3)
-        return columns, rows if self.per_channel else rows[..., [0, 0, 0]]
+        rows = hashed(self.seed, 2 * np.arange(self.planes * height) + 1).reshape(-1, height, self.planes)
+        return columns, rows if self.per_channel else rows[..., [0] * self.planes]
 
 
 @dataclass(frozen=True)

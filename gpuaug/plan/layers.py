@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuaug.errors import InputError
 from gpuaug.plan import matrices, polygons
-from gpuaug.plan.program import SOLID, STEP_WIDTH, Colour, Filter, Pass, Rim
+from gpuaug.plan.program import SOLID, Colour, Filter, Pass, Rim, step_width
 from gpuaug.plan.regions import Regions
 
 # Round numbers put pixel centres exactly on borders, where float32 and float64 would pick different sides.
@@ -26,7 +26,7 @@ class Layers(Regions):
     steps: np.ndarray
 
     @classmethod
-    def whole(cls, sample: np.ndarray, source: np.ndarray, size: np.ndarray) -> Self:
+    def whole(cls, sample: np.ndarray, source: np.ndarray, size: np.ndarray, planes: int = 3) -> Self:
         """Each sample shows all of an image, untouched."""
         count, window = len(sample), polygons.frame_boxes(size)
         return cls(
@@ -37,13 +37,15 @@ class Layers(Regions):
             window=window,
             filter=np.zeros(count, np.int64),
             rim=np.zeros(count, np.int64),
-            colour=np.zeros((count, 3)),
-            steps=np.zeros((count, 0, STEP_WIDTH)),
+            colour=np.zeros((count, planes)),
+            steps=np.zeros((count, 0, step_width(planes))),
         )
 
     @classmethod
     def solid(cls, sample: np.ndarray, boxes: np.ndarray, colour: np.ndarray) -> Self:
-        blank = cls.whole(sample, np.full(len(sample), SOLID), np.ones((len(sample), 2), np.int64))
+        blank = cls.whole(
+            sample, np.full(len(sample), SOLID), np.ones((len(sample), 2), np.int64), colour.shape[1]
+        )
         return replace(blank, region=polygons.from_boxes(boxes), colour=colour)
 
     def is_coloured(self) -> np.ndarray:
@@ -109,7 +111,7 @@ class Layers(Regions):
         )
 
     def recoloured(self, step: np.ndarray) -> Self:
-        """Append one `(L, STEP_WIDTH)` step. Hue and saturation commute, and share one trip through HSV."""
+        """Append one step to each layer. Hue and saturation commute, and share one trip through HSV."""
         if self.steps.shape[1]:
             last = self.steps[:, -1]
             both = (last[:, 0] == Colour.HUE_SATURATION) & (step[:, 0] == Colour.HUE_SATURATION)

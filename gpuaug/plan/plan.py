@@ -14,13 +14,13 @@ from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.effects import Clahe, Effect, Jpeg, NoisePatches
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion, UprightRun
-from gpuaug.plan.program import STEP_WIDTH, Colour, Filter, Program, Rim
+from gpuaug.plan.program import ANY_BANDS, Colour, Filter, Program, Rim, planes_for, step_width
 from gpuaug.plan.regions import repeated
 from gpuaug.plan.scene import Piece, Scene, Style
 from gpuaug.plan.trace import Move, Trace
 
 Fill = ArrayLike | Literal["edge"]
-"""RGB from 0 to 1, as `(3,)` or `(N, 3)`; or "edge" to repeat the outermost pixels."""
+"""From 0 to 1, as `(planes,)` or `(N, planes)`; or "edge" to repeat the outermost pixels."""
 
 
 _IDENTITY = np.eye(3)
@@ -59,7 +59,8 @@ class Plan:
         self.size = upright_size(stored_size, orientation)
         self.active = np.ones(len(everyone), bool)
         self.is_float = ~self.active if is_float is None else is_float
-        """Whether torchvision would hold floats by now, which decides the unit of its `fill`."""
+        """Whether torchvision would hold more than 8 bits by now. If so, nothing is rounded to them."""
+        self._is_uint16 = ~self.active
         self.normalised = ~self.active
         self.clips_input, self.keeps_unit = False, True
         """See `Program`."""
@@ -75,7 +76,7 @@ class Plan:
         """Whether any step of the chain may look at other samples. If so, views cannot share a plan."""
         self._channels = np.full(len(everyone), channels)
 
-        layers = Layers.whole(everyone, everyone, self.size)
+        layers = Layers.whole(everyone, everyone, self.size, planes_for(channels))
         if orientation is not None and reduction is not None and (orientation * reduction > 1).any():
             shrink = matrices.stretch(np.ones_like(stored_size) / reduction[:, None])
             layers = replace(
@@ -97,6 +98,28 @@ class Plan:
     @property
     def channels(self) -> int:
         return self._scene.channels
+
+    @property
+    def planes(self) -> int:
+        """How many values a colour has: three, unless the images are neither grey nor RGB."""
+        return planes_for(self.channels)
+
+    @property
+    def white(self) -> np.ndarray:
+        """White in the dtype that torchvision would hold by now, which is the unit of its `fill`."""
+        return np.where(self._is_uint16, 65535, np.where(self.is_float, 1, 255))
+
+    def note_16_bits(self, chosen: np.ndarray) -> None:
+        self.is_float, self._is_uint16 = self.is_float | chosen, chosen
+
+    def convert(self, to_float: bool = True) -> None:
+        """From here on torchvision would hold floats, or else uint8. No value changes."""
+        self.is_float = np.where(self.active, to_float, self.is_float)
+        self._is_uint16 = self._is_uint16 & ~self.active
+
+    def refuse_bands(self, name: str) -> None:
+        if self.planes != 3:
+            raise InputError(f"{name} needs RGB or grey images, but these have {self.channels} channels")
 
     @contextmanager
     def only(self, chosen: np.ndarray) -> Iterator[None]:
@@ -151,7 +174,7 @@ class Plan:
         self.trace.compose(pieces, self.active)
 
     def paint(self, boxes: np.ndarray, colour: np.ndarray) -> None:
-        """Cover `(N, 4)` or `(N, K, 4)` xyxy `boxes` with `(N, 3)` colours. Targets stay."""
+        """Cover `(N, 4)` or `(N, K, 4)` xyxy `boxes` with `(N, planes)` colours. Targets stay."""
         self._end_run()
         self._scene.paint(self.active, boxes, colour)
 
@@ -163,7 +186,18 @@ class Plan:
 
     def recolour(self, kind: Colour | np.ndarray, *values: ArrayLike) -> None:
         """Add a colour step; its kind, like each value, may differ by sample."""
-        step = np.zeros((len(self), STEP_WIDTH))
+        if self.planes != 3 and not np.isin(kind, ANY_BANDS).all():
+            self.refuse_bands("a change of colour")
+        self._add_step(kind, values)
+
+    def rescale(self, gain: ArrayLike, offset: ArrayLike = 0.0) -> None:
+        """Multiply and add, without clamping. Both broadcast to `(N, planes)`."""
+        lines = np.empty((2, len(self), self.planes))
+        lines[0], lines[1] = gain, offset
+        self._add_step(Colour.LINEAR, [*lines[0].T, *lines[1].T])
+
+    def _add_step(self, kind: Colour | np.ndarray, values: Sequence[ArrayLike]) -> None:
+        step = np.zeros((len(self), step_width(self.planes)))
         step[:, 0] = self.active * np.asarray(kind)
         for column, value in enumerate(values, 1):
             step[:, column] = value
@@ -175,6 +209,7 @@ class Plan:
 
     def look_up(self, curves: np.ndarray) -> None:
         """Replace each 8-bit level by its entry in the `(N, 3, 256)` curves, whose values are from 0 to 1."""
+        self.refuse_bands("a curve")
         self._refuse_normalised(self.active)
         self.clips_input |= self.keeps_unit
         self._end_run()
@@ -183,6 +218,7 @@ class Plan:
 
     def set_channels(self, channels: int) -> None:
         """Keep only the first channel, or repeat the only one. In the end, all samples must agree."""
+        self.refuse_bands("a change of channels")
         self._end_run()
         self._channels = np.where(self.active, channels, self._channels)
         if (most := int(self._channels.max())) != self.channels:
@@ -277,7 +313,11 @@ class Plan:
             raise InputError("colour transforms need values from 0 to 1: put them before Normalize")
 
     def _per_sample(self, fill: Fill | None) -> np.ndarray | str | None:
-        return fill if fill is None or isinstance(fill, str) else np.full((len(self), 3), fill, np.float64)
+        return (
+            fill
+            if fill is None or isinstance(fill, str)
+            else np.full((len(self), self.planes), fill, np.float64)
+        )
 
     def _zoom_after(self, matrix: np.ndarray, pictures: np.ndarray | slice = slice(None)) -> np.ndarray:
         """`_zoom` for these pictures once they are resampled. Draws those that would regain lost detail."""

@@ -19,7 +19,7 @@ SOLID = -1
 """The `source` of a layer that is one colour."""
 
 STEP_WIDTH = 7
-"""A colour step is its `Colour` code and six numbers."""
+"""A colour step is its `Colour` code and six numbers, or two for each plane if that is more."""
 
 TO_LEVEL = 255.999
 """A value times this, rounded down, is its place in a curve. That is torchvision's way to 8 bits."""
@@ -67,7 +67,7 @@ class Rim(IntEnum):
 class Colour(IntEnum):
     NONE = 0
     LINEAR = 1
-    """(three gains, three offsets), not clamped."""
+    """(a gain for each plane, then an offset for each), not clamped."""
     GAIN = 2
     """(factor) on RGB, clamped."""
     HUE_SATURATION = 3
@@ -96,8 +96,20 @@ class Colour(IntEnum):
     """For planning only: it becomes a `Measure` and a look-up."""
 
 
+ANY_BANDS = (Colour.NONE, Colour.GAIN, Colour.GAMMA, Colour.TWO_LINES, Colour.POSTERISE)
+"""The steps that treat each value alike. Beside them, only `LINEAR` takes images that are not grey or RGB."""
+
 CURVE = 2
 """The column of a step that holds its curve's number. A curve is 256 values for each of three channels."""
+
+
+def planes_for(channels: int) -> int:
+    """How many values a colour has. Grey is drawn as RGB."""
+    return 3 if channels == 1 else channels
+
+
+def step_width(planes: int) -> int:
+    return max(STEP_WIDTH, 1 + 2 * planes)
 
 
 @dataclass(frozen=True)
@@ -119,14 +131,19 @@ class Pass:
     filter: np.ndarray  # (L,)
     support: np.ndarray  # (L, 2) how far the filter is widened along the source's x and y
     rim: np.ndarray  # (L,) how it blends into `colour` across the window's edge
-    colour: np.ndarray  # (L, 3)
-    steps: np.ndarray  # (L, S, STEP_WIDTH)
+    colour: np.ndarray  # (L, planes)
+    steps: np.ndarray  # (L, S, step_width)
     channels: int = 3  # of the result; with one, only red is kept
     as_bytes: bool = False  # for a pass that is not the last: RGB bytes in place of float planes
     tables: Any = None  # all this as the fused kernels read it, if `render.tables` has prepared it
 
     def __len__(self) -> int:
         return len(self.size)
+
+    @property
+    def has_bands(self) -> bool:
+        """Whether it is neither grey nor RGB."""
+        return self.channels not in (1, 3)
 
     def part(self, start: int, stop: int) -> "Pass":
         """The pass that draws images `start:stop` alone."""

@@ -23,6 +23,7 @@ from gpuaug.plan.program import (
     Program,
     Rim,
     Stage,
+    planes_for,
 )
 from gpuaug.plan.regions import repeated
 
@@ -140,7 +141,9 @@ class Scene:
     def cover(self, chosen: np.ndarray, corner: np.ndarray, patches: NoisePatches) -> None:
         samples = np.flatnonzero(chosen)
         self._stages.append(Patches(patches.values(samples), patches.size[samples], patches.channels))
-        on_top = Layers.whole(samples, self._new_images(len(samples)), patches.size[samples])
+        on_top = Layers.whole(
+            samples, self._new_images(len(samples)), patches.size[samples], planes_for(self.channels)
+        )
         on_top = replace(
             on_top,
             matrix=matrices.shift(-corner[samples]),
@@ -188,7 +191,7 @@ class Scene:
         """The chosen samples become these drawn images."""
         samples = np.flatnonzero(chosen)
         self._drawn[samples] = numbers
-        fresh = Layers.whole(samples, numbers, self._size[samples])
+        fresh = Layers.whole(samples, numbers, self._size[samples], planes_for(self.channels))
         self._layers = Layers.stack([self._layers.take(~chosen[self._layers.sample]), fresh])
 
     def draw(self, chosen: np.ndarray, as_bytes: bool = False) -> None:

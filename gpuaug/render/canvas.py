@@ -78,9 +78,13 @@ class Canvas:
 
 
 def to_dtype(images: Tensor, dtype: torch.dtype) -> Tensor:
-    """Convert between uint8 (0-255) and floats (0-1)."""
+    """Convert between uint8 (0-255) and floats (0-1), or from uint16 to floats."""
     if images.dtype == dtype:
         return images
     if dtype == torch.uint8:
         return (images.detach().float() * 255).round_().clamp_(0, 255).to(dtype)
-    return images.to(dtype).div_(255) if images.dtype == torch.uint8 else images.to(dtype)
+    return (
+        images.to(dtype)
+        if images.is_floating_point()
+        else images.to(dtype).div_(torch.iinfo(images.dtype).max)
+    )

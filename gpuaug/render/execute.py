@@ -59,10 +59,15 @@ class _Execution:
         if isinstance(final, Pass):
             canvas = self._draw(final, context.dtype, context.channels_last, context.allocator)
             if views := self._program.view_count:
-                return tuple(part.images() for part in canvas.split(views))
-            return canvas.images()
+                return tuple(map(self._result, canvas.split(views)))
+            return self._result(canvas)
         layout = torch.channels_last if context.channels_last else torch.contiguous_format
         return store.batch(final, context.dtype).contiguous(memory_format=layout)
+
+    def _result(self, canvas: Canvas) -> Images:
+        if self._context.channels_last and not canvas.channels_last and canvas.is_uniform():
+            return canvas.dense().contiguous(memory_format=torch.channels_last)
+        return canvas.images()
 
     def _run_stage(self, stage: Stage) -> None:
         context, store = self._context, self._store
@@ -83,6 +88,7 @@ class _Execution:
 
     def _draw(self, job: Pass, dtype: torch.dtype, channels_last: bool, allocator: Allocator) -> Canvas:
         context, curves = self._context, self._curves
+        channels_last = channels_last and not job.has_bands  # the kernels interleave only RGB
         canvas = Canvas.blank(job.size, job.channels, dtype, context.device, channels_last, allocator)
         for start, stop, images in self._serve(job, self._store.pixels):
             if stop - start == len(job):

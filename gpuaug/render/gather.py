@@ -47,7 +47,9 @@ def padded(
                 if not np.array_equal(places, np.arange(buffer.shape[axis])):
                     part = part.index_select(axis, _sent(places, buffer))
         else:
-            starts, steps = _addresses(offset, images.strides[numbers[rows]], x, y)
+            starts, steps = _addresses(
+                offset, images.strides[numbers[rows]], images.channels_of(numbers[rows[0]]), x, y
+            )
             part = buffer[_sent(starts, buffer) + _sent(steps, buffer)]
         parts.append(to_dtype(part, dtype))
         order.append(rows)
@@ -64,7 +66,7 @@ def trimmed(batch: Tensor, size: np.ndarray) -> Tensor | Canvas:
         return batch.contiguous()
     total, x, y = channels * int(size.prod(axis=1).sum()), np.arange(width)[None], np.arange(height)[None]
     canvas = Canvas.over(batch.new_empty(total + 1), size, channels)
-    starts, steps = _addresses(canvas.offset, canvas.strides(), x, y)
+    starts, steps = _addresses(canvas.offset, canvas.strides(), channels, x, y)
     # All the padding lands on one spare element.
     starts = np.where((y < size[:, 1:])[:, None, :, None], starts, total)
     steps = np.where((x < size[:, :1])[:, None, None], steps, total)
@@ -81,10 +83,10 @@ def _places(own: np.ndarray, length: int, margin: int, border: Border) -> np.nda
 
 
 def _addresses(
-    offset: np.ndarray, strides: np.ndarray, x: np.ndarray, y: np.ndarray
+    offset: np.ndarray, strides: np.ndarray, channels: int, x: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where each row starts, `(N, C, H, 1)`, and how far along it each column lies, `(N, 1, 1, W)`."""
-    planes = offset[:, None] + strides[:, :1] * np.arange(3 if strides[0, 0] else 1)
+    planes = offset[:, None] + strides[:, :1] * np.arange(channels)
     starts = planes[:, :, None] + (strides[:, 1:2] * y)[:, None]
     return starts[..., None], (strides[:, 2:] * x)[:, None, None]
 

@@ -30,7 +30,7 @@ def _apply(
         fast = importlib.import_module("gpuaug.render.cpu.effects.run")
         store.keep(numbers, fast.apply(effect, store.pixels, inputs, context.scratch, context.threads))
     elif form := context.triton_form(type(effect)):
-        size, channels = store.pixels.size(inputs), 3 if store.pixels.strides[inputs[0], 0] else 1
+        size, channels = store.pixels.size(inputs), store.pixels.channels_of(inputs[0])
         canvas = Canvas.blank(size, channels, context.working_dtype, context.device, False, context.scratch)
         form.apply(effect, store.pixels, inputs, canvas)
         store.keep(numbers, canvas)

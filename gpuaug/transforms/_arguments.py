@@ -47,11 +47,12 @@ def number(
 
 
 def numbers(
-    name: str, value: Any, lengths: tuple[int, ...], low: float = -math.inf, high: float = math.inf
+    name: str, value: Any, lengths: tuple[int, ...] | None, low: float = -math.inf, high: float = math.inf
 ) -> tuple[float, ...]:
     values = _listed(value) if is_sequence(value) else [_listed(value)]
-    if len(values) not in lengths or not all(_fits(_listed(item), low, high, False) for item in values):
-        count = " or ".join(map(str, lengths))
+    has_length = len(values) in lengths if lengths else len(values) > 0
+    if not has_length or not all(_fits(_listed(item), low, high, False) for item in values):
+        count = " or ".join(map(str, lengths or ("one", "more")))
         raise ArgumentError(f"{name} must be {count} numbers in {_interval(low, high, False)}, not {value!r}")
     return tuple(float(item) for item in values)
 
@@ -120,9 +121,9 @@ def fill(value: Any, edge: bool = True) -> Fill:
     if edge and isinstance(value, str) and value == "edge":
         return "edge"
     if isinstance(value, str):
-        allowed = 'a level from 0 to 255, three of them, or "edge"' if edge else "1 or 3 levels from 0 to 255"
+        allowed = "a level from 0 to 255, or one for each channel" + (', or "edge"' if edge else "")
         raise ArgumentError(f"fill must be {allowed}, not {value!r}")
-    levels = numbers("fill", value, (1, 3), 0, 255)
+    levels = numbers("fill", value, None, 0, 255)
     return levels[0] if len(levels) == 1 else levels
 
 
@@ -152,15 +153,20 @@ def torchvision_fill(value: Any, name: str = "fill") -> Colour:
         if "Mask" in by_type_name(value):
             raise ArgumentError(f"{name} is for images; set the masks' with Compose(mask_fill=)")
         value = for_images(value)
-    levels = numbers(name, 0 if value is None else value, (1, 3))
+    levels = numbers(name, 0 if value is None else value, None)
     return levels[0] if len(levels) == 1 else levels
 
 
 def rgb(plan: Plan, values: Colour, name: str = "fill") -> np.ndarray:
-    triple = np.full(3, values, np.float64)
-    if plan.channels == 1 and np.ptp(triple):
+    """A value for each of the plan's planes."""
+    if np.size(values) not in (1, plan.planes):
+        raise InputError(
+            f"{name}={values} has {np.size(values)} values, but the images have {plan.channels} channels"
+        )
+    each = np.full(plan.planes, values, np.float64)
+    if plan.channels == 1 and np.ptp(each):
         raise InputError(f"{name}={values} has three different values, but the images are grey")
-    return triple
+    return each
 
 
 def unit_fill(plan: Plan, value: Fill) -> Any:
@@ -170,7 +176,7 @@ def unit_fill(plan: Plan, value: Fill) -> Any:
 
 def native_fill(plan: Plan, value: Colour, name: str = "fill") -> np.ndarray:
     """torchvision's `fill`, which is in the image's own unit at that step, for the plan."""
-    return rgb(plan, value, name) / np.where(plan.is_float, 1, 255)[:, None]
+    return rgb(plan, value, name) / plan.white[:, None]
 
 
 _PILLOW_CODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}

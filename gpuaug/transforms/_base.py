@@ -46,8 +46,8 @@ class Transform(nn.Module):
         """Augment images, and move their targets with them.
 
         Args:
-            images: An NCHW batch, one CHW image, or a list of images of any sizes; uint8 (0-255) or float
-                (0-1).
+            images: An NCHW batch, one CHW image, or a list of images of any sizes; uint8 (0-255),
+                uint16 (0-65535) or float (0-1).
             targets: For each image a dict or a class label; or a tensor of class labels.
             seed: Fixes every draw. By default, one seed is taken from torch's global generator.
             epoch: Changes the draws, and is what `Mosaic(until_epoch=)` looks at.
@@ -119,11 +119,16 @@ class Transform(nn.Module):
 class RandomTransform(Transform):
     """A transform that each sample gets with probability `p`."""
 
+    _takes_bands = True
+    """Whether it takes images that are neither RGB nor grey."""
+
     def __init__(self, p: float = 1.0) -> None:
         super().__init__()
         self.p = arguments.probability(p)
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
+        if not self._takes_bands:
+            plan.refuse_bands(type(self).__name__)
         if self.p == 1:
             self._plan_chosen(plan, draws)
         else:

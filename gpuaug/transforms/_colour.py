@@ -20,6 +20,8 @@ class ColourTransform(RandomTransform):
 class RandomHue(ColourTransform):
     """Turn the hue by up to `turns` of the colour wheel either way, or within a range."""
 
+    _takes_bands = False
+
     def __init__(self, turns: float | Range, p: float = 1.0) -> None:
         super().__init__(p)
         self.turns = arguments.span("turns", turns, -0.5, 0.5, around=0)
@@ -30,6 +32,8 @@ class RandomHue(ColourTransform):
 
 class RandomSaturation(ColourTransform):
     """Multiply the S of HSV by a factor in the range `factor`, as Kornia does."""
+
+    _takes_bands = False
 
     def __init__(self, factor: Range, p: float = 1.0) -> None:
         super().__init__(p)
@@ -67,6 +71,8 @@ class RandomHSV(ColourTransform):
     `hue` is in turns. For `saturation` and `value`, a number `x` means factors from `1 - x` to `1 + x`.
     """
 
+    _takes_bands = False
+
     def __init__(
         self,
         hue: float | Range = 0.015,
@@ -86,6 +92,8 @@ class RandomHSV(ColourTransform):
 
 class RandomGrayscale(ColourTransform):
     """Make the image grey with probability `p`, keeping its channels, as torchvision does."""
+
+    _takes_bands = False
 
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)
@@ -118,6 +126,8 @@ class ColorJitter(ColourTransform):
         self.hue = turns if any(turns) else None
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
+        if self.contrast or self.saturation or self.hue:
+            plan.refuse_bands("ColorJitter, with more than brightness,")
         ranges = (self.brightness, self.contrast, self.saturation if plan.channels == 3 else None, self.hue)
         order = draws.uniform(shape=(4,)).argsort(axis=1)
         kinds = np.array(

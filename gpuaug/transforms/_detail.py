@@ -104,6 +104,8 @@ class RandomCLAHE(RandomTransform):
         p: Each sample's chance of being equalised.
     """
 
+    _takes_bands = False
+
     def __init__(self, clip_limit: float | Range = (1, 4), grid_size: Size = 8, p: float = 1.0) -> None:
         super().__init__(p)
         self.clip_limit = arguments.span("clip_limit", _ends(clip_limit), 0, open_ends=True)
@@ -115,6 +117,8 @@ class RandomCLAHE(RandomTransform):
 
 class RandomJPEG(RandomTransform):
     """Add the artefacts of a JPEG of this `quality`, from 1 to 100, or of any whole one in that range."""
+
+    _takes_bands = False
 
     def __init__(self, quality: int | tuple[int, int] = (30, 95), p: float = 1.0) -> None:
         super().__init__(p)

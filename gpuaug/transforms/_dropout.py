@@ -16,7 +16,7 @@ class CoarseDropout(RandomTransform):
         holes: The range of their number, with both ends included.
         height: The range of a hole's height, as a share of the image's. It is at least one pixel.
         width: The same for its width.
-        fill: A level from 0 to 255, or three. After `Normalize`, 0 is the mean.
+        fill: A level from 0 to 255, or one for each channel. After `Normalize`, 0 is the mean.
         p: Each sample's chance of getting any.
     """
 
@@ -41,5 +41,5 @@ class CoarseDropout(RandomTransform):
         size = np.rint(canvas * draws.uniform(low, high, (most, 2))).astype(np.int64).clip(1)
         corner = draws.integers(canvas - size + 1, (most, 2))
         size[np.arange(most) >= count[:, None]] = 0
-        colour = np.full((len(plan), 3), arguments.unit_fill(plan, self.fill))
+        colour = np.full((len(plan), plan.planes), arguments.unit_fill(plan, self.fill))
         plan.paint(np.concatenate([corner, corner + size], axis=2), colour)

@@ -166,7 +166,7 @@ class OnBatch(Foreign):
             plan.trace.distort(self._name, plan.size, np.flatnonzero(chosen), repeat)
         if is_kornias and self._name in ("Normalize", "Denormalize"):
             plan.normalised = np.where(plan.active, self._name == "Normalize", plan.normalised)
-            plan.is_float = plan.is_float | plan.active
+            plan.convert()
 
     @property
     def _may_move(self) -> bool:

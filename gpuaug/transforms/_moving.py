@@ -124,7 +124,7 @@ def _marks(count: int, height: int, width: int) -> np.ndarray:
 
 def _painted(marks: Tensor, like: Tensor) -> Tensor:
     background, mark = (
-        torch.tensor(colour[: like.shape[1]], dtype=like.dtype, device=marks.device).view(-1, 1, 1)
+        torch.tensor(np.resize(colour, like.shape[1]), dtype=like.dtype, device=marks.device).view(-1, 1, 1)
         for colour in (_BACKGROUND, _MARK)
     )
     images = torch.where(marks, mark, background)

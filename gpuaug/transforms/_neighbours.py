@@ -55,12 +55,12 @@ def take_median(plan: Plan, side: ArrayLike) -> None:
 
 def equalise_locally(plan: Plan, clip_limit: ArrayLike, grid: tuple[int, int]) -> None:
     """CLAHE on the lightness, over a `grid` of columns and rows."""
-    _refuse_normalised(plan, "CLAHE")
+    _check_input(plan, "CLAHE")
     plan.operate(effects.Clahe(_each(plan, clip_limit), grid))
 
 
 def compress(plan: Plan, quality: ArrayLike, as_bgr: bool = False) -> None:
-    _refuse_normalised(plan, "JPEG compression")
+    _check_input(plan, "JPEG compression")
     plan.operate(effects.Jpeg(_each(plan, quality).astype(np.int64), as_bgr))
 
 
@@ -68,7 +68,9 @@ def add_noise(
     plan: Plan, draws: Draws, mean: ArrayLike, sigma: ArrayLike, clamps: bool = True, per_channel: bool = True
 ) -> None:
     seeds = np.array(sample_seeds(draws))
-    plan.operate(effects.Noise(seeds, _each(plan, mean), _each(plan, sigma), clamps, per_channel))
+    plan.operate(
+        effects.Noise(seeds, _each(plan, mean), _each(plan, sigma), clamps, per_channel, plan.planes)
+    )
 
 
 def fill_with_noise(plan: Plan, draws: Draws, boxes: np.ndarray, sigma: ArrayLike = 1.0) -> None:
@@ -85,6 +87,7 @@ def _each(plan: Plan, value: ArrayLike, axes: int = 0) -> np.ndarray:
     return np.broadcast_to(np.asarray(value, np.float64), (len(plan), *shape[len(shape) - axes :]))
 
 
-def _refuse_normalised(plan: Plan, name: str) -> None:
+def _check_input(plan: Plan, name: str) -> None:
+    plan.refuse_bands(name)
     if (plan.normalised & plan.active).any():
         raise InputError(f"{name} needs values from 0 to 1: put it before Normalize")

@@ -84,6 +84,7 @@ class _Policy(Transform):
         self.fill = None if fill is None else arguments.torchvision_fill(fill)
 
     def _warping(self, plan: Plan) -> Warping:
+        plan.refuse_bands(type(self).__name__)
         blends = self.interpolation == "bilinear" and not self._follows_pillow
         rim = Rim.HARD if not blends else Rim.BLENDED if self.fill is None else Rim.TORCHVISION
         return Warping(_FILTERS[self.interpolation], arguments.native_fill(plan, self.fill or 0), rim)

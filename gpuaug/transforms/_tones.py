@@ -41,6 +41,8 @@ def permute_channels(plan: Plan, draws: Draws) -> None:
 class Grayscale(ColourTransform):
     """Make every image grey, with one channel or three, as torchvision does."""
 
+    _takes_bands = False
+
     def __init__(self, num_output_channels: int = 1) -> None:
         super().__init__()
         if num_output_channels not in (1, 3):
@@ -56,6 +58,8 @@ class Grayscale(ColourTransform):
 class ThreeChannels(ColourTransform):
     """torchvision's `RGB`: a grey image's channel is repeated."""
 
+    _takes_bands = False
+
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         plan.set_channels(3)
 
@@ -67,7 +71,7 @@ class RandomInvert(ColourTransform):
         super().__init__(p)
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
-        plan.recolour(*INVERTING)
+        plan.rescale(-1, 1)
 
 
 class RandomSolarize(ColourTransform):
@@ -82,7 +86,7 @@ class RandomSolarize(ColourTransform):
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         if plan.stepwise or self.threshold == 1:  # a translated chain goes by the dtype alone
-            threshold = self.threshold / np.where(plan.is_float, 1, 255)
+            threshold = self.threshold / plan.white
         else:
             threshold = np.full(len(plan), self.threshold / (255 if self.threshold > 1 else 1))
         plan.recolour(*solarising(threshold, plan.is_float))
@@ -102,6 +106,7 @@ class RandomPosterize(ColourTransform):
 
 
 class _Measuring(ColourTransform):
+    _takes_bands = False
     _kind: Colour
 
     def __init__(self, p: float = 0.5) -> None:
@@ -129,6 +134,8 @@ class RandomEqualize(_Measuring):
 
 class RandomChannelPermutation(ColourTransform):
     """Put the channels in a random order, as torchvision does."""
+
+    _takes_bands = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -158,6 +165,7 @@ class RandomPhotometricDistort(ColourTransform):
         self.hue = arguments.span("hue", hue, -0.5, 0.5)
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
+        plan.refuse_bands(type(self).__name__)
         brightens, contrasts, saturates, turns, permutes = (draws.uniform(shape=(5,)) < self.p).T
         ranges = (self.brightness, self.contrast, self.saturation, self.hue)
         brightness, contrast, saturation, hue = (draws.uniform(*span) for span in ranges)

@@ -10,7 +10,6 @@ from gpuaug.errors import ArgumentError
 from gpuaug.options import DTYPES
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.plan import Plan
-from gpuaug.plan.program import Colour
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._arguments import Range
 from gpuaug.transforms._base import RandomTransform, Transform
@@ -28,15 +27,16 @@ class Normalize(Conversion):
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
         super().__init__()
-        self.mean = arguments.numbers("mean", mean, (1, 3))
-        self.std = arguments.numbers("std", std, (1, 3))
+        self.mean = arguments.numbers("mean", mean, None)
+        self.std = arguments.numbers("std", std, None)
         if 0 in self.std:
             raise ArgumentError(f"std must not hold 0, but is {std!r}")
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
         mean, std = arguments.rgb(plan, self.mean, "mean"), arguments.rgb(plan, self.std, "std")
-        plan.recolour(Colour.LINEAR, *(1 / std), *(-mean / std))
-        plan.is_float, plan.normalised = plan.is_float | plan.active, plan.normalised | plan.active
+        plan.rescale(1 / std, -mean / std)
+        plan.convert()
+        plan.normalised = plan.normalised | plan.active
 
     def _dtype_after(self, dtype: torch.dtype | None) -> torch.dtype | None:
         return torch.float32 if dtype == torch.uint8 else dtype
@@ -54,12 +54,12 @@ class ToDtype(Conversion):
     def _plan(self, plan: Plan, draws: Draws) -> None:
         to_float = self.dtype.is_floating_point
         if not self.scale:
-            with plan.only(plan.is_float != to_float):
+            gain = plan.white / (1 if to_float else 255)
+            with plan.only(gain != 1):
                 plan.keeps_unit &= to_float or not plan.active.any()
-                gain = 255 if to_float else 1 / 255
-                plan.recolour(Colour.LINEAR, gain, gain, gain)
+                plan.rescale(gain[:, None])
                 plan.normalised = np.where(plan.active, to_float, plan.normalised)
-        plan.is_float = np.where(plan.active, to_float, plan.is_float)
+        plan.convert(to_float)
 
     def _dtype_after(self, dtype: torch.dtype | None) -> torch.dtype:
         return self.dtype
@@ -104,6 +104,6 @@ class RandomErasing(RandomTransform):
         boxes = np.concatenate([corner, corner + size], axis=1)
         with plan.only(fits.any(axis=1) & size.all(axis=1)):
             if isinstance(self.value, str):
-                fill_with_noise(plan, draws, boxes, np.where(plan.is_float, 1, 1 / 255))
+                fill_with_noise(plan, draws, boxes, 1 / plan.white)
             else:
                 plan.paint(boxes, arguments.native_fill(plan, self.value, "value"))

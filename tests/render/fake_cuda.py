@@ -109,7 +109,11 @@ def _triton_launches(noted):
     def addressed(pixels, numbers):
         with warnings.catch_warnings(action="ignore"):  # that fake tensors have no address
             places, itemsize = addresses(pixels, numbers)
-        nbytes = pixels.size(numbers).prod(axis=1) * np.where(pixels.strides[numbers, 0], 3, 1) * itemsize
+        nbytes = (
+            pixels.size(numbers).prod(axis=1)
+            * np.where(pixels.strides[numbers, 0], pixels.channels[numbers], 1)
+            * itemsize
+        )
         images.clear()
         images.update(zip(numbers.tolist(), nbytes.tolist(), strict=True))
         return places, itemsize

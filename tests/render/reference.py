@@ -10,7 +10,7 @@ from gpuaug.plan.program import SOLID, Colour, Filter, Rim
 
 def draw(job, images, curves, canvas, threads):
     for index, (width, height) in enumerate(job.size):
-        picture = np.full((3, height, width), np.nan)
+        picture = np.full((job.colour.shape[1], height, width), np.nan)
         for layer in range(job.first[index], job.first[index + 1]):
             source = None if job.source[layer] == SOLID else images[job.source[layer]].cpu()
             left, top, right, bottom = job.box[layer]
@@ -30,19 +30,19 @@ def draw(job, images, curves, canvas, threads):
 
 def sample(job, layer, source, centre):
     left, top, right, bottom = job.window[layer]
-    is_bytes = source.dtype == torch.uint8
-    window = source[:, top:bottom, left:right].double().numpy() / (255 if is_bytes else 1)
+    white = {torch.uint8: 255, torch.uint16: 65535}.get(source.dtype)
+    window = source[:, top:bottom, left:right].double().numpy() / (white or 1)
     u, v, depth = job.matrix[layer] @ centre
     u, v = u / depth - left, v / depth - top
     across = weights(u, right - left, job.filter[layer], job.support[layer, 0])
     down = weights(v, bottom - top, job.filter[layer], job.support[layer, 1])
-    rgb = np.broadcast_to(window @ across @ down / across.sum() / down.sum(), 3)
+    rgb = np.broadcast_to(window @ across @ down / across.sum() / down.sum(), job.colour.shape[1])
     if job.rim[layer]:
         share = tent(np.arange(right - left) + 0.5 - u).sum() * tent(np.arange(bottom - top) + 0.5 - v).sum()
         rgb = (
             rgb * (share if job.rim[layer] == Rim.TORCHVISION else 1) - job.colour[layer]
         ) * share + job.colour[layer]
-    return rgb.clip(0, 1) if is_bytes else rgb
+    return rgb.clip(0, 1) if white else rgb
 
 
 def tent(offset):
@@ -65,7 +65,7 @@ def recolour(rgb, kind, values, curves):
     if kind == Colour.NONE:
         return rgb
     if kind == Colour.LINEAR:
-        return rgb * values[:3] + values[3:]
+        return rgb * values[: len(rgb)] + values[len(rgb) : 2 * len(rgb)]
     if kind in (Colour.HUE_SATURATION, Colour.VALUE):
         h, s, v = colorsys.rgb_to_hsv(*rgb)
         if kind == Colour.VALUE:

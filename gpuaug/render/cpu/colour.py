@@ -56,11 +56,11 @@ def recolour(red: Any, plane: int, count: int, steps: Any, step_count: int, curv
                 store(blue, x, b)
         elif kind != Colour.NONE:
             for channel in range(3):
-                _recolour_channel(advance(red, channel * plane), count, channel, step, curves)
+                recolour_channel(advance(red, channel * plane), count, channel, step, curves)
 
 
 @inlined
-def _recolour_channel(values: Any, count: int, channel: int, step: Any, curves: Any) -> None:
+def recolour_channel(values: Any, count: int, channel: int, step: Any, curves: Any) -> None:
     kind, amount = int(step[0]), step[1]
     curve = advance(curves, (3 * int(step[CURVE]) + channel) * 256)
     if kind == Colour.LINEAR:

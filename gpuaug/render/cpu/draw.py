@@ -5,6 +5,7 @@ import hashlib
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,34 +17,31 @@ from gpuaug.plan import program
 from gpuaug.plan.program import Pass
 from gpuaug.render import tables
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.cpu import colour, kernel, powers, simd, taps, upright, warped
+from gpuaug.render.cpu import bands, colour, kernel, powers, simd, taps, upright, warped
 from gpuaug.render.cpu.caching import cached
-from gpuaug.render.cpu.kernel import paint_image
 from gpuaug.render.cpu.simd import advance
 from gpuaug.render.threads import RenderThreads
 
-_SIGNATURE = "i8(i8, i8, UniTuple(i8, 4), UniTuple(i8, 3), UniTuple(i8, 4), UniTuple(i8, 4))"
+_SIGNATURE = "void(i8, i8, i8, UniTuple(i8, 4), UniTuple(i8, 3), UniTuple(i8, 4), UniTuple(i8, 4))"
 
 
 @functools.cache
-def entry_point() -> Callable[..., int]:
-    # Numba notices changes to this file only. It does key its cache on a closure's values, so the other
-    # files' digest goes into one.
+def entry_point(painter: ModuleType = kernel) -> Callable[..., None]:
     source = "".join(
         inspect.getsource(module)
-        for module in (colour, kernel, powers, simd, taps, upright, warped, tables, program)
+        for module in (painter, colour, kernel, powers, simd, taps, upright, warped, tables, program)
     )
-    digest = int(hashlib.sha256(source.encode()).hexdigest()[:15], 16)
 
-    def paint(start: int, stop: int, addresses: Any, counts: Any, canvas: Any, space: Any) -> int:
+    def paint(start: int, stop: int, step: int, addresses: Any, counts: Any, canvas: Any, space: Any) -> None:
         images, layers = simd.longs_at(addresses[0]), simd.longs_at(addresses[1])
         reals, curves = simd.doubles_at(addresses[2]), simd.floats_at(addresses[3])
-        for index in range(start, stop):
-            paint_image(
+        for index in range(start * step, stop * step, step):
+            painter.paint_image(
                 advance(images, index * tables.IMAGE_COLUMNS), layers, reals, curves, counts, canvas, space
             )
-        return digest
 
+    # Numba names its files after the function, and notices changes to this file only.
+    paint.__qualname__ = f"paint_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     function = cached(paint)
     function.compile(_SIGNATURE)
     function.disable_compile()
@@ -55,25 +53,26 @@ def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, threa
         images.make_addressable()  # before several threads would
         threads.share(len(job), functools.partial(_draw_halves, job, images, curves, canvas))
         return
-    packed, paint = tables.addressed(job, images, canvas), entry_point()
+    packed = tables.addressed(job, images, canvas)
+    if job.has_bands and (images.strides[job.source[job.source != program.SOLID], 0] == 1).all():
+        by_band, (plane, floats) = bands.per_band(job), bands.workspace(packed)
+        paint, count, channels = entry_point(bands), len(job), canvas.channels
+        extra, layout = by_band.ctypes.data, [plane, len(job.source), 0]
+    else:
+        paint, count, channels = entry_point(), packed.image_count, packed.channels
+        extra, (*layout, floats) = 0 if curves is None else curves.data_ptr(), kernel.workspace(packed)
     whole = packed.whole.ctypes.data
-    addresses = (
-        whole,
-        whole + 8 * len(job) * tables.IMAGE_COLUMNS,
-        packed.real.ctypes.data,
-        0 if curves is None else curves.data_ptr(),
-    )
+    addresses = (whole, whole + 8 * packed.image_count * tables.IMAGE_COLUMNS, packed.real.ctypes.data, extra)
     counts = (packed.real.shape[1], packed.edge_count, packed.step_count)
     interleaved = int(canvas.channels_last and canvas.channels == 3)
-    target = (canvas.flat.data_ptr(), canvas.flat.element_size(), canvas.channels, interleaved)
-    *layout, floats = kernel.workspace(packed)
+    target = (canvas.flat.data_ptr(), canvas.flat.element_size(), channels, interleaved)
 
     def paint_share(start: int, stop: int) -> None:
         memory = np.zeros(floats + simd.LANES, np.float32)
         aligned = -(-memory.ctypes.data // 64) * 64
-        paint(start, stop, addresses, counts, target, (aligned, *layout))
+        paint(start, stop, packed.image_count // count, addresses, counts, target, (aligned, *layout))
 
-    threads.share(len(job), paint_share)
+    threads.share(count, paint_share)
 
 
 def _draw_halves(

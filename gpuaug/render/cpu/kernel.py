@@ -25,7 +25,7 @@ def workspace(tables: t.Tables) -> tuple[int, int, int, int]:
 
 
 @inlined
-def _run(layer: Any, real: Any, edge_count: int, y: int) -> tuple[int, int]:
+def covered_run(layer: Any, real: Any, edge_count: int, y: int) -> tuple[int, int]:
     """The first pixel of row `y` that the layer covers, and how many."""
     if y < layer[t.BOX + 1] or y >= layer[t.BOX + 3]:
         return 0, 0
@@ -56,7 +56,7 @@ def _copy(target: Any, source: Any, count: int, source_step: int) -> None:
 
 
 @inlined
-def _whitened(block: Any) -> Any:
+def whitened(block: Any) -> Any:
     return simd.if_less(block, WHITE, block, 1.0)
 
 
@@ -67,7 +67,7 @@ def _level(block: Any) -> Any:
 
 
 @compiled
-def _store_row(row: Any, plane: int, target: int, width: int, area: int, canvas: Any) -> None:
+def store_row(row: Any, plane: int, target: int, width: int, area: int, canvas: Any) -> None:
     _, item_size, channels, channels_last = canvas
     if item_size == 4 and channels_last:
         out = simd.floats_at(target)
@@ -143,11 +143,11 @@ def paint_image(
 
     for y in range(height):
         # The top layer usually is most of the row: its run starts on a block, and no fill goes under it.
-        top_left, top_count = _run(top_layer, top_real, edge_count, y)
+        top_left, top_count = covered_run(top_layer, top_real, edge_count, y)
         row = simd.floats_at(memory + 4 * (-top_left & (LANES - 1)))
         for index in range(layer_count):
             layer, real = advance(layers, index * t.LAYER_COLUMNS), advance(reals, index * real_columns)
-            left, count = _run(layer, real, edge_count, y)
+            left, count = covered_run(layer, real, edge_count, y)
             own, out = advance(shares, index * share), advance(row, left)
             if count <= 0:
                 continue
@@ -164,18 +164,18 @@ def paint_image(
                 sample_upright(layer, across, down, pitch, scratch, out, plane, count)
             else:
                 sample_warped(layer, real, y, left, scratch, out, plane, count)
-            if layer[t.FILTER] >= Filter.BICUBIC and layer[t.KIND] == t.BYTES:
+            if layer[t.FILTER] >= Filter.BICUBIC and layer[t.KIND] != t.FLOATS:
                 for channel in range(3):
                     for x in range(channel * plane, channel * plane + count, LANES):
                         store(out, x, clamp(load(out, x), 0.0, 1.0))
-            if step_count == 0 and layer[t.KIND] == t.BYTES:
+            if step_count == 0 and layer[t.KIND] != t.FLOATS:
                 for channel in range(3):
                     for x in range(channel * plane, channel * plane + count, LANES):
-                        store(out, x, _whitened(load(out, x)))
+                        store(out, x, whitened(load(out, x)))
             recolour(out, plane, count, advance(real, steps_at), step_count, curves)
             store(out, count, beyond[0])
             store(out, plane + count, beyond[1])
             store(out, 2 * plane + count, beyond[2])
         target = address + item_size * (image[t.OFFSET] + y * width * (3 if channels_last else 1))
-        _store_row(row, plane, target, width, width * height, canvas)
+        store_row(row, plane, target, width, width * height, canvas)
     simd.finish_streaming()

@@ -179,6 +179,7 @@ def _pointer_to(element: Any, llvm_element: Any) -> Any:
 
 
 bytes_at = _pointer_to(types.uint8, ir.IntType(8))
+shorts_at = _pointer_to(types.uint16, ir.IntType(16))
 ints_at = _pointer_to(types.int32, _INT)
 longs_at = _pointer_to(types.int64, ir.IntType(64))
 floats_at = _pointer_to(types.float32, _FLOAT)
@@ -203,7 +204,7 @@ def _load(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
 
 @_primitive(BLOCK)
 def load(builder: Any, pointer: Any, index: Any) -> Any:
-    """From floats or bytes."""
+    """From floats, bytes or shorts."""
     return _load(builder, pointer, index, LANES)
 
 
@@ -230,6 +231,21 @@ def store_planar(builder: Any, planes: Any, plane_stride: Any, pixels: Any) -> N
         halves = _shuffle(builder, a, b, lanes), _shuffle(builder, c, d, lanes)
         values = _shuffle(builder, *halves, [2, 3, 6, 7] if channel == 1 else [0, 1, 4, 5])
         store(builder, planes, builder.mul(plane_stride, plane_stride.type(channel)), values)
+
+
+@_primitive(types.void)
+def transpose(builder: Any, planes: Any, plane_stride: Any, pixels: Any) -> None:
+    """Write LANES consecutive blocks as one neighbour each in LANES planes."""
+    blocks, half = [_load(builder, pixels, _INT(LANES * index), LANES) for index in range(LANES)], LANES // 2
+    zipped = [lane + side for lane in range(LANES) for side in (0, LANES)]
+    for _ in range(half.bit_length()):
+        blocks = [
+            _shuffle(builder, blocks[index], blocks[index + half], lanes)
+            for index in range(half)
+            for lanes in (zipped[:LANES], zipped[LANES:])
+        ]
+    for index, block in enumerate(blocks):
+        store(builder, planes, builder.mul(plane_stride, plane_stride.type(index)), block)
 
 
 @_primitive(types.void)

@@ -15,11 +15,12 @@ from gpuaug.render.cpu.simd import LANES, advance, block_of, clamp, compiled, if
 def find_taps(layer: Any, real: Any, axis: int, table: Any, pitch: int) -> None:
     """Turn the block of source coordinates at `table` into the first pixel that each reads.
 
-    Each tap's weights go in the rows below, which are `pitch` apart. Those along y also turn bytes into 0-1.
+    Each tap's weights go in the rows below, which are `pitch` apart. Those along y also turn levels into 0-1.
     """
     low, high, taps = layer[t.WINDOW + axis], layer[t.WINDOW + 2 + axis], layer[t.TAPS + axis]
     centre, weights = clamp(load(table, 0), low, high), advance(table, pitch)
-    unit = 1 / 255 if axis == 1 and layer[t.KIND] == t.BYTES else 1.0
+    kind = layer[t.KIND] if axis == 1 else t.FLOATS
+    unit = 1 / 255 if kind == t.BYTES else 1 / 65535 if kind == t.SHORTS else 1.0
     if layer[t.FILTER] <= Filter.NEAREST:
         store(simd.ints_at(table), 0, simd.smaller(centre, high - 1))
         store(weights, 0, block_of(unit))

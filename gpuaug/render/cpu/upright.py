@@ -42,6 +42,10 @@ def _blend_rows(layer: Any, start: int, count: int, step: int, down: Any, pitch:
         taps -= 1
     if layer[t.KIND] == t.BYTES:
         _blend(target, simd.bytes_at(layer[t.ADDRESS] + start), count, step, stride, weights, pitch, taps)
+    elif layer[t.KIND] == t.SHORTS:
+        _blend(
+            target, simd.shorts_at(layer[t.ADDRESS] + 2 * start), count, step, stride, weights, pitch, taps
+        )
     else:
         _blend(
             target, simd.floats_at(layer[t.ADDRESS] + 4 * start), count, step, stride, weights, pitch, taps

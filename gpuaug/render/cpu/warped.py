@@ -38,7 +38,7 @@ def _packed_bytes(corner: Any, stride: int, across: Any, down: Any, columns: int
 
 
 @inlined
-def _share_inside(layer: Any, axis: int, centre: Any) -> Any:
+def share_inside(layer: Any, axis: int, centre: Any) -> Any:
     """How much of a pixel-wide tent at `centre` falls on the window."""
     low, high = layer[t.WINDOW + axis], layer[t.WINDOW + 2 + axis]
     return clamp(centre - (low - 0.5), 0.0, 1.0) + clamp(high + 0.5 - centre, 0.0, 1.0) - 1.0
@@ -67,6 +67,8 @@ def _filter_block(layer: Any, across: Any, down: Any, pixels: Any) -> None:
                 value = _packed_bytes(corner, stride, x_taps, y_taps, columns, rows)
         elif is_bytes:
             value = _any_layout(simd.bytes_at(address), layer, x_taps, y_taps)
+        elif layer[t.KIND] == t.SHORTS:
+            value = _any_layout(simd.shorts_at(address), layer, x_taps, y_taps)
         else:
             value = _any_layout(simd.floats_at(address), layer, x_taps, y_taps)
         store(pixels, 4 * lane, value)
@@ -124,7 +126,8 @@ def _is_two_by_two(layer: Any, real: Any) -> bool:
     right, bottom = layer[t.WINDOW + 2], layer[t.WINDOW + 3]
     has_room = min(right - layer[t.WINDOW], bottom - layer[t.WINDOW + 1]) >= 2
     is_near = bottom * layer[t.ROW_STRIDE] + right * layer[t.COLUMN_STRIDE] < 2**31
-    return is_narrow and has_room and is_near and (is_packed or layer[t.KIND] != t.BYTES)
+    can_gather = layer[t.KIND] == t.FLOATS or (is_packed and layer[t.KIND] == t.BYTES)
+    return is_narrow and has_room and is_near and can_gather
 
 
 @inlined
@@ -143,22 +146,29 @@ def _any_filter(layer: Any, real: Any, u: Any, v: Any, scratch: Any, out: Any, p
         simd.store_planar(advance(out, lane), plane, four)
 
 
+@inlined
+def source_points(real: Any, x: int, y: int) -> tuple[Any, Any]:
+    """Where the centres of a block of pixels, from this one on, lie in the source."""
+    lanes, px, py = simd.lane_numbers(), x + 0.5, y + 0.5
+    depth = lanes * real[6] + (real[6] * px + real[7] * py + real[8])
+    u = (lanes * real[0] + (real[0] * px + real[1] * py + real[2])) / depth
+    v = (lanes * real[3] + (real[3] * px + real[4] * py + real[5])) / depth
+    return u, v
+
+
 @compiled
 def sample_warped(
     layer: Any, real: Any, y: int, left: int, scratch: Any, out: Any, plane: int, count: int
 ) -> None:
-    lanes, py, is_simple = simd.lane_numbers(), y + 0.5, _is_two_by_two(layer, real)
+    is_simple = _is_two_by_two(layer, real)
     for x in range(0, count, LANES):
-        px = left + x + 0.5
-        depth = lanes * real[6] + (real[6] * px + real[7] * py + real[8])
-        u = (lanes * real[0] + (real[0] * px + real[1] * py + real[2])) / depth
-        v = (lanes * real[3] + (real[3] * px + real[4] * py + real[5])) / depth
+        u, v = source_points(real, left + x, y)
         if is_simple:
             _two_by_two(layer, u, v, advance(out, x), plane)
         else:
             _any_filter(layer, real, u, v, scratch, advance(out, x), plane)
         if layer[t.RIM]:
-            share = _share_inside(layer, np.int64(0), u) * _share_inside(layer, np.int64(1), v)
+            share = share_inside(layer, np.int64(0), u) * share_inside(layer, np.int64(1), v)
             dimmed = share if layer[t.RIM] == Rim.TORCHVISION else simd.block_of(1.0)
             for channel in range(3):
                 fill, place = real[t.COLOUR + channel], channel * plane + x

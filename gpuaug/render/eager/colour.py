@@ -13,7 +13,7 @@ from gpuaug.render.eager.coverage import send
 
 
 def recolour(pixels: Tensor, steps: np.ndarray, curves: Tensor | None) -> Tensor:
-    """Run `(N, S, STEP_WIDTH)` steps on `(N, 3, H, W)` pixels."""
+    """Run `(N, S, step_width)` steps on `(N, planes, H, W)` pixels."""
     for step in steps.transpose(1, 0, 2):
         for kind in np.unique(step[:, 0]).astype(int).tolist():
             if kind == Colour.NONE:
@@ -33,7 +33,8 @@ def _apply(kind: int, pixels: Tensor, values: Tensor, curves: Tensor | None) -> 
     amount = values[:, :1]
     match kind:
         case Colour.LINEAR:
-            return torch.addcmul(values[:, 3:], pixels, values[:, :3])
+            planes = pixels.shape[1]
+            return torch.addcmul(values[:, planes : 2 * planes], pixels, values[:, :planes])
         case Colour.GAIN:
             return (pixels * amount).clamp(0, 1)
         case Colour.HUE_SATURATION:

@@ -20,7 +20,8 @@ _CHUNK_PIXELS_CPU, _CHUNK_PIXELS_OTHER = 1 << 18, 1 << 24
 
 def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, threads: RenderThreads) -> None:
     like = canvas.flat.new_empty(0, dtype=torch.promote_types(canvas.flat.dtype, torch.float32))
-    for start, stop in _chunks(job, _CHUNK_PIXELS_CPU if like.device.type == "cpu" else _CHUNK_PIXELS_OTHER):
+    budget = _CHUNK_PIXELS_CPU if like.device.type == "cpu" else _CHUNK_PIXELS_OTHER
+    for start, stop in _chunks(job, budget * 3 // max(job.channels, 3)):
         pixels = _paint(job.part(start, stop), images, curves, like)[:, : canvas.channels]
         canvas.part(start, stop).dense().copy_(to_dtype(pixels, canvas.flat.dtype))
 
@@ -39,7 +40,7 @@ def _chunks(job: Pass, budget: int) -> Iterator[tuple[int, int]]:
 
 def _paint(job: Pass, images: Pixels, curves: Tensor | None, like: Tensor) -> Tensor:
     width, height = job.size[0].tolist()
-    picture = like.new_empty((len(job), 3, height, width))
+    picture = like.new_empty((len(job), job.colour.shape[1], height, width))
     owner = np.repeat(np.arange(len(job)), np.diff(job.first))
     for rows in _groups(job, owner, images):
         left, top = job.box[rows, :2].min(axis=0).tolist()

@@ -63,9 +63,12 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
 
 
 def sample(job: Pass, rows: np.ndarray, images: Pixels, area: list[int], like: Tensor) -> Tensor:
-    """`(N, 3, H, W)`: the xyxy `area` of the output, from layers that share a filter and a source dtype."""
+    """`(N, planes, H, W)`: the xyxy `area` of the output, from layers of one filter and source dtype."""
     window = job.window[rows]
     source = _stack_windows([images[number] for number in job.source[rows].tolist()], window)
+    has_levels = not source.is_floating_point()
+    if source.dtype == torch.uint16:  # which few of torch's operations take
+        source = to_dtype(source, like.dtype)
     matrix = shift(-window[:, :2]) @ job.matrix[rows]
     numbers = send(
         np.column_stack([matrix.reshape(-1, 9), window[:, 2:] - window[:, :2], job.support[rows]]), like
@@ -91,11 +94,11 @@ def sample(job: Pass, rows: np.ndarray, images: Pixels, area: list[int], like: T
             share = torch.where(rim == Rim.HARD.value, 1, share)
             fill = send(job.colour[rows, :, None, None], like)
             pixels = (pixels * torch.where(rim == Rim.TORCHVISION.value, share, 1) - fill) * share + fill
-    if filter >= Filter.BICUBIC and source.dtype == torch.uint8:
+    if filter >= Filter.BICUBIC and has_levels:
         pixels = pixels.clamp(0, 1)
-    if source.dtype == torch.uint8 and not job.steps.size:
+    if has_levels and not job.steps.size:
         pixels = pixels.masked_fill(pixels > WHITE, 1)
-    return pixels.expand(-1, 3, -1, -1)
+    return pixels.expand(-1, job.colour.shape[1], -1, -1)
 
 
 def _stack_windows(images: list[Tensor], windows: np.ndarray) -> Tensor:

@@ -12,7 +12,16 @@ from gpuaug.pixels import Pixels
 from gpuaug.plan.effects import NEGLIGIBLE_WEIGHT, Convolution
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.gpu.colour import unit
-from gpuaug.render.gpu.images import Image, image_at, image_table, mirrored, read_rgb, settings, write
+from gpuaug.render.gpu.images import (
+    Image,
+    image_at,
+    image_table,
+    in_groups,
+    mirrored,
+    read_rgb,
+    settings,
+    write,
+)
 from gpuaug.render.gpu.launch import Value, kernel, launch, send, whole_number
 
 LAUNCH = {"ROWS": 8, "BLOCK": 128, "num_warps": 4}
@@ -27,10 +36,12 @@ def apply(effect: Convolution, images: Pixels, numbers: np.ndarray, canvas: Canv
     lines = (np.abs(effect.across) > NEGLIGIBLE_WEIGHT, matters.any(axis=1), matters.any(axis=2))
     middles, rules = (across // 2, across + height * width // 2), (effect.clamps, effect.keeps_rim)
     table = image_table(images, numbers, canvas.offset, *map(_reach, lines), *middles, *rules)
-    weights = np.hstack([effect.across, effect.kernel.reshape(count, -1)])
+    table, weights = in_groups(
+        table, np.hstack([effect.across, effect.kernel.reshape(count, -1)]), canvas.channels
+    )
     tiles = int((-(-canvas.size // (LAUNCH["BLOCK"], LAUNCH["ROWS"]))).prod(axis=1).max())
     sent = send(table, weights, canvas.flat.device)
-    launch(convolve, count * tiles, canvas.flat, *sent, tiles, weights.shape[1], width, **LAUNCH)
+    launch(convolve, len(table) * tiles, canvas.flat, *sent, tiles, weights.shape[1], width, **LAUNCH)
 
 
 def _reach(matters: np.ndarray) -> np.ndarray:

@@ -30,8 +30,8 @@ ADDRESS, KIND, CHANNEL_STRIDE, ROW_STRIDE, COLUMN_STRIDE = map(
 FILTER, RIM, TAPS, WINDOW, BOX, LAYER_COLUMNS = map(
     tl.constexpr, (t.FILTER, t.RIM, t.TAPS, t.WINDOW, t.BOX, t.LAYER_COLUMNS)
 )
-SUPPORT, COLOUR, EDGES, NOTHING, BYTES, STEP = map(
-    tl.constexpr, (t.SUPPORT, t.COLOUR, t.EDGES, t.NOTHING, t.BYTES, STEP_WIDTH)
+SUPPORT, COLOUR, EDGES, NOTHING, BYTES, SHORTS, STEP = map(
+    tl.constexpr, (t.SUPPORT, t.COLOUR, t.EDGES, t.NOTHING, t.BYTES, t.SHORTS, STEP_WIDTH)
 )
 NEARLY_WHITE = tl.constexpr(WHITE)
 NEAREST, BICUBIC = tl.constexpr(Filter.NEAREST.value), tl.constexpr(Filter.BICUBIC.value)
@@ -113,8 +113,8 @@ def _share_inside(layer: Value, axis: tl.constexpr, centre: Value) -> Value:
 
 
 @triton.jit
-def _from_levels(levels: Value) -> Value:
-    value = unit(levels * (1 / 255))
+def _from_levels(levels: Value, white: tl.constexpr) -> Value:
+    value = unit(levels * (1 / white))
     return tl.where(value < NEARLY_WHITE, value, 1.0)
 
 
@@ -131,7 +131,10 @@ def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tup
         address = tl.load(layer + ADDRESS)
         if kind == BYTES:
             r, g, b = _filter(address.to(tl.pointer_type(tl.uint8)), layer, real, u, v, wanted)
-            r, g, b = _from_levels(r), _from_levels(g), _from_levels(b)
+            r, g, b = _from_levels(r, 255), _from_levels(g, 255), _from_levels(b, 255)
+        elif kind == SHORTS:
+            r, g, b = _filter(address.to(tl.pointer_type(tl.uint16)), layer, real, u, v, wanted)
+            r, g, b = _from_levels(r, 65535), _from_levels(g, 65535), _from_levels(b, 65535)
         else:
             r, g, b = _filter(address.to(tl.pointer_type(tl.float32)), layer, real, u, v, wanted)
         if whole_number(layer, RIM) != HARD:
@@ -214,7 +217,8 @@ def draw(job: Pass, images: Pixels, curves: Tensor | None, canvas: Canvas, threa
     packed = t.addressed(job, images, canvas)
     whole, reals = send(packed.whole, packed.real, canvas.flat.device)
     blocks = triton.cdiv(packed.most.area, LAUNCH["BLOCK"])
-    counts = (len(job), blocks, packed.real.shape[1], packed.edge_count, packed.step_count, canvas.channels)
+    count = packed.image_count
+    counts = (count, blocks, packed.real.shape[1], packed.edge_count, packed.step_count, packed.channels)
     tables = (whole, reals, reals if curves is None else curves)
     interleaved = canvas.channels_last and canvas.channels == 3
-    launch(paint, len(job) * blocks, canvas.flat, *tables, *counts, CHANNELS_LAST=interleaved, **LAUNCH)
+    launch(paint, count * blocks, canvas.flat, *tables, *counts, CHANNELS_LAST=interleaved, **LAUNCH)

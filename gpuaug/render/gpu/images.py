@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 
 from gpuaug.pixels import Pixels
 from gpuaug.render.gpu.launch import Value, whole_number
+from gpuaug.render.tables import band_groups
 
 # Strides count elements. OFFSET is where the result starts, and the kernel's own SETTINGS come last.
 ADDRESS, ITEM_SIZE, CHANNEL_STRIDE, ROW_STRIDE, COLUMN_STRIDE, WIDTH, HEIGHT, OFFSET, SETTINGS = map(
     tl.constexpr, range(9)
 )
-COLUMNS = tl.constexpr(16)
+FIRST_BAND, COLUMNS = tl.constexpr(15), tl.constexpr(16)
 
 
 def image_table(images: Pixels, numbers: np.ndarray, offset: np.ndarray, *settings: ArrayLike) -> np.ndarray:
@@ -26,6 +27,17 @@ def image_table(images: Pixels, numbers: np.ndarray, offset: np.ndarray, *settin
     for index, column in enumerate((*columns, *settings)):
         table[:, index] = column
     return table
+
+
+def in_groups(table: np.ndarray, reals: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    """For a kernel that takes grey or RGB: each image's rows once for each group of its bands."""
+    firsts, width = band_groups(channels)
+    table, first = table.repeat(len(firsts), axis=0), np.tile(firsts, len(table))
+    table[:, ADDRESS.value] += first * table[:, CHANNEL_STRIDE.value] * table[:, ITEM_SIZE.value]
+    table[:, OFFSET.value] += first * table[:, WIDTH.value] * table[:, HEIGHT.value]
+    table[:, CHANNEL_STRIDE.value] *= width > 1
+    table[:, FIRST_BAND.value] = first
+    return table, reals.repeat(len(firsts), axis=0)
 
 
 def settings(count: int) -> list[tl.constexpr]:

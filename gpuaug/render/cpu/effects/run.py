@@ -31,7 +31,7 @@ def apply(
     effect: effects.Effect, images: Pixels, numbers: np.ndarray, allocator: Allocator, threads: RenderThreads
 ) -> Canvas:
     """These drawn images under the effect, as planes of float32."""
-    form, channels = _FORMS[type(effect)], 3 if images.strides[numbers[0], 0] else 1
+    form, channels = _FORMS[type(effect)], images.channels_of(numbers[0])
     canvas = Canvas.blank(
         images.size(numbers), channels, torch.float32, torch.device("cpu"), False, allocator
     )

@@ -1,0 +1,53 @@
+"""One image of any format, decoded on the CPU by the library that keeps all of it."""
+
+import numpy as np
+
+from gpuaug.decode import pillow, png, tiff
+from gpuaug.decode.depth import DTYPES, over_white
+from gpuaug.decode.formats import format_of, named_errors
+from gpuaug.decode.header import Probed
+from gpuaug.errors import ImageError
+
+# For each EXIF orientation: whether the axes swap, and then the steps down and across.
+_TO_UPRIGHT = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+
+
+def decode_into(out: np.ndarray, image: Probed, reduction: int = 1) -> None:
+    """Fill `out`, a contiguous `(*image.decoded_size(reduction), bands)`, in stored orientation."""
+    values = None
+    if not (image.is_bare or image.stands_in):
+        if format_of(image.data) == "Tiff":
+            values = tiff.decode(image.name, image.data)
+        elif png.has_16_bits(image.data):
+            values = _deep_png(image)
+    if values is None:
+        pillow.decode_into(out, image, reduction)
+    elif values.dtype == out.dtype and values.shape in (out.shape, (*out.shape[:2], 1)):
+        out[:] = values
+    else:
+        raise ImageError(image.name, f"decodes to {values.dtype} {values.shape}, not as its header says")
+
+
+def decode_upright(image: Probed) -> np.ndarray:
+    """`(height, width, bands)` with the image's orientation applied."""
+    pixels = np.empty((image.height, image.width, image.bands), DTYPES[image.itemsize])
+    decode_into(pixels, image)
+    swaps, down, across = _TO_UPRIGHT.get(image.orientation, (False, 1, 1))
+    return (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across]
+
+
+def _deep_png(image: Probed) -> np.ndarray:
+    """Pillow keeps only 8 bits of colour and of alpha."""
+    import imagecodecs
+
+    with named_errors(image.name, "PNG"):
+        values = np.atleast_3d(imagecodecs.png_decode(image.data))
+    return values if values.shape[2] == image.bands else over_white(values[..., :-1], values[..., -1:])

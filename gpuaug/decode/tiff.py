@@ -1,0 +1,114 @@
+"""The TIFFs that hold more than Pillow keeps: deep pixels, alpha or other bands. tifffile reads them."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuaug.decode.depth import as_held, held_dtype, over_white, white_of
+from gpuaug.decode.formats import Stored, check_size, named_errors
+from gpuaug.errors import ImageError
+
+MOST_BANDS = 4096
+
+# Values of the tags PhotometricInterpretation and ExtraSamples.
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)
+_PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
+
+
+class _Picture(NamedTuple):
+    """`pages` is one page, or one for each band, or with `has_page_per_row` one for each row."""
+
+    pages: list[Any]
+    has_page_per_row: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Height, width and samples."""
+        first, count = self.pages[0], len(self.pages)
+        if self.has_page_per_row:
+            return count, first.imagelength, first.imagewidth
+        return first.imagelength, first.imagewidth, first.samplesperpixel * count
+
+    @property
+    def alpha(self) -> tuple[int, bool] | None:
+        """Which sample it is, and whether it is premultiplied. Any other extra sample is a band."""
+        first = self.pages[0]
+        start = first.samplesperpixel - len(first.extrasamples)
+        for sample, kind in enumerate(first.extrasamples, start):
+            if sample > 0 and kind in (_ALPHA, _PREMULTIPLIED_ALPHA):
+                return sample, kind == _PREMULTIPLIED_ALPHA
+        return None
+
+
+def stored(name: str, data: bytes, max_pixels: int) -> Stored | None:
+    """`None` for a file of which Pillow keeps everything."""
+    with _opened(name, data) as picture:
+        if picture is None:
+            return None
+        first, (height, width, samples) = picture.pages[0], picture.shape
+        if samples > MOST_BANDS:
+            raise ImageError(name, f"it has over {MOST_BANDS:,} bands")
+        itemsize = held_dtype(first.dtype).itemsize
+        check_size(name, height, width, max_pixels, samples, max(itemsize, first.dtype.itemsize))
+        if first.is_tiled:  # a tile is unpacked whole, however little of it shows
+            tile = (first.tilelength * first.tiledepth, first.tilewidth)
+            check_size(f"{name}: a tile", *tile, max(max_pixels, 1 << 20), samples, first.dtype.itemsize)
+        for page in picture.pages:
+            if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(data):
+                raise ImageError(name, "truncated TIFF file: it ends before its pixels do")
+        bands, turn = samples - (picture.alpha is not None), first.tags.valueof("Orientation", 1)
+        bands = 3 if bands == itemsize == 1 else bands
+        return Stored(height, width, int(turn) if turn in range(1, 9) else 1, bands, itemsize)
+
+
+def decode(name: str, data: bytes) -> np.ndarray | None:
+    """`(height, width, bands)` in a held dtype, or `None` as from `stored`."""
+    with _opened(name, data) as picture:
+        if picture is None:
+            return None
+        first = picture.pages[0]
+        # Each is (separate samples, depth, height, width, interleaved samples).
+        pages = [page.asarray(squeeze=False, maxworkers=1) for page in picture.pages]
+        values = (pages[0] if len(pages) == 1 else np.concatenate(pages))[:, 0]
+        values = values if picture.has_page_per_row else np.moveaxis(values, 0, 2)
+        values = as_held(values.reshape(picture.shape), first.bitspersample)
+        if first.photometric == _WHITE_IS_ZERO and first.dtype.kind == "u":
+            values[..., 0] = white_of(values.dtype) - values[..., 0]
+        if picture.alpha is None:
+            return values
+        sample, is_premultiplied = picture.alpha
+        return over_white(np.delete(values, sample, axis=2), values[..., sample, None], is_premultiplied)
+
+
+@contextmanager
+def _opened(name: str, data: bytes) -> Iterator[_Picture | None]:
+    import tifffile  # slow to load, and few datasets need it
+
+    with named_errors(name, "TIFF"), tifffile.TiffFile(BytesIO(data)) as file:
+        yield _picture(name, file)
+
+
+def _picture(name: str, file: Any) -> _Picture | None:
+    first = file.pages.first
+    if first.photometric > _RGB or not isinstance(first.bitspersample, int) or first.bitspersample == 1:
+        return None
+    if first.dtype is None or first.dtype.kind not in "uif" or first.imagedepth != 1:
+        raise ImageError(name, "its pixels are not a plane of whole or real numbers")
+    is_deep, pages = first.dtype != np.uint8, [first]
+    # Other 8-bit files with several pages are documents and animations.
+    if first.samplesperpixel == 1 and (is_deep or first.is_shaped or first.is_imagej or first.is_ome):
+        for page in itertools.islice(file.pages, 1, MOST_BANDS + 1):
+            if (page.shaped, page.dtype, page.is_mask) != (first.shaped, first.dtype, False):
+                break
+            pages.append(page)
+    if not is_deep and len(pages) * first.samplesperpixel == (3 if first.photometric == _RGB else 1):
+        return None
+    # That is how tifffile writes a (height, width, bands) array, unless it is told what the axes are.
+    has_page_per_row = bool(first.is_shaped) and len(pages) > first.imagewidth
+    if len(pages) > MOST_BANDS:
+        raise ImageError(name, f"it has over {MOST_BANDS:,} pages")
+    return _Picture(pages, has_page_per_row)
