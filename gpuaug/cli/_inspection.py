@@ -72,7 +72,7 @@ class _DecodeQueue:
             message = f"{image.damage}; it loads, but part of the picture may be wrong"
             self._problems.append(Problem("damaged_image", image.name, None, message))
         self._waiting.append(image)
-        self._bytes += len(image.data) + 3 * image.size[0] * image.size[1]
+        self._bytes += len(image.data) + image.height * image.width * image.bands * image.itemsize
         if len(self._waiting) >= _BATCH_IMAGES or self._bytes >= _BATCH_BYTES:
             self.flush()
 

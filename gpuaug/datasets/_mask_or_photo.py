@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 
 from gpuaug.decode.encoded import EncodedImage, contents
-from gpuaug.decode.formats import opened
-from gpuaug.decode.screen import check_size
+from gpuaug.decode.formats import check_size, opened
 from gpuaug.errors import ImageError
 
 _FILES, _ROWS = 4, 128

@@ -85,6 +85,7 @@ class _Policy(Transform):
     def _slot(
         self, rows: np.ndarray, plan: Plan, draws: Draws, applies: np.ndarray | bool = True
     ) -> tuple[Slot, Warping]:
+        plan.refuse_bands(type(self).__name__)
         op, start, reach, is_signed, is_whole, least, most, is_share = self._scales[rows].T
         p, mean, spread, highest = self._odds[rows].T
         op, is_even = op.astype(np.int64), np.isinf(spread)

@@ -107,7 +107,7 @@ class RandomErasing(RandomTransform):
                     fill_with_noise(plan, draws, boxes)
                 else:
                     colour = normal(draws, (plan.channels,)) * self._coloured
-                    plan.paint(boxes, np.broadcast_to(colour, (len(plan), 3)))
+                    plan.paint(boxes, np.broadcast_to(colour, (len(plan), plan.planes)))
 
 
 def _erasing(step: Any, translator: Translator) -> Transform:

@@ -99,6 +99,7 @@ def plan_pixels(inputs: Inputs, recipe: Recipe, position: BatchPosition) -> tupl
     scene = Plan(
         *facts, is_float=inputs.is_float, channels=inputs.channels, epoch=position.epoch, step=position.step
     )
+    scene.note_16_bits(inputs.itemsize == 2)
     scene.route, scene.find_boxes = inputs.route, functools.partial(boxes_so_far, inputs, recipe)
     draws = draws_for(position.start + inputs.slot, position.seed, position.epoch, position.rank)
     return scene, recipe.plan(scene, draws)

@@ -80,7 +80,7 @@ def _tiles(layers: dict[str, Any]) -> Pass:
         "matrix": layers["matrix"] @ matrices.shift(corner),
         "box": polygons.frame_boxes(size),
     }
-    return Pass(size, np.arange(len(size) + 1), **(layers | moved))
+    return Pass(size, np.arange(len(size) + 1), **(layers | moved), channels=layers["colour"].shape[1])
 
 
 def _copying(job: Pass, rows: np.ndarray, tiles: np.ndarray) -> Pass:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from gpuaug.decode import EncodedImage
+from gpuaug.decode.encoded import in_place_of_imread
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.ultralytics import _settings, _stock
 from gpuaug.ultralytics._tasks import Detection, Label, Target
@@ -40,7 +41,7 @@ class TrainingSet(Dataset[tuple[EncodedImage | Tensor, Target]]):
         image: EncodedImage | Tensor
         # Ultralytics prefers a .npy file, with or without cache="disk", and repairs one that is damaged.
         if is_ours and not self._source.npy_files[index].exists():
-            image, shape = EncodedImage(file, labelled_size=label["shape"]), label["shape"]
+            image, shape = in_place_of_imread(file, labelled_size=label["shape"]), label["shape"]
         else:
             image = self._loaded(index)
             shape = image.shape[1:]

@@ -59,9 +59,9 @@ def block_masks(plan: Plan, reason: str) -> None:
 
 
 def fill_colour(plan: Plan, fill: Any) -> np.ndarray:
-    """`(N, 3)`, from a fill in the image's own unit."""
+    """`(N, planes)`, from a fill in the image's own unit."""
     levels = arguments.rgb(plan, fill)
-    return np.where(plan.is_float[:, None], levels, np.rint(levels).clip(0, 255) / 255)
+    return np.where(plan.is_float[:, None], levels / plan.white[:, None], np.rint(levels).clip(0, 255) / 255)
 
 
 class Resampling(Step):

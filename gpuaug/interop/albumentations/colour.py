@@ -31,13 +31,16 @@ def _line(plan: Plan, gain: Any, offset: Any) -> None:
 
 def _needs_rgb(plan: Plan, step: object) -> None:
     if plan.channels != 3:
-        raise InputError(f"{type(step).__name__} needs RGB images, but these are grey")
+        found = "are grey" if plan.channels == 1 else f"have {plan.channels} channels"
+        raise InputError(f"{type(step).__name__} needs RGB images, but these {found}")
 
 
 class HueSaturationValue(PixelStep):
     hue_shift_limit: Range
     sat_shift_limit: Range
     val_shift_limit: Range
+
+    _takes_bands = False
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         hue = np.floor(draws.uniform(*self.hue_shift_limit)) / _HUES
@@ -87,6 +90,7 @@ class RGBShift(PixelStep):
     spatial_mode: str
     noise_params: dict[str, Any]
 
+    _takes_bands = False
     _derived = ("r_shift_limit", "g_shift_limit", "b_shift_limit", "approximation")
     _choices: ClassVar[Choices] = {"noise_type": ("uniform",), "spatial_mode": ("constant",)}
 
@@ -109,6 +113,7 @@ class ColorJitter(PixelStep):
     saturation: Range
     hue: Range
 
+    _takes_bands = False
     _derived = ("transforms",)
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
@@ -122,6 +127,7 @@ class ToGray(PixelStep):
     num_output_channels: int
     method: str
 
+    _takes_bands = False
     _choices: ClassVar[Choices] = {"num_output_channels": (1, 3), "method": ("weighted_average", "max")}
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
@@ -135,6 +141,8 @@ class ToGray(PixelStep):
 
 
 class ChannelShuffle(PixelStep):
+    _takes_bands = False
+
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         if plan.channels == 3:
             plan.recolour(Colour.PICK, *draws.uniform(shape=(3,)).argsort(axis=1).T)

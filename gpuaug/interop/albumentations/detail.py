@@ -188,9 +188,9 @@ class MultiplicativeNoise(PixelStep):
     _choices: ClassVar[Choices] = {"elementwise": (False,)}
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
-        gains = draws.uniform(*self.multiplier, (3,)).T
-        if self.per_channel and plan.channels == 3:
-            plan.recolour(Colour.LINEAR, *gains)
+        gains = draws.uniform(*self.multiplier, (plan.planes,)).T
+        if self.per_channel and plan.channels > 1:
+            plan.rescale(gains.T)
             plan.recolour(Colour.GAIN, 1)  # clamps
         else:
             plan.recolour(Colour.GAIN, gains[0])
@@ -200,6 +200,8 @@ class CLAHE(PixelStep):
     clip_limit: Range
     tile_grid_size: tuple[int, int]
 
+    _takes_bands = False
+
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         neighbours.equalise_locally(plan, draws.uniform(*self.clip_limit), self.tile_grid_size)
 
@@ -208,6 +210,7 @@ class ImageCompression(PixelStep):
     quality_range: tuple[int, int]
     compression_type: str
 
+    _takes_bands = False
     _choices: ClassVar[Choices] = {"compression_type": ("jpeg",)}
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:

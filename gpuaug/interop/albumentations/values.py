@@ -14,7 +14,6 @@ from gpuaug.plan.draws import Draws
 from gpuaug.plan.keyword_log import Holes
 from gpuaug.plan.keyword_targets import note
 from gpuaug.plan.plan import Plan
-from gpuaug.plan.program import Colour
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._arguments import Range
 
@@ -39,15 +38,16 @@ class Normalize(_ToFloats):
 
     def _enter(self, step: Any, translator: Translator) -> None:
         self._shown = f"mean={step.mean}, std={step.std}"
-        arguments.numbers("mean", self.mean_np, (1, 3))
-        arguments.numbers("1 / std", self.denominator, (1, 3))
+        arguments.numbers("mean", self.mean_np, None)
+        arguments.numbers("1 / std", self.denominator, None)
         translator.form = Form("array", torch.float32, normalised=True)
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         mean = arguments.rgb(plan, self.mean_np.tolist(), "mean")
         gain = arguments.rgb(plan, self.denominator.tolist(), "1 / std")
-        plan.recolour(Colour.LINEAR, *(gain[:, None] * np.where(plan.is_float, 1, 255)), *(-mean * gain))
-        plan.is_float, plan.normalised = plan.is_float | plan.active, plan.normalised | plan.active
+        plan.rescale(gain * plan.white[:, None], -mean * gain)
+        plan.convert()
+        plan.normalised = plan.normalised | plan.active
 
 
 class ToFloat(_ToFloats):
@@ -58,11 +58,12 @@ class ToFloat(_ToFloats):
             translator.form = Form("array", torch.float32, normalised=(self.max_value or 255) < 255)
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
-        if (gain := 255 / (self.max_value or 255)) != 1:
-            with plan.only(~plan.is_float):  # floats are left as they are
-                plan.recolour(Colour.LINEAR, gain, gain, gain)
-                plan.normalised = plan.normalised | (plan.active & (gain > 1))
-        plan.is_float = plan.is_float | plan.active
+        if self.max_value:
+            with plan.only((plan.white > 1) & (plan.white != self.max_value)):  # floats are left as they are
+                if plan.active.any():
+                    plan.rescale(plan.white[:, None] / self.max_value)
+                plan.normalised = plan.normalised | (plan.active & (self.max_value < 255))
+        plan.convert()
 
 
 class ToTensorV2(Step):
@@ -85,7 +86,7 @@ class CoarseDropout(Step):
 
     def _enter(self, step: Any, translator: Translator) -> None:
         if not isinstance(self.fill, str):
-            arguments.numbers("fill", self.fill, (1, 3))
+            arguments.numbers("fill", self.fill, None)
         elif self.fill != "random_uniform":
             raise UntranslatableError(
                 step, f"has fill={self.fill!r}; we have only numbers and 'random_uniform'"
@@ -115,5 +116,5 @@ class CoarseDropout(Step):
 
     def _colours(self, plan: Plan, draws: Draws, count: int) -> np.ndarray:
         if isinstance(self.fill, str):
-            return draws.uniform(shape=(count, plan.channels)).repeat(3 // plan.channels, axis=2)
+            return draws.uniform(shape=(count, plan.channels)).repeat(plan.planes // plan.channels, axis=2)
         return fill_colour(plan, self.fill)[:, None].repeat(count, axis=1)

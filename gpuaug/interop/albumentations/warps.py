@@ -165,7 +165,11 @@ class Perspective(Warping):
         if self.keep_size:
             matrix = matrices.stretch(plan.size / longest) @ matrix
         # OpenCV takes one number for the first channel alone, and here Albumentations does not repeat it.
-        fill = self.fill if arguments.is_sequence(self.fill) or plan.channels == 1 else (self.fill, 0, 0)
+        fill = (
+            self.fill
+            if arguments.is_sequence(self.fill) or plan.channels == 1
+            else np.resize((self.fill, 0, 0, 0), plan.planes)
+        )
         self._warp(plan, Reading(matrix, matrix), plan.size if self.keep_size else longest, fill)
 
     def _corners(self, size: np.ndarray, draws: Draws) -> np.ndarray:
