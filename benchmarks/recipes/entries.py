@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 import gpuaug
 from benchmarks.peers import torchvision_tensors
-from benchmarks.recipes import chains
+from benchmarks.recipes import chains, tiles
 from gpuaug.bench.contenders import (
     BASELINE,
     Job,
@@ -147,6 +147,18 @@ def segmentation(job: Job) -> list[Entry]:
     return [peers, _ours(job, Masked(files), chain)]
 
 
+def satellite(job: Job) -> list[Entry]:
+    files, chain = tiles.Files(job.photos.samples, job.size * 8 // 7), tiles.albumentations_chain(job.size)
+    loads = {
+        "Albumentations": partial(tiles.by_albumentations, chain),
+        "torchvision": partial(tiles.by_torchvision, tiles.torchvision_chain(job.size)),
+    }
+    counts, peers = job.worker_counts(bytes_per_value=4 * tiles.BANDS // 3 + 1), []
+    for name, load in loads.items():
+        peers += on_plain_torch_loader(job, BASELINE, name, tiles.Tiles(files, load), counts)
+    return [peers, _ours(job, tiles.Tiles(files, tiles.undecoded), chain)]
+
+
 @dataclass(frozen=True)
 class Recipe:
     """`goal` is how many times as fast as its library gpuaug should be. It `needs` these modules."""
@@ -163,6 +175,7 @@ RECIPES = {
     "resnet": Recipe("ResNet-50 V2", 64, 176, 2, resnet),
     "deit": Recipe("DeiT", 64, 224, 2, deit, ("timm",)),
     "dino": Recipe("DINO", 16, 224, 3, dino),
+    "satellite": Recipe("13-band tiles with masks", 16, 224, 2, satellite, ("albumentations",)),
     "ssd": Recipe("SSD", 32, 300, 2, ssd),
     "albumentations": Recipe("Albumentations", 64, 224, 1.5, albumentations, ("albumentations",)),
     "segmentation": Recipe("Semantic segmentation", 16, 512, 2, segmentation, ("albumentations",)),

@@ -24,7 +24,7 @@ def test_both_sides_make_batches_of_one_kind(name, rectangles):
     images, targets = first_batch(ours)
     views, targets = (
         images if name == "dino" else [images],
-        targets["mask"] if name == "segmentation" else targets,
+        targets["mask"] if name in ("segmentation", "satellite") else targets,
     )
     assert len(views) == (10 if name == "dino" else 1)
     for their_images, their_targets in map(first_batch, peers):
