@@ -1,1 +1,1 @@
-"""Five recipes that people train with: the library that each was written for, against gpuaug."""
+"""Recipes that people train with: the library that each was written for, against gpuaug."""

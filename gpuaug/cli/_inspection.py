@@ -87,7 +87,7 @@ def _bad_image(error: ImageError) -> Problem:
 
 
 def _summary(dataset: Dataset, queue: _DecodeQueue, problems: list[Problem]) -> dict[str, Any]:
-    sizes = []
+    sizes, bands = [], {}
     for position in progress(range(len(dataset)), f"Decoding {dataset.split or ''}"):
         try:
             encoded, target = dataset[position]
@@ -99,8 +99,16 @@ def _summary(dataset: Dataset, queue: _DecodeQueue, problems: list[Problem]) -> 
             problems.append(_bad_image(error))
         else:
             sizes.append(image.size)
+            bands[image.name] = 3 if image.bands == 1 else image.bands  # grey goes with RGB
             queue.add(image)
     queue.flush()
+    for usual, _ in Counter(bands.values()).most_common(1):
+        odd = {
+            name: f"it has {count} bands, where most have {usual}"
+            for name, count in bands.items()
+            if count != usual
+        }
+        problems += [Problem("bad_image", name, None, message) for name, message in odd.items()]
 
     columns = dataset._columns
     labels = columns.get("labels", dataset._image_labels)

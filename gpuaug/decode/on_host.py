@@ -25,15 +25,15 @@ def decode_into(out: np.ndarray, image: Probed, reduction: int = 1) -> None:
     values = None
     if not (image.is_bare or image.stands_in):
         if format_of(image.data) == "Tiff":
-            values = tiff.decode(image.name, image.data)
+            values = tiff.decode(image.name, image.data, out)
         elif png.has_16_bits(image.data):
             values = _deep_png(image)
     if values is None:
         pillow.decode_into(out, image, reduction)
-    elif values.dtype == out.dtype and values.shape in (out.shape, (*out.shape[:2], 1)):
-        out[:] = values
-    else:
+    elif values.dtype != out.dtype or values.shape not in (out.shape, (*out.shape[:2], 1)):
         raise ImageError(image.name, f"decodes to {values.dtype} {values.shape}, not as its header says")
+    elif not np.may_share_memory(values, out):
+        out[:] = values
 
 
 def decode_upright(image: Probed) -> np.ndarray:

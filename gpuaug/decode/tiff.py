@@ -1,6 +1,7 @@
 """The TIFFs that hold more than Pillow keeps: deep pixels, alpha or other bands. tifffile reads them."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -65,16 +66,21 @@ def stored(name: str, data: bytes, max_pixels: int) -> Stored | None:
         return Stored(height, width, int(turn) if turn in range(1, 9) else 1, bands, itemsize)
 
 
-def decode(name: str, data: bytes) -> np.ndarray | None:
-    """`(height, width, bands)` in a held dtype, or `None` as from `stored`."""
+def decode(name: str, data: bytes, out: np.ndarray) -> np.ndarray | None:
+    """`(height, width, bands)` in a held dtype, or `None` as from `stored`. It may be a view of `out`."""
     with _opened(name, data) as picture:
         if picture is None:
             return None
         first = picture.pages[0]
-        # Each is (separate samples, depth, height, width, interleaved samples).
-        pages = [page.asarray(squeeze=False, maxworkers=1) for page in picture.pages]
-        values = (pages[0] if len(pages) == 1 else np.concatenate(pages))[:, 0]
-        values = values if picture.has_page_per_row else np.moveaxis(values, 0, 2)
+        # Each page is (separate samples, depth, height, width, interleaved samples).
+        if len(picture.pages) > 1:
+            values = np.concatenate([page.asarray(squeeze=False, maxworkers=1) for page in picture.pages])
+        else:
+            fits = (first.shaped, first.dtype) == ((1, 1, *out.shape), out.dtype)
+            values = first.asarray(
+                out=out.reshape(first.shaped) if fits else None, squeeze=False, maxworkers=1
+            )
+        values = values if picture.has_page_per_row else np.moveaxis(values[:, 0], 0, 2)
         values = as_held(values.reshape(picture.shape), first.bitspersample)
         if first.photometric == _WHITE_IS_ZERO and first.dtype.kind == "u":
             values[..., 0] = white_of(values.dtype) - values[..., 0]
@@ -107,8 +113,21 @@ def _picture(name: str, file: Any) -> _Picture | None:
             pages.append(page)
     if not is_deep and len(pages) * first.samplesperpixel == (3 if first.photometric == _RGB else 1):
         return None
-    # That is how tifffile writes a (height, width, bands) array, unless it is told what the axes are.
-    has_page_per_row = bool(first.is_shaped) and len(pages) > first.imagewidth
     if len(pages) > MOST_BANDS:
         raise ImageError(name, f"it has over {MOST_BANDS:,} pages")
-    return _Picture(pages, has_page_per_row)
+    return _Picture(pages, len(pages) > 1 and bool(first.is_shaped) and _has_bands_last(name, pages))
+
+
+def _has_bands_last(name: str, pages: list[Any]) -> bool:
+    """tifffile writes any 3-D array as a page for each first index, even a (height, width, bands) one."""
+    if axes := re.search(r'"axes": *"(\w+)"', pages[0].description):
+        return axes[1].startswith("YX")
+    shape = first, middle, last = len(pages), pages[0].imagelength, pages[0].imagewidth
+    if middle == last or 2 * first <= min(middle, last):
+        return False
+    if first == middle or 2 * last <= min(first, middle):
+        return True
+    advice = 'write it again with planarconfig="separate" if they are first, or "contig" if they are last'
+    raise ImageError(
+        name, f"it holds an array of shape {shape}, and does not say where the bands are; {advice}"
+    )

@@ -47,7 +47,7 @@ def test_a_ramp_of_4096_values_keeps_them_all(format):
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
 @pytest.mark.parametrize("bands", [2, 3, 4, 13])
 def test_a_tiff_keeps_its_bands_however_it_lays_them_out(bands, dtype):
-    values = noise(20, 27, bands, dtype=dtype)
+    values = noise(26, 29, bands, dtype=dtype)
     planes = values.transpose(2, 0, 1)
     files = [
         tiff(values, **BANDS),
@@ -60,6 +60,14 @@ def test_a_tiff_keeps_its_bands_however_it_lays_them_out(bands, dtype):
     ]
     for number, file in enumerate(files):
         np.testing.assert_array_equal(hwc(read(file).decode()), values, f"file {number}", strict=True)
+
+
+def test_an_array_whose_band_axis_is_in_doubt_is_refused():
+    values = noise(20, 16, 12)
+    with pytest.raises(ImageError, match=r"shape \(20, 16, 12\), and does not say where the bands are"):
+        probed(tiff(values))
+    assert read(tiff(values, metadata={"axes": "CYX"})).size == (16, 12)
+    assert read(tiff(noise(40, 9, 9))).size == read(tiff(noise(9, 9, 40))).size == (9, 9)
 
 
 def test_a_fourth_band_is_kept_and_alpha_is_laid_over_white():
@@ -218,3 +226,7 @@ def test_a_dataset_of_tiles_loads_checks_and_previews(tmp_path, capsys):
     assert (
         np.asarray(Image.open(tmp_path / "sheet.png"))[40:100, 200:300].mean() > 100
     )  # and not nearly black
+
+    (tmp_path / "set/images/b.tif").write_bytes(tiff(values[..., :12], **BANDS))
+    assert main(["check", str(tmp_path / "set")]) == 1
+    assert "b.tif: it has 12 bands" in capsys.readouterr().out

@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -27,9 +28,20 @@ def format_files(data):
 def upright_reference(path):
     with Image.open(path) as file:
         image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I;16"):
-        return np.round(np.asarray(image) / 257)[..., None].repeat(3, axis=-1)
-    return np.asarray(image.convert("RGBA"))[..., :3]
+    values = np.asarray(image.convert("RGBA"))
+    if path.suffix == ".png" and image.mode in (
+        "L",
+        "I;16",
+        "RGB",
+        "RGBA",
+    ):  # Pillow keeps only 8 bits of some
+        values = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
+    elif image.mode.startswith("I;16"):
+        values = np.atleast_3d(image)
+    values = values / np.iinfo(values.dtype).max
+    if values.shape[2] in (2, 4):
+        values = values[..., :-1] * values[..., -1:] + 1 - values[..., -1:]
+    return values
 
 
 def test_every_real_format(decoder, data):
@@ -38,14 +50,14 @@ def test_every_real_format(decoder, data):
     images = [probed(path) for path in paths]
     for path, image, pixels in zip(paths, images, decoder.decode(images), strict=True):
         upright = TO_UPRIGHT[image.orientation](hwc(pixels))
-        assert difference(upright, upright_reference(path)).max() == 0, path
+        assert np.abs(upright - upright_reference(path) * np.iinfo(upright.dtype).max).max() < 0.51, path
 
 
 def test_real_jpegs_against_their_published_pngs(decoder, data):
     folder = data / "formats" / "go_image"
     for name in ("video-001", "video-001.cmyk", "video-001.rgb", "video-001.221212", "video-005.gray"):
         (pixels,) = decoder.decode([probed(folder / f"{name}.jpeg")])
-        assert difference(hwc(pixels), upright_reference(folder / f"{name}.png")).mean() < 5, name
+        assert difference(hwc(pixels), by_pillow((folder / f"{name}.png").read_bytes())).mean() < 5, name
 
 
 def test_real_photos_in_every_orientation_show_one_scene(data):
@@ -100,20 +112,6 @@ def test_decoders_give_the_stored_image_and_decode_turns_it(decoder, format, opt
         assert difference(hwc(read(file).decode()), upright).max() <= 6
         assert difference(hwc(read(file, exif=False).decode()), stored).max() <= 6
         assert read(file).size == upright.shape[:2]
-
-
-@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM", "JPEG2000"])
-def test_sixteen_bit_grey_is_scaled(decoder, format):
-    grey = picture()[..., 0]
-    (pixels,) = decoder.decode([probed(encode(grey.astype(np.uint16) * 257, format))])
-    np.testing.assert_array_equal(hwc(pixels), np.stack([grey] * 3, axis=-1))
-
-
-def test_alpha_is_dropped_not_blended(decoder):
-    clear = np.dstack([picture(), np.zeros((40, 56), np.uint8)])
-    files = [encode(clear, "PNG"), encode(clear, "TIFF"), encode(clear, "WEBP", lossless=True, exact=True)]
-    for pixels in decoder.decode([probed(file) for file in files]):
-        np.testing.assert_array_equal(hwc(pixels), picture())
 
 
 def test_untidy_jpegs_load(decoder):
