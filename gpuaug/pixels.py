@@ -126,6 +126,7 @@ class Pixels:
         offset: np.ndarray,
         size: np.ndarray,
         strides: np.ndarray,
+        *,
         channels: int = 3,
     ) -> None:
         """These whole images lie end to end in `flat`."""

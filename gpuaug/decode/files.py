@@ -52,11 +52,8 @@ class Files:
             return self
         rows = np.flatnonzero(chosen)
         name, data = ([column[row] for row in rows.tolist()] for column in (self.name, self.data))
-        columns = (self.size, self.is_bare, self.reduction, self.stands_in, self.bands, self.itemsize)
-        arrays = (column[rows] for column in columns)
-        return Files(
-            self.number[rows], name, data, *arrays, None if self.region is None else self.region[rows]
-        )
+        arrays = {key: column[rows] for key, column in vars(self).items() if isinstance(column, np.ndarray)}
+        return Files(name=name, data=data, **arrays)
 
     def probed(self, row: int) -> Probed:
         width, height = self.size[row].tolist()

@@ -21,7 +21,7 @@ class ImageStore:
     def keep(self, numbers: np.ndarray, images: Tensor | Canvas) -> None:
         if isinstance(images, Canvas) and not images.is_uniform():
             self.pixels.lay(
-                numbers, images.flat, images.offset, images.size, images.strides(), images.channels
+                numbers, images.flat, images.offset, images.size, images.strides(), channels=images.channels
             )
         else:
             self.pixels.put(numbers, images.dense() if isinstance(images, Canvas) else images)

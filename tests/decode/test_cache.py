@@ -39,7 +39,7 @@ def test_an_entry_is_a_packed_copy_without_the_bytes():
     assert cached(cache, "key") is None
     cache.put("key", image, pixels, 2)
     pixels.zero_()
-    assert cache.catalogue.listings == {"key": Listing(0, 40, 56, 6, True, 2)}
+    assert cache.catalogue.listings == {"key": Listing(0, 40, 56, 6, True, 2, 3, 1)}
     assert torch.equal(kept := cached(cache, "key"), expected)
     assert kept.stride() == pixels.stride()
     cache.clear()

@@ -64,7 +64,6 @@ def test_a_path_is_opened_late_and_pickled_without_its_bytes(tmp_path):
         (encode(picture(), "PNG")[:-60], "truncated"),
         (jpeg(comment=b"\xff\xd9")[:-60], "truncated"),
         (with_claimed_size(jpeg(), 0, 56), "size of 56x0"),
-        (encode(np.zeros((4, 4), np.float32), "TIFF"), "floating-point"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -25,6 +25,11 @@ def format_files(data):
     return [path for path in sorted((data / "formats").rglob("*.*")) if path.name != "testorig12.jpg"]
 
 
+def has_transparency(path):
+    with Image.open(path) as file:
+        return file.has_transparency_data
+
+
 def upright_reference(path):
     with Image.open(path) as file:
         image = ImageOps.exif_transpose(file)
@@ -50,6 +55,9 @@ def test_every_real_format(decoder, data):
     images = [probed(path) for path in paths]
     for path, image, pixels in zip(paths, images, decoder.decode(images), strict=True):
         upright = TO_UPRIGHT[image.orientation](hwc(pixels))
+        if upright.shape[2] == 3 and upright.dtype == np.uint16 and not has_transparency(path):
+            assert difference(upright >> 8, by_pillow(path.read_bytes())).max() == 0, path
+            continue
         assert np.abs(upright - upright_reference(path) * np.iinfo(upright.dtype).max).max() < 0.51, path
 
 

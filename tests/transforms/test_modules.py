@@ -169,7 +169,7 @@ def test_wrong_arguments(make, message):
     [
         ([torch.zeros(8, 8, 3)], "HWC"),
         ([torch.zeros(2, 8, 8, 3)], "HWC"),
-        ([np.zeros((3, 8, 8), np.uint8)], r"\(H, W, 3\)"),
+        ([np.zeros((3, 8, 8), np.uint8)], r"\(H, W, C\)"),
         ([torch.zeros(8, 8)], r"\(C, H, W\)"),
         ([torch.zeros(3, 8, 8, dtype=torch.int64)], "uint8"),
         ([torch.zeros(0, 3, 8, 8)], "empty"),
