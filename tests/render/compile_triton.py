@@ -33,7 +33,7 @@ def launch_everything():
             T.Compose([T.RandomHue(0.1)], dtype=dtype, memory_format=layout)(images)
         steps = [T.RandomEqualize(p=1), T.GaussianBlur(count | 1), T.GaussianNoise(), T.RandomMedianBlur(3)]
         T.Compose([*steps, T.RandomCLAHE(grid_size=count)])(images)
-        T.Compose(steps[1:])(torch.zeros(count, 13, side, side, dtype=torch.uint16))
+        T.Compose(steps[1:])(torch.zeros(count, 13, side, side + 13, dtype=torch.uint16))
 
 
 def compiled_for(capability):
