@@ -16,11 +16,13 @@ lint: .venv/.lint
 	$(BIN)/lint-imports --no-cache
 
 # The first version of each range in gpuaug/interop/versions.py, and some that we must leave alone.
-OLDEST := albumentations==2.0.6 timm==0.9.2 ultralytics==8.4.0
+OLDEST := albumentations==2.0.6 open_clip_torch==3.3.0 timm==0.9.2 ultralytics==8.4.0 \
+	transformers==4.50.0 tokenizers==0.21.1 huggingface_hub==0.30.2
 OLDEST_TORCH := torchvision==0.26.0 torch==2.11.0
 OLDER := 1.3.1 "1.4.10 albucore==0.0.12" 1.4.18
 OTHERS ?= .venv/versions
-CONTRACTS := tests/interop tests/ultralytics $(addprefix tests/transforms/test_,timm.py translation.py policies.py \
+CONTRACTS := tests/interop tests/ultralytics $(addprefix tests/loader/test_,processors.py timm_loader.py) \
+	$(addprefix tests/transforms/test_,timm.py translation.py policies.py \
 	torchvision_draws.py torchvision_pixels.py)
 INSTALL = $(BIN)/python -m pip install --quiet --upgrade --target
 

@@ -28,12 +28,14 @@ ALIASES = {
     "__compute_resized_output_size": "_compute_resized_output_size",
     "_crop_image_pil": "crop",
     "_pad_image_pil": "pad",
+    "convert_to_rgb_pil": "convert_to_rgb",
+    **{f"np_{name}": name for name in ("center_crop", "normalize", "rescale", "resize")},
     "hflip": "horizontal_flip",
     "to_grayscale": "rgb_to_grayscale",
     "torch_pad": "pad",
     "vflip": "vertical_flip",
 }
-"""Names by which torch and torchvision call functions that they define under another."""
+"""Names by which torch, torchvision and transformers call functions that they define under another."""
 
 _V2_UTILS = "torchvision.transforms.v2._utils"
 _OPERATIONS = {

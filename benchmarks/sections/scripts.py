@@ -1,4 +1,4 @@
-"""Four common scripts: on torch's loader with a worker on every core, and with only the import changed."""
+"""Common scripts: on torch's loader with a worker on every core, and with only the import changed."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -61,6 +61,18 @@ def _albumentations(job: Job, folder: Path) -> Dataset:
     return WithOpenCV(job, chains.albumentations(job.size))
 
 
+class WithProcessor(WithPillow):
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        image = Image.open(self.paths[index]).convert("RGB")
+        return self.transform(image, return_tensors="pt")["pixel_values"][0], index
+
+
+def _vit_processor(job: Job, folder: Path) -> Dataset:
+    from transformers import ViTImageProcessor
+
+    return WithProcessor(job, ViTImageProcessor(size={"height": job.size, "width": job.size}))
+
+
 class Script(NamedTuple):
     dataset: Callable[[Job, Path], Dataset]
     needs: tuple[str, ...] = ()
@@ -70,6 +82,7 @@ SCRIPTS = {
     "an own dataset": Script(_own),
     "`ImageFolder` with RandAugment": Script(lambda job, folder: image_folder(job, folder, v2.RandAugment())),
     "timm": Script(_timm, ("timm",)),
+    "a ViT processor": Script(_vit_processor, ("transformers",)),
     "OpenCV with Albumentations": Script(_albumentations, peers.LOADERS["albumentations_pipeline"]),
 }
 

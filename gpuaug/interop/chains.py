@@ -18,7 +18,10 @@ from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import TRANSLATORS, Compose
 from gpuaug.transforms._torchvision import Stepwise
 
-LIBRARIES = (torchvision_steps.LIBRARY, timm_steps.LIBRARY, albumentations.LIBRARY)
+_OPEN_CLIP = Library(
+    "open_clip", "open_clip.transform", {"MaybeToTensor": torchvision_steps.STEPS["ToTensor"]}
+)
+LIBRARIES = (torchvision_steps.LIBRARY, timm_steps.LIBRARY, albumentations.LIBRARY, _OPEN_CLIP)
 
 
 def library_of(step: object) -> Library | None:

@@ -21,9 +21,19 @@ from gpuaug.interop.versions import VERSIONS
 
 _FOLLOWED = {*VERSIONS, "albucore"}
 """The packages whose code is followed."""
-_TRUSTED = {*_FOLLOWED, *sys.stdlib_module_names, "PIL", "cv2", "numpy", "stringzilla", "torch"} - {
-    "unittest"
+_IMPORTED = {
+    "PIL",
+    "cv2",
+    "httpx",
+    "httpx2",
+    "huggingface_hub",
+    "numpy",
+    "packaging",
+    "requests",
+    "stringzilla",
+    "torch",
 }
+_TRUSTED = {*_FOLLOWED, *_IMPORTED, *sys.stdlib_module_names} - {"unittest"}
 """Those too, and the ones that they import names from."""
 _ENTRIES = ("__call__", "forward", "targets", "preprocess", "filter", "postprocess")
 """The methods by which a step, or a part of one, is called."""

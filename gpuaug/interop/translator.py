@@ -8,10 +8,12 @@ import torch
 
 from gpuaug.errors import ArgumentError
 from gpuaug.interop.patches import patch_on
+from gpuaug.interop.to_rgb import converts_to_rgb
 from gpuaug.interop.versions import VERSIONS, unsupported_version
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms._base import Transform
 from gpuaug.transforms._compose import Compose
+from gpuaug.transforms._tones import ThreeChannels
 
 
 class UntranslatableError(ArgumentError):
@@ -90,6 +92,8 @@ class Translator:
         kind = type(step)
         if kind in (list, tuple):
             return Compose([self.step(child) for child in step])
+        if (self.form.container == "PIL" or self.form.dtype is None) and converts_to_rgb(step):
+            return ThreeChannels()
         # A subclass may do anything, so only a library's own classes count.
         steps = next((library.steps for library in self._libraries if library.defines(kind)), {})
         if kind.__name__ not in steps and kind is not torch.nn.Sequential:

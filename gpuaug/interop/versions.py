@@ -7,8 +7,10 @@ from packaging.version import InvalidVersion, Version
 
 VERSIONS = {
     "albumentations": ("2.0.6", "2.0.8"),  # later ones are the fork AlbumentationsX
+    "open_clip": ("3.3", "4.3"),  # earlier chains have none of its own steps that we need
     "timm": ("0.9.2", "1.0"),
     "torchvision": ("0.26", "0.29"),
+    "transformers": ("4.50", "5.27"),
     "ultralytics": ("8.4", "8.4"),
 }
 """By import name, the first and the last. "1.0" stands for every 1.0.x."""

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from gpuaug import _cuda, _private
 from gpuaug.decode import DECODERS
 from gpuaug.decode.cache import parse_budget
 from gpuaug.errors import ArgumentError, GpuaugWarning, UnavailableError
-from gpuaug.interop import accelerate, lightning
+from gpuaug.interop import accelerate, lightning, timm_collate
 from gpuaug.loader import ranks
 from gpuaug.loader.device import DeviceSetup
 from gpuaug.loader.epoch import Epoch, LoaderIterator, Lookahead, Services
@@ -167,7 +168,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         iterator = LoaderIterator() if reused is None else reused
         iterator.serve(epoch, functools.partial(self._confirm_epoch, sampler_epoch(self._sampling())))
         runtime.iterators.add(iterator)
-        return iterator
+        return timm_collate.on_prefetchers_stream(iterator, sys._getframe(1))
 
     def __getattr__(self, name: str) -> Any:
         if name == _private.ACCELERATE_MARK:

@@ -174,7 +174,7 @@ class RecordedSource(Source):
     @functools.cached_property
     def _recorder(self) -> Recorder:
         assert self.survey is not None
-        return Recorder(self.survey)
+        return Recorder(self.survey, self.dataset, self.collate_fn)
 
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
         settings, size = host.settings, size_of(given, host.settings.batched)
@@ -241,7 +241,7 @@ def size_of(indices: Any, batched: bool) -> int:
 
 
 def _recorded(dataset: Any, collate_fn: Any) -> Source:
-    if (found := survey(dataset)).is_promising:
+    if (found := survey(dataset, collate_fn)).is_promising:
         return RecordedSource(dataset, collate_fn, survey=found, collates_at_fetch=True)
     return Source(dataset, collate_fn, obstacle=found.obstacle)
 

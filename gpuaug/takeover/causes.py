@@ -41,6 +41,10 @@ SCORED_MASK = (
     "The chain resizes a mask without randomness, as for scoring, and ours would lie up to half a pixel from "
     f"torchvision's. If that does no harm, {_LEVEL_2}"
 )
+NEEDS_VALUES = (
+    "Your code needs the pixels that the processor or chain gives: it {}. Keep to indexing, stacking, "
+    "padding and arithmetic there, and do the rest to the batch."
+)
 GREY = 'A grey image meets three means. Use convert("RGB"), or give Normalize one mean.'
 DEFAULT_DTYPE = "torch's default dtype is not float32, which our kernels give. Convert the batch instead."
 LOOKS_LIKE_MASK = "The chain is given what looks like a mask, whose values must stay exact."

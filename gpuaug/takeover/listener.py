@@ -9,6 +9,7 @@ import torch
 from PIL.JpegImagePlugin import JpegImageFile
 from torch import Tensor
 
+from gpuaug.interop.to_rgb import converts_to_rgb
 from gpuaug.interop.translator import Form
 from gpuaug.takeover import arguments as call_arguments
 from gpuaug.takeover import causes, hooks, undecoded
@@ -344,6 +345,7 @@ class Listener:
 def _needs_colour(steps: list[Any]) -> bool:
     """Given a grey image and three means, one library broadcasts and another raises."""
     makes_colour = any(getattr(step, "num_output_channels", 1) == 3 for step in steps)
+    makes_colour |= any(map(converts_to_rgb, steps))
     return not makes_colour and any(
         type(step).__name__ == "Normalize" and np.shape(getattr(step, "mean", 0)) == (3,) for step in steps
     )

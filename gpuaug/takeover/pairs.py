@@ -45,8 +45,8 @@ def _partners(loader: Any) -> list[Any]:
         and _sampling(loader) is not None
         and _sampling(loader) == _sampling(other)
         and _share_seed(loader, other)
-        and _draws(loader.dataset, if_unknown=False)
-        and _draws(other.dataset, if_unknown=True)
+        and _draws((loader.dataset, loader.collate_fn), if_unknown=False)
+        and _draws((other.dataset, other.collate_fn), if_unknown=True)
         and _differ(loader.dataset, other.dataset)
     ]
 

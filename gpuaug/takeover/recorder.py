@@ -5,6 +5,9 @@
 The dataset is the user's own object, neither copied nor changed. Whenever a result is in doubt, the real
 chain runs instead, as it was at the time of the call. Only if that raises, which it should have done inside
 `__getitem__`, is the dataset called again, with nobody listening.
+
+If the dataset leaves its images to a chain or a processor in `collate_fn`, that is recorded in the same way,
+but it is never called again.
 """
 
 import copy
@@ -16,11 +19,15 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from gpuaug.errors import ImageError
 from gpuaug.images import plain
+from gpuaug.interop.timm_collate import for_any_device
+from gpuaug.interop.transformers import model_of
 from gpuaug.pipeline.placeholders import Placeholder
 from gpuaug.pipeline.recipe import BatchPosition
-from gpuaug.takeover import causes, hooks, pending, per_sample, requests
+from gpuaug.takeover import causes, hooks, pending, per_sample, processors, requests
 from gpuaug.takeover.arguments import Target
+from gpuaug.takeover.call_tape import CallTape
 from gpuaug.takeover.calls import Call, Item, lineage, promise_of, run_steps
 from gpuaug.takeover.generators import GeneratorWatch
 from gpuaug.takeover.listener import Listener
@@ -29,7 +36,8 @@ from gpuaug.takeover.report import Report
 from gpuaug.takeover.requests import JobOptions
 from gpuaug.takeover.snapshot import ChangedError
 from gpuaug.takeover.survey import Survey
-from gpuaug.takeover.tape import Tape
+from gpuaug.takeover.tape import Tape, asks_for_types, tape_of
+from gpuaug.takeover.timm_datasets import TimmChains
 from gpuaug.takeover.undecoded import Undecoded, is_from_decoding
 from gpuaug.targets.trees import replaced
 
@@ -52,7 +60,11 @@ class _Result(NamedTuple):
 
 @dataclass
 class _Recording:
+    """Of a batch's calls of the dataset or, if it has a `plan`, of its call of `collate_fn`."""
+
     size: int
+    plan: Callable[[list[Call]], Tape | None] | None = None
+    tapes: list[CallTape] = field(default_factory=list)
     watch: GeneratorWatch = field(default_factory=GeneratorWatch)
     calls: list[Call] = field(default_factory=list)
     refused: list[str | None] = field(default_factory=list)
@@ -61,8 +73,21 @@ class _Recording:
 class Recorder:
     """Serves one process."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._listener: Listener | None = Listener(survey)
+    def __init__(self, survey: Survey, dataset: Any = None, collate_fn: Any = None) -> None:
+        self._listener: Listener | None = (listener := Listener(survey))
+        self._collate_fn, self._collates = collate_fn, survey.collates and not asks_for_types(collate_fn)
+        self._timm = TimmChains(dataset, collate_fn)
+        self._tape: CallTape | None = None
+        models = {kind: model for kind in survey.kinds if (model := model_of(kind))}
+        self._pads = {(kind, "pad"): processors.on_pad for kind, model in models.items() if model.pads}
+        self._has_processors = bool(models)
+        chains = {
+            key: self._timm.around(functools.partial(self._on_chain, handler))
+            for key, handler in listener.handlers.items()
+            if key[0] in survey.kinds
+        }
+        calls = {(kind, name): self._on_processor for kind in models for name in ("__call__", "preprocess")}
+        self._handlers: hooks.Handlers = {**listener.handlers, **chains, **calls, **self._pads}
         self._final_cause: str | None = None
         self._suits_stand_ins = False
         self._in_vain = self._decoded_in_vain = self._samples = self._repeats = self._repeated = 0
@@ -74,22 +99,56 @@ class Recorder:
         if (listener := self._listener) is None:
             return fetch(), None, Report(0, size, self._final_cause, is_final=True)
         self._samples += size
-        recording = _Recording(size)
-        with hooks.installed(listener.handlers):
+        plan = functools.partial(self._plan, options=options, position=position)
+        items, tape, recorded, reasons = self._record(listener, fetch, _Recording(size), plan)
+        if tape is not None:
+            tape.handlers = self._pads
+        elif self._timm.has_swapped or (self._collates and self._listener):
+            given = [i for i in items if not isinstance(i, ImageError)] if type(items) is list else items
+            if not (isinstance(items, ImageError) or (type(items) is list and items and not given)):
+                collate_fn = for_any_device(self._collate_fn) or self._collate_fn
+                batch, tape, recorded, more = self._record(
+                    listener, lambda call: call(collate_fn, given, None), _Recording(size, plan), plan
+                )
+                (tape := tape or Tape()).collated = (batch,)
+                reasons += [cause and cause.replace("__getitem__ ", "collate_fn ") for cause in more]
+        return items, tape, self._report(size, recorded, reasons)
+
+    def _record(
+        self, listener: Listener, fetch: Fetch, recording: _Recording, plan: Callable[..., Tape | None]
+    ) -> tuple[Any, Tape | None, list[Call], list[str | None]]:
+        """Also gives the calls that were taken over, and a cause for each of the others."""
+        with hooks.installed(self._handlers):
             items = fetch(functools.partial(self._listen, listener, recording))
         recording.watch.end_batch()
         used = [call for call in recording.calls if call.slot is not None or call.results is not None]
         recorded = [call for call in used if call.results is None]
         reasons = [*(call.cause for call in used if call.results is not None), *recording.refused]
         try:
-            tape = self._plan(recorded, options, position)
+            tape = plan(recorded)
         except Exception as error:  # A real chain raises, which the dataset may be prepared for.
+            if recording.plan:
+                raise
             listener.defers_steps &= not isinstance(error, ChangedError)
-            self._count_repeat(cause := causes.failed(error), size)
-            return fetch(), None, self._report(size, [], [*reasons, *[cause] * len(recorded)])
+            self._count_repeat(cause := causes.failed(error), recording.size)
+            return fetch(), None, [], [*reasons, *[cause] * len(recorded)]
         reasons += [call.cause for call in recorded if call.cause]
         items = replaced(items, _Result, lambda at: (at.call.results or at.call.planned)[at.part])
-        return items, tape, self._report(size, [call for call in recorded if not call.cause], reasons)
+        if recording.tapes:
+            (whole := tape or Tape()).calls += [call for each in recording.tapes for call in each.bind()]
+            items = items if tape else whole.finish(items)
+        return items, tape, [call for call in recorded if not call.cause], reasons
+
+    def _on_chain(self, handler: hooks.Handler, chain: Any, run: Any, args: Any, kwargs: Any) -> Any:
+        if self._tape is None:
+            return handler(chain, run, args, kwargs)
+        if args and tape_of(args[0]):  # The tape notes what the real steps do.
+            return run(*args, **kwargs)
+        return self._tape.adopt(handler(chain, run, args, kwargs))
+
+    def _on_processor(self, processor: Any, run: Any, args: Any, kwargs: Any) -> Any:
+        assert self._listener is not None and self._tape is not None
+        return processors.on_call(self._listener, self._tape, processor, run, args, kwargs)
 
     def _listen(
         self, listener: Listener, recording: _Recording, get: Any, index: Any, slot: int | None
@@ -97,22 +156,30 @@ class Recorder:
         if self._listener is None:
             return get(index)
         listener.item = item = Item(recording.watch)
+        run, tape = functools.partial(hooks.call, self._handlers, get), None
+        if self._has_processors or recording.plan:
+            self._tape = tape = CallTape(item, slot, recording.size, recording.plan)
+            run = functools.partial(tape.run, run)
         try:
             # No name holds the dataset's own result, so its stand-ins live on only if the user has them.
-            result = _marked(hooks.call(listener.handlers, get, index), slot, item)
+            result = _marked(run(index), slot, item)
+            if recording.plan:  # We hold the items, so their images would seem to have been kept.
+                item.images.clear()
             item.settle()
         except Exception as error:
             # It is the dataset's own, unless we have made it come late or stand-ins may be to blame.
-            if not (item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)):
+            is_ours = item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)
+            if recording.plan or not is_ours:
                 item.abandon()
                 raise
             item.spoiled = item.spoiled or causes.failed(error)
         finally:
             del listener.item
+            self._tape = None
             recording.watch.end_item()
         listener.reseeds |= item.reseeds
         listener.moves_targets &= not item.touched_a_target
-        if item.spoiled is not None:
+        if item.spoiled is not None and not recording.plan:
             item.abandon()
             recording.refused.append(item.spoiled)
             self._count_repeat(item.spoiled, recording.size if slot is None else 1)
@@ -122,6 +189,8 @@ class Recorder:
         self._decoded_in_vain += len(item.images) > 0
         recording.calls += item.calls
         recording.refused += item.refused
+        if tape is not None and tape.calls and not tape.touched:
+            recording.tapes.append(tape)
         return result
 
     def _plan(self, calls: list[Call], options: JobOptions, position: BatchPosition) -> Tape | None:

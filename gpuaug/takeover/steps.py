@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from gpuaug.interop.chains import LIBRARIES, library_of, translate_chain
+from gpuaug.interop.to_rgb import converts_to_rgb
 from gpuaug.interop.translator import Form, UntranslatableError, objection
 from gpuaug.takeover import generators
 from gpuaug.takeover.purity import generators_if_pure
@@ -63,7 +64,7 @@ def leaves(step: Any) -> Iterator[Any]:
 def is_known(step: Any) -> bool:
     if isinstance(step, Transform):
         return step._is_all_ours()
-    return has_table_entry(type(step)) and not objection(step)
+    return not objection(step) if has_table_entry(type(step)) else converts_to_rgb(step)
 
 
 class Step:
@@ -78,7 +79,7 @@ class Step:
         self.real, kind = real, type(real)
         self.name = getattr(real, "__name__", kind.__name__)
         self.is_known = is_known(real) and all(map(is_known, leaves(real)))
-        self._key = frozen(real) if self.is_known else None
+        self._key = (converts_to_rgb(real) or frozen(real)) if self.is_known else None
         self._hash = hash(self._key)
         found = _generators_of(real) if self.is_known else generators_if_pure(real)
         self.is_pure, self.generators = found is not None, generators.ALL if found is None else found
@@ -111,7 +112,7 @@ class Step:
 def _generators_of(step: Any) -> frozenset[str]:
     if isinstance(step, Transform):
         return frozenset({"torch"})
-    if is_albumentations(step) or type(step).__name__ in _FIXED:
+    if is_albumentations(step) or type(step).__name__ in _FIXED or converts_to_rgb(step):
         return frozenset()
     is_simple = type(step).__module__.startswith("torchvision.") and not hasattr(step, "transforms")
     if is_simple or (

@@ -19,6 +19,8 @@ from gpuaug import datasets
 from gpuaug.decode import EncodedImage, read
 from gpuaug.interop.chains import LIBRARIES
 from gpuaug.interop.patches import names_in
+from gpuaug.interop.to_rgb import converts_to_rgb
+from gpuaug.interop.transformers import is_processor, objection_to_processor
 from gpuaug.takeover import causes
 from gpuaug.takeover.steps import has_table_entry, is_known, leaves, objection_to
 from gpuaug.targets.trees import ATOMS
@@ -66,6 +68,7 @@ class Survey:
         decodes: Its code opens image files.
         reads: It uses `gpuaug.read`, and so leaves its images to the loader.
         restores: Its code puts a random generator back.
+        collates: Its `collate_fn` has a chain or a processor.
         objection: Why a step that it holds is left to its library.
     """
 
@@ -76,6 +79,7 @@ class Survey:
     reads: bool = False
     restores: bool = False
     is_stream: bool = False
+    collates: bool = False
     objection: str | None = None
 
     @property
@@ -93,8 +97,9 @@ class Survey:
         return {**vars(self), "chains": []}
 
 
-def survey(dataset: Any) -> Survey:
-    found = _Search(dataset).found
+def survey(dataset: Any, collate_fn: Any = None) -> Survey:
+    found = _Search((dataset, collate_fn)).found
+    found.collates = bool(_Search(collate_fn).found.kinds)
     found.is_stream = isinstance(dataset, IterableDataset)
     if found.kinds or found.makes_chains:
         found.kinds.update(getattr(sys.modules[at], name) for at, name in _CONTAINERS if at in sys.modules)
@@ -144,13 +149,20 @@ class _Search:
 
     def _visit_object(self, value: Any) -> Iterable[Any]:
         found, kind = self.found, type(value)
+        if is_processor(kind):
+            if (error := objection_to_processor(value)) is None:
+                found.kinds.add(kind)
+                return ()
+            found.objection = found.objection or f"{error}."
         if error := objection_to(value):
             found.objection = found.objection or f"In the dataset's transform, {error}."
         is_hookable = kind is nn.Sequential or has_table_entry(kind) or isinstance(value, Transform)
         if is_hookable and any(map(is_known, steps := list(leaves(value)))):
             found.chains.append(value)
             # The user's code may call its steps one by one.
-            found.kinds.update([kind, *(type(step) for step in steps if is_known(step))])
+            found.kinds.update(
+                [kind, *(type(step) for step in steps if is_known(step) and not converts_to_rgb(step))]
+            )
             return [step for step in steps if not is_known(step)]
         if kind.__name__ == "Image" and _package(kind) == "datasets":  # Hugging Face's column type
             found.decodes |= value.decode

@@ -18,12 +18,11 @@ from torch.utils.data import default_collate, default_convert
 
 from gpuaug import _private
 from gpuaug.interop.patches import names_in
-from gpuaug.interop.timm_collate import is_fast_collate, stacking_collate
-from gpuaug.pipeline.inputs import Inputs
+from gpuaug.interop.timm_collate import for_any_device
 from gpuaug.pipeline.jobs import Job, render_on_host
 from gpuaug.pipeline.placeholders import Computed, Deferred, Placeholder, Rendered, Values
 from gpuaug.pipeline.recipe import BatchPosition
-from gpuaug.takeover import pending
+from gpuaug.takeover import hooks, pending
 from gpuaug.targets.masks import InstanceMasks
 from gpuaug.targets.semantic import SemanticMasks
 from gpuaug.targets.table import Packed, Table
@@ -54,19 +53,29 @@ _SAME: dict[Any, Any] = {Tensor.__pow__: Tensor.pow, Tensor.__ipow__: Tensor.pow
 
 
 class Tape:
-    """Serves one batch, whose `jobs` are planned.
+    """Serves one batch, whose `jobs` are planned. Without any, its calls are made on the host.
 
     Args:
         inputs: Gives the jobs' images, with every file read, if they must be rendered on the host.
 
     Attributes:
+        calls: What the user's code has asked of torch.
+        handlers: For the hooked calls of a `collate_fn`.
+        collated: What `collate_fn` gave, if it has run already.
         touched: What the user's code did that needed the values, if anything.
         planning: The seconds that it took to plan the jobs, if whoever did that says so.
     """
 
-    def __init__(self, inputs: Callable[[], Inputs], jobs: Sequence[Job], position: BatchPosition) -> None:
+    def __init__(
+        self,
+        inputs: Callable[[], Any] = lambda: None,
+        jobs: Sequence[Job] = (),
+        position: BatchPosition | None = None,
+    ) -> None:
         self.inputs, self.jobs, self._position = inputs, jobs, position
-        self._calls: list[Computed] = []
+        self.handlers: hooks.Handlers = {}
+        self.collated: tuple[Any] | None = None
+        self.calls: list[Computed] = []
         self._given: weakref.WeakValueDictionary[Placeholder, Tensor] = weakref.WeakValueDictionary()
         self._values: Values | None = None
         self.touched: str | None = None
@@ -114,29 +123,45 @@ class Tape:
         return result
 
     def collate(self, collate_fn: Callable[[Any], Any], items: Any) -> Any:
+        if self.collated is not None:
+            return self.collated[0]
         if collate_fn is default_collate and self._values is None:  # which needs no tensors to stand in
             return _private.collate_with(items, dict.fromkeys((Rendered, Computed, Tensor), self._stack))
-        if _asks_for_types(collate_fn):
+        if asks_for_types(collate_fn):
             self.real("asks for their exact type")
-        return self.call(stacking_collate if is_fast_collate(collate_fn, items) else collate_fn, items)
+        with hooks.installed(self.handlers):
+            function = for_any_device(collate_fn) or collate_fn
+            return self.call(functools.partial(hooks.call, self.handlers, function), items)
+
+    def noted(self, call: Computed) -> Tensor:
+        """Note a call that is to be made later, and give what stands for its result."""
+        self.calls.append(call)
+        return self._tensor_for(call)
 
     def finish(self, tree: Any) -> Any:
         """`Deferred`, or if the values were needed, the finished tree."""
         if self._values is not None:
             return self._values.fill(tree)
+        if not self.jobs:
+            return self._evaluate("").fill(tree) if self.calls else tree
+        if not any(pending.name_of(call.function) in _IN_PLACE for call in self.calls):
+            self.calls = _shortened(self.calls, tree)
         uses: Counter[Placeholder] = Counter()
-        everything = (tree, *((call.arguments, call.keywords) for call in self._calls))
+        everything = (tree, *((call.arguments, call.keywords) for call in self.calls))
         replaced(everything, Placeholder, lambda placeholder: uses.update([placeholder]) or placeholder)
-        for call in self._calls:
+        for call in self.calls:
             if call.function is torch.stack and (rows := _as_they_lie(call, uses)):
                 call.function, call.arguments = Tensor.detach, (rows,)
-        return Deferred(tree, self._calls)
+        return Deferred(tree, self.calls)
 
     def real(self, how: str, part: Any = None) -> Any:
         if self._values is None:
-            self.touched = how
-            self._values = Values(render_on_host(self.inputs(), self.jobs, self._position), _CPU, self._calls)
+            self._values, self.touched = self._evaluate(how), how
         return part and self._values.of(part)
+
+    def _evaluate(self, how: str) -> Values:
+        rendered = render_on_host(self.inputs(), self.jobs, self._position) if self._position else ()
+        return Values(rendered, _CPU, self.calls)
 
     def answer(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Stands in for a torch function that is given one of our tensors."""
@@ -144,6 +169,10 @@ class Tape:
         if self._values is None:
             if name in _FACTS and function.__name__ != "__set__":
                 return function(pending.hollow(args[0].part.dtype, args[0].part.shape), *args[1:], **kwargs)
+            if name == "unbind" and args[1:] in ((), (0,)) and not kwargs:  # as a loop over it does
+                return tuple(args[0][row] for row in range(len(args[0])))
+            if name == "squeeze_" and not kwargs and self._squeezes_in_place(*args):
+                return args[0]
             given = {key: value for key, value in kwargs.items() if not (key == "out" and value is None)}
             if _may_wait(name, args, given) and (
                 call := self._note(_SAME.get(function, function), args, given)
@@ -165,16 +194,23 @@ class Tape:
         except Exception:  # The real call will say what is wrong, if anything is.
             return None
         result = twins[0] if result is None else result
-        self._calls.append(Computed(type(result), result.dtype, (*result.shape,), function, args, kwargs))
-        return self._calls[-1]
+        self.calls.append(Computed(type(result), result.dtype, (*result.shape,), function, args, kwargs))
+        return self.calls[-1]
+
+    def _squeezes_in_place(self, tensor: Any, *axes: Any) -> bool:
+        """From now on the tensor stands for a squeezed view of what it was."""
+        if (view := self._note(Tensor.squeeze, (tensor, *axes), {})) is not None:
+            del self._given[tensor.part]
+            tensor.part, self._given[view] = view, tensor
+        return view is not None
 
     def _stacked(self, entries: Sequence[Any]) -> Computed | None:
         """The common case, without the cost of asking torch."""
         if len(forms := {(entry.dtype, (*entry.shape,)) for entry in entries}) != 1:
             return None
         ((dtype, shape),) = forms
-        self._calls.append(Computed(Tensor, dtype, (len(entries), *shape), torch.stack, (list(entries),), {}))
-        return self._calls[-1]
+        self.calls.append(Computed(Tensor, dtype, (len(entries), *shape), torch.stack, (list(entries),), {}))
+        return self.calls[-1]
 
     def _stack(self, entries: Sequence[Any], collate_fn_map: Any = None) -> Any:
         if not any(isinstance(entry, Placeholder) for entry in entries):
@@ -211,11 +247,15 @@ def _class_for(kind: type[Tensor]) -> Any:
     return made
 
 
-def _asks_for_types(function: Any) -> bool:
+def asks_for_types(function: Any) -> bool:
     """`isinstance` takes our tensors for real ones, but `type` does not."""
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     is_torchs = function is default_convert or function is default_collate
     return code is not None and not is_torchs and not names_in(code).isdisjoint(("type", "__class__"))
+
+
+def tape_of(value: Any) -> Tape | None:
+    return value.promise if isinstance(value, _Taped) else None
 
 
 def _placeholder_of(tensor: _Taped) -> Any:
@@ -267,6 +307,42 @@ def _may_wait(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
     return name != "interpolate" or (
         bool(args) and args[0].is_floating_point()
     )  # CUDA has few kernels for bytes
+
+
+def _shortened(calls: list[Computed], tree: Any) -> list[Computed]:
+    """Stacks read past the stacks that were taken apart for them, and calls that nothing needs are left out.
+
+    A processor stacks its images, the dataset takes each out, and `collate_fn` stacks them again.
+    """
+    for call in calls:
+        if _is_plain_stack(call):
+            call.arguments = ([_origin(entry) for entry in call.arguments[0]],)
+    needed: set[Placeholder] = set()
+    replaced(tree, Placeholder, lambda part: needed.add(part) or part)  # type: ignore[func-returns-value]
+    for call in reversed(calls):
+        if call in needed:
+            replaced((call.arguments, call.keywords), Placeholder, lambda part: needed.add(part) or part)  # type: ignore[func-returns-value]
+    return [call for call in calls if call in needed]
+
+
+def _is_plain_stack(value: Any) -> bool:
+    is_stack = type(value) is Computed and value.function is torch.stack
+    return is_stack and len(value.arguments) == 1 and not value.keywords
+
+
+def _origin(value: Any) -> Any:
+    """An earlier tensor with the same shape and values, if we can tell that there is one."""
+    if type(value) is not Computed or not value.arguments:
+        return value
+    (first, *rest), name = value.arguments, pending.name_of(value.function)
+    if name == "detach":
+        return _origin(first)
+    if _is_plain_stack(first) and value.shape == first.shape[1:]:
+        if name == "squeeze" and first.shape[0] == 1:
+            return _origin(first.arguments[0][0])
+        if name == "__getitem__" and type(rest[0]) is int:
+            return _origin(first.arguments[0][rest[0]])
+    return value
 
 
 def _as_they_lie(stack: Computed, uses: Counter[Placeholder]) -> Rendered | None:

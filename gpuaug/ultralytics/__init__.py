@@ -15,6 +15,12 @@ if find_spec("ultralytics") is None:
 if _version := unsupported_version("ultralytics"):
     raise UnavailableError(f"This is {_version}. Install one of those, or train without trainer=.")
 
-from gpuaug.ultralytics._trainers import DetectionTrainer, OBBTrainer, PoseTrainer, SegmentationTrainer
+from gpuaug.ultralytics._trainers import (
+    ClassificationTrainer,
+    DetectionTrainer,
+    OBBTrainer,
+    PoseTrainer,
+    SegmentationTrainer,
+)
 
-__all__ = ["DetectionTrainer", "OBBTrainer", "PoseTrainer", "SegmentationTrainer"]
+__all__ = ["ClassificationTrainer", "DetectionTrainer", "OBBTrainer", "PoseTrainer", "SegmentationTrainer"]

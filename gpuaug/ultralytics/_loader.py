@@ -16,7 +16,7 @@ from gpuaug.ultralytics._tasks import Target
 
 _FEWEST_PARTNERS = 8
 """Images are mixed within a group of at least this many. Ultralytics' buffer has as many at batch 1."""
-_EPOCHS_A_RETRY = 1 << 20
+EPOCHS_A_RETRY = 1 << 20
 
 
 class _Groups(BatchSampler):
@@ -79,7 +79,7 @@ class TrainingLoader:
         # A generator, because the trainer asks for an iterator before it closes the mosaic, and again after.
         epoch, left = self._epoch(), self._count
         # After a NaN the trainer repeats an epoch, which the same batches would only spoil again.
-        self._loader.set_epoch(epoch + _EPOCHS_A_RETRY * self._finished.count(epoch))
+        self._loader.set_epoch(epoch + EPOCHS_A_RETRY * self._finished.count(epoch))
         self._loader.transform = self.dataset.chain
         for images, targets in self._loader:
             count = min(len(images), left)

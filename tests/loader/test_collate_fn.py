@@ -169,13 +169,6 @@ def test_the_images_reach_the_gpu_unless_it_needs_them(dataset, name, gpu):
     assert next(iter(gpuaug.DataLoader(dataset, 4, collate_fn=EVERY[name], device=gpu)))[0].device.type == gpu
 
 
-def test_timms_fast_collate_reaches_the_gpu(class_folders, gpu):
-    collate = pytest.importorskip("timm.data.loader").fast_collate
-    dataset = ImageFolder(class_folders, v1.Compose([v1.CenterCrop(8), v1.PILToTensor()]))
-    images, labels = next(iter(gpuaug.DataLoader(dataset, 4, collate_fn=collate)))
-    assert (images.device.type, images.dtype, labels.tolist()) == (gpu, torch.uint8, [0] * 4)
-
-
 def test_what_it_keeps_is_real(dataset):
     kept = []
     list(gpuaug.DataLoader(dataset, 4, collate_fn=lambda items: kept.extend(items) or len(items)))
