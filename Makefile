@@ -29,7 +29,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --upgrade --target
 oldest: .venv/.test
 	$(INSTALL) $(OTHERS)/oldest --no-deps $(OLDEST)
 	$(if $(OLDEST_TORCH),$(INSTALL) $(OTHERS)/oldest $(OLDEST_TORCH))
-	PYTHONPATH=$(OTHERS)/oldest $(BIN)/python -m pytest --skip-newer-steps $(CONTRACTS) $(ARGS)
+	PYTHONPATH=$(OTHERS)/oldest $(BIN)/python -m pytest -p no:huggingface_hub --skip-newer-steps $(CONTRACTS) $(ARGS)
 	for version in $(OLDER); do \
 		folder=$(OTHERS)/$${version%% *}; $(INSTALL) $$folder albumentations==$$version && \
 		PYTHONPATH=$$folder $(BIN)/python -m pytest tests/interop/test_versions.py -k one_import || exit; \

@@ -74,7 +74,7 @@ _FOR_LABELS = {
 }
 _FILTERS = {2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 _LEAST_UNCROPPED = 384
-_PROBE_SIZE, _PROBE_COLOUR = (23, 61), (200, 100, 50)
+_PROBE_HEIGHT = 23
 
 
 @functools.lru_cache(1024)
@@ -98,11 +98,20 @@ def objection_to_processor(processor: Any) -> UntranslatableError | None:
 
 
 class ResizeAndCrop(Transform):
-    """The processors' own rules for sizes, which round unlike torchvision's."""
+    """The processors' own rules for sizes, which round unlike torchvision's.
+
+    Attributes:
+        rounds: The crop's corner is rounded to even, as by the first fast processors, and not down.
+    """
 
     def __init__(self, size: dict[str, int] | None, interpolation: str, window: Size | None) -> None:
         super().__init__()
         self.size, self.interpolation, self.window = size, interpolation, window
+        self.rounds = False
+
+    def corner(self, size: np.ndarray, window: Size) -> np.ndarray:
+        """Left and top, in images of these widths and heights."""
+        return (np.rint if self.rounds else np.floor)((size - window[::-1]) / 2).astype(np.int64)
 
     def resized(self, height: int, width: int) -> Size:
         from transformers import image_transforms, image_utils
@@ -125,7 +134,7 @@ class ResizeAndCrop(Transform):
         if self.size is not None:
             resize(plan, self._size_for(plan.size), self.interpolation)
         if self.window is not None:
-            crop(plan, (plan.size - self.window[::-1]) // 2, np.array(self.window[::-1]))
+            crop(plan, self.corner(plan.size, self.window), np.array(self.window[::-1]))
 
     def _detail_needed(self, size: np.ndarray) -> np.ndarray:
         return (self._size_for(size) / size).max(axis=1)
@@ -156,14 +165,14 @@ class Preprocessing:
         if name := next((name for name, is_set in refused.items() if is_set), None):
             raise UntranslatableError(processor, f"has {name}, which gpuaug does not follow")
         try:
-            self.example = self._processor(Image.new("RGB", _PROBE_SIZE[::-1], _PROBE_COLOUR), **keywords)
             self.pad_size = _pair(settings["pad_size"]) if self.pads and settings["pad_size"] else None
             self._geometry = _geometry(settings, self.model, getattr(processor, "default_to_square", True))
             self._normalize = _normalize(settings)
+            self.example = self._processor(probe := self._probe(), **keywords)
         except Exception as error:  # If it is the library's, the user's own call will raise it again.
             raise UntranslatableError(processor, f"has settings that we cannot follow ({error})") from error
         self.steps = [self._geometry, T.ToTensor(), self._normalize]
-        self._check_example()
+        self._check_example(probe, settings["resample"] if settings["do_resize"] else None)
 
     def __call__(self, image: Any) -> Tensor:
         """By the real processor."""
@@ -194,23 +203,33 @@ class Preprocessing:
         idle |= {"do_convert_rgb": False} if self.converts_to_rgb else {}
         return run(blanks, *args, **keywords | idle)["labels"]
 
-    def _check_example(self) -> None:
-        """The classes and versions differ in which settings they heed."""
-        (image,), size = self.example["pixel_values"], self.size_for(*_PROBE_SIZE)
+    def _probe(self) -> Image.Image:
+        """Wide noise. If it can be, its crop lies where rounding down and rounding to even differ."""
+        height, width = self._geometry.window or (0, 0)
+        height = max(height + 3, _PROBE_HEIGHT)
+        widths = range(least := max(width, 5 * height // 2), least + 16)
+        width = max(widths, key=lambda each: (self._geometry.resized(height, each)[1] - width) % 4)
+        return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
+
+    def _check_example(self, probe: Image.Image, resample: int | None) -> None:
+        """The classes and versions differ in which settings they heed, and in where they crop."""
+        (image,), size = self.example["pixel_values"], self.size_for(probe.height, probe.width)
         if not isinstance(image, Tensor):
-            raise UntranslatableError(
-                self, 'gives NumPy arrays, for it is not called with return_tensors="pt"'
-            )
-        colour = (np.array(_PROBE_COLOUR) / 255 - self._normalize.mean) / self._normalize.std
-        is_as_expected = (
+            raise UntranslatableError(self, 'gives NumPy arrays, since return_tensors="pt" is not passed')
+        if (
             size is not None
             and (image.dtype, image.shape) == (torch.float32, (3, *(self.pad_size or size)))
-            and np.allclose(image[:, 0, 0].numpy(), colour, atol=1e-4)
             and {*self.example} == {"pixel_values", *["pixel_mask"] * self.pads}
             and (not self.pads or isinstance(self.example["pixel_mask"], Tensor))
-        )
-        if not is_as_expected:
-            raise UntranslatableError(self, "has settings that we cannot follow")
+        ):
+            values = image[:, : size[0], : size[1]].numpy().transpose(1, 2, 0)
+            levels = 255 * (values * self._normalize.std + self._normalize.mean)
+            resized = probe.resize(self._geometry.resized(probe.height, probe.width)[::-1], resample)
+            for self._geometry.rounds in (False, True):
+                left, top = self._geometry.corner(np.array(resized.size), size)
+                if np.abs(levels - np.asarray(resized)[top:, left:][: size[0], : size[1]]).mean() < 1:
+                    return
+        raise UntranslatableError(self, "has settings that we cannot follow")
 
 
 _known: dict[tuple[type, str], Preprocessing | UntranslatableError] = {}

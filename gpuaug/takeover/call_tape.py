@@ -47,7 +47,7 @@ class CallTape(Tape):
         result = self.call(lambda _: function(argument), None)
         return self.finish(result) if self.touched else result
 
-    def image(self, call: Call, shape: tuple[int, ...] = _UNKNOWN) -> Tensor:
+    def image(self, call: Call, shape: tuple[int, ...] = _UNKNOWN) -> Computed:
         """Stands for a call's result. Without a `shape`, the call is planned when it is first used."""
         source = self._sources.setdefault(id(call.source.held), len(self._sources))
         call.slot = source % self._size if self._slot is None else self._slot
@@ -58,7 +58,8 @@ class CallTape(Tape):
         self._images[image := Computed(kind, call.promised[1], shape, Tensor.detach, (), {})] = call
         if shape is _UNKNOWN:
             self._unshaped.append(image)
-        return self.noted(image)
+        self.calls.append(image)
+        return image
 
     def adopt(self, result: Any) -> Any:
         """What a chain has given, with a tensor of this tape for its stand-in, if this is a `collate_fn`."""
@@ -68,7 +69,7 @@ class CallTape(Tape):
                 return stand_in
             if call.results is None and (self.touched or call.segment is None or call.arguments):
                 self._item.run_for_real(call, _touched(self.touched) if self.touched else _NOT_IN_COLLATE)
-            return self.image(call) if call.results is None else call.results[stand_in.part]
+            return self.tensor_for(self.image(call)) if call.results is None else call.results[stand_in.part]
 
         return result if self._plan is None else replaced(result, PendingTensor, adopted)
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from gpuaug.interop.transformers import Preprocessing, Size, model_of, objection_to_processor, preprocessing
 from gpuaug.interop.translator import Form, UntranslatableError
-from gpuaug.pipeline.placeholders import Computed
+from gpuaug.pipeline.placeholders import Computed, Placeholder
 from gpuaug.takeover import causes, undecoded
 from gpuaug.takeover.call_tape import CallTape
 from gpuaug.takeover.calls import Call
@@ -62,7 +62,7 @@ def on_pad(processor: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> A
         return run(*args, **kwargs)
     from transformers import BatchFeature
 
-    return BatchFeature(_padded(tape, images, None))
+    return BatchFeature(_padded(tape, [image.part for image in images], None))
 
 
 def _recorded(
@@ -114,12 +114,12 @@ def _recorded(
         if (call.steps, False) not in listener.placements:
             names = [*(each.name for each in call.steps[:-1]), name]
             listener.placements[call.steps, False] = f"batch-wise: {', '.join(names)}"
-    tensors = [tape.image(call, (3, *size)) for call, size in zip(calls, sizes, strict=True)]
+    parts = [tape.image(call, (3, *size)) for call, size in zip(calls, sizes, strict=True)]
     result = copy.copy(step.example)
     if step.pads:
-        result.update(_padded(tape, tensors, step.pad_size))
+        result.update(_padded(tape, parts, step.pad_size))
     else:
-        result["pixel_values"] = torch.stack(tensors) if stacks else tensors
+        result["pixel_values"] = tape.stack(parts) if stacks else [*map(tape.tensor_for, parts)]
     result.update(labels)
     return result
 
@@ -162,15 +162,15 @@ def _segment(step: Preprocessing, before: Segment | None) -> Segment:
     )
 
 
-def _padded(tape: Tape, images: Sequence[Any], size: Size | None) -> dict[str, Tensor]:
+def _padded(tape: Tape, images: Sequence[Placeholder], size: Size | None) -> dict[str, Tensor]:
     """To `size`, or else to the largest height and width."""
     sizes = torch.tensor([image.shape[1:] for image in images])
     size = size or (*sizes.amax(0).tolist(),)
     if (sizes == torch.tensor(size)).all():
-        values = torch.stack(list(images))
+        values = tape.stack(images)
     else:
-        parts, shape = [image.part for image in images], (len(images), 3, *size)
-        values = tape.noted(Computed(Tensor, images[0].dtype, shape, _pad_and_stack, (parts, size), {}))
+        shape = (len(images), 3, *size)
+        values = tape.noted(Computed(Tensor, images[0].dtype, shape, _pad_and_stack, ([*images], size), {}))
     mask = Computed(Tensor, torch.int64, (len(images), *size), _pixel_mask, (sizes, size), {})
     return {"pixel_values": values, "pixel_mask": tape.noted(mask)}
 

@@ -114,7 +114,7 @@ class Tape:
         """`function(tree)`, with placeholders in both. A tensor that it keeps or hides is made real."""
         if self._values is not None:
             return function(self._values.fill(tree))
-        result = replaced(function(replaced(tree, Placeholder, self._tensor_for)), _Taped, _placeholder_of)
+        result = replaced(function(replaced(tree, Placeholder, self.tensor_for)), _Taped, _placeholder_of)
         survivors = list(self._given.values())
         self._given.clear()
         for tensor in survivors:
@@ -136,7 +136,11 @@ class Tape:
     def noted(self, call: Computed) -> Tensor:
         """Note a call that is to be made later, and give what stands for its result."""
         self.calls.append(call)
-        return self._tensor_for(call)
+        return self.tensor_for(call)
+
+    def stack(self, parts: Sequence[Placeholder]) -> Tensor:
+        """Of placeholders with one shape and dtype."""
+        return self.tensor_for(self._stacked(parts))  # type: ignore[arg-type]
 
     def finish(self, tree: Any) -> Any:
         """`Deferred`, or if the values were needed, the finished tree."""
@@ -169,6 +173,8 @@ class Tape:
         if self._values is None:
             if name in _FACTS and function.__name__ != "__set__":
                 return function(pending.hollow(args[0].part.dtype, args[0].part.shape), *args[1:], **kwargs)
+            if name == "__getitem__" and type(args[1]) is int and (row := _row(args[0].part, args[1])):
+                return self.noted(row)
             if name == "unbind" and args[1:] in ((), (0,)) and not kwargs:  # as a loop over it does
                 return tuple(args[0][row] for row in range(len(args[0])))
             if name == "squeeze_" and not kwargs and self._squeezes_in_place(*args):
@@ -179,7 +185,7 @@ class Tape:
             ):
                 if name in _IN_PLACE:
                     return None if name == "__setitem__" else args[0]
-                return self._tensor_for(call)
+                return self.tensor_for(call)
         return pending.with_real(function, args, kwargs, f"calls {name}")
 
     def _note(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Computed | None:
@@ -217,7 +223,7 @@ class Tape:
             return torch.stack(list(entries))
         return self._stacked(entries) or self.call(torch.stack, list(entries))
 
-    def _tensor_for(self, placeholder: Placeholder) -> Tensor:
+    def tensor_for(self, placeholder: Placeholder) -> Tensor:
         if (tensor := self._given.get(placeholder)) is None:
             tensor = pending.hollow(placeholder.dtype, placeholder.shape).as_subclass(
                 _class_for(placeholder.kind)
@@ -307,6 +313,13 @@ def _may_wait(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
     return name != "interpolate" or (
         bool(args) and args[0].is_floating_point()
     )  # CUDA has few kernels for bytes
+
+
+def _row(whole: Placeholder, row: int) -> Computed | None:
+    """The common case, without the cost of asking torch."""
+    if whole.kind is not Tensor or not whole.shape or not 0 <= row < whole.shape[0]:
+        return None
+    return Computed(Tensor, whole.dtype, whole.shape[1:], Tensor.__getitem__, (whole, row), {})
 
 
 def _shortened(calls: list[Computed], tree: Any) -> list[Computed]:

@@ -30,6 +30,7 @@ FITTED = {"size": {"shortest_edge": 20, "longest_edge": 26}}
 SETTINGS = {
     **dict.fromkeys(("Bit", "CLIP"), CROPPED),
     **dict.fromkeys(("ConditionalDetr", "DeformableDetr", "Detr"), FITTED),
+    "Beit": {"size": SQUARE, "do_center_crop": False},
     "ConvNext": {"size": SHORT},
     "DeiT": {"size": SQUARE, "crop_size": {"height": 11, "width": 11}},
 }
@@ -150,7 +151,7 @@ def test_what_scripts_do_next(compare, paths, after):
 @backends
 @pytest.mark.parametrize("workers", [0, 1])
 def test_with_transform_decodes_no_jpeg_in_a_worker(compare, paths, backend, workers):
-    datasets, processor = pytest.importorskip("datasets"), processor_of("ViT", backend)
+    datasets, processor = pytest.importorskip("datasets", exc_type=ImportError), processor_of("ViT", backend)
 
     def transform(batch):
         inputs = processor([image.convert("RGB") for image in batch["image"]], return_tensors="pt")
@@ -165,6 +166,8 @@ def test_with_transform_decodes_no_jpeg_in_a_worker(compare, paths, backend, wor
 @backends
 @pytest.mark.parametrize("workers", [0, 1])
 def test_clip_with_text_in_a_collate_fn(compare, class_folders, tmp_path, backend, workers):
+    if transformers.__version__.startswith("4.50") and backend == "torchvision":
+        pytest.skip("its CLIPProcessor cannot call a fast processor")
     words = ["<|startoftext|>", "<|endoftext|>", *"catdog", "t</w>", "g</w>"]
     (tmp_path / "vocab.json").write_text(json.dumps({word: number for number, word in enumerate(words)}))
     (tmp_path / "merges.txt").write_text("#version: 0.2\n")
@@ -186,7 +189,7 @@ def test_clip_with_text_in_a_collate_fn(compare, class_folders, tmp_path, backen
 @pytest.mark.parametrize("model", ["Segformer", "Beit"])
 def test_segmentation_labels_are_exact(compare, paths, model, backend, reduces):
     if IS_V4 and reduces and backend == "torchvision":
-        pytest.skip("transformers 4 loses the batch's axis here, and raises")
+        pytest.skip("transformers 4 loses the batch's axis here")
     processor = processor_of(model, backend, do_reduce_labels=reduces)
 
     def item(image, index):
