@@ -90,8 +90,9 @@ class CallTape(Tape):
 
     def _evaluate(self, how: str) -> Any:
         for call in self._images.values():
-            if call.results is None:
-                self._item.run_for_real(call, _touched(how))
+            if call.results is None and call.item is not None:
+                call.item.run_for_real(call, _touched(how))
+            call.real(how)  # If the code raised, its item is closed.
         self.bind()
         return super()._evaluate(how)
 

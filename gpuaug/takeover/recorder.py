@@ -15,7 +15,7 @@ import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
@@ -49,13 +49,15 @@ _MOST_REPEATS, _MOST_REPEATED = 3, 1 / 8
 
 Fetch = Callable[..., Any]
 """Gives a batch's items. With an argument, it calls that with each method of the dataset, index and slot."""
+_Plan = Callable[[list[Call]], Tape | None]
 
 
-class _Result(NamedTuple):
+@dataclass(slots=True)
+class _Result:
     """Marks where a `part` of a call's result went: 0 is the image."""
 
     call: Call
-    part: int  # type: ignore[assignment]
+    part: int
 
 
 @dataclass
@@ -63,7 +65,8 @@ class _Recording:
     """Of a batch's calls of the dataset or, if it has a `plan`, of its call of `collate_fn`."""
 
     size: int
-    plan: Callable[[list[Call]], Tape | None] | None = None
+    may_repeat: bool
+    plan: _Plan | None = None
     tapes: list[CallTape] = field(default_factory=list)
     watch: GeneratorWatch = field(default_factory=GeneratorWatch)
     calls: list[Call] = field(default_factory=list)
@@ -71,7 +74,7 @@ class _Recording:
 
 
 class Recorder:
-    """Serves one process."""
+    """Serves one process. `files` is a checksum of the JPEGs that were opened for the last batch."""
 
     def __init__(self, survey: Survey, dataset: Any = None, collate_fn: Any = None) -> None:
         self._listener: Listener | None = (listener := Listener(survey))
@@ -88,46 +91,59 @@ class Recorder:
         }
         calls = {(kind, name): self._on_processor for kind in models for name in ("__call__", "preprocess")}
         self._handlers: hooks.Handlers = {**listener.handlers, **chains, **calls, **self._pads}
+        self._is_stream, self.files = survey.is_stream, 0
         self._final_cause: str | None = None
         self._suits_stand_ins = False
         self._in_vain = self._decoded_in_vain = self._samples = self._repeats = self._repeated = 0
 
     def record(
-        self, fetch: Fetch, size: int, options: JobOptions, position: BatchPosition
+        self, fetch: Fetch, size: int, options: JobOptions, position: BatchPosition | None
     ) -> tuple[Any, Tape | None, Report]:
-        """A batch's items. If they have placeholders, the tape has the jobs that will fill those."""
+        """A batch's items. If they have placeholders, the tape has the jobs that will fill those.
+
+        Without a `position` the batch is only passed over, and nothing is planned.
+        """
+        self.files = 0
         if (listener := self._listener) is None:
             return fetch(), None, Report(0, size, self._final_cause, is_final=True)
         self._samples += size
+        items = self._fetch(listener, fetch, recording := _Recording(size, may_repeat=not self._is_stream))
+        self.files = listener.files
+        if position is None:
+            return items, None, Report()
         plan = functools.partial(self._plan, options=options, position=position)
-        items, tape, recorded, reasons = self._record(listener, fetch, _Recording(size), plan)
+        items, tape, recorded, reasons = self._resolve(listener, fetch, recording, items, plan)
         if tape is not None:
             tape.handlers = self._pads
         elif self._timm.has_swapped or (self._collates and self._listener):
             given = [i for i in items if not isinstance(i, ImageError)] if type(items) is list else items
             if not (isinstance(items, ImageError) or (type(items) is list and items and not given)):
                 collate_fn = for_any_device(self._collate_fn) or self._collate_fn
-                batch, tape, recorded, more = self._record(
-                    listener, lambda call: call(collate_fn, given, None), _Recording(size, plan), plan
-                )
+                fetch, recording = lambda call: call(collate_fn, given, None), _Recording(size, False, plan)
+                batch = self._fetch(listener, fetch, recording)
+                batch, tape, recorded, more = self._resolve(listener, fetch, recording, batch, plan)
                 (tape := tape or Tape()).collated = (batch,)
                 reasons += [cause and cause.replace("__getitem__ ", "collate_fn ") for cause in more]
         return items, tape, self._report(size, recorded, reasons)
 
-    def _record(
-        self, listener: Listener, fetch: Fetch, recording: _Recording, plan: Callable[..., Tape | None]
-    ) -> tuple[Any, Tape | None, list[Call], list[str | None]]:
-        """Also gives the calls that were taken over, and a cause for each of the others."""
+    def _fetch(self, listener: Listener, fetch: Fetch, recording: _Recording) -> Any:
+        listener.files = 0
         with hooks.installed(self._handlers):
             items = fetch(functools.partial(self._listen, listener, recording))
         recording.watch.end_batch()
+        return items
+
+    def _resolve(
+        self, listener: Listener, fetch: Fetch, recording: _Recording, items: Any, plan: _Plan
+    ) -> tuple[Any, Tape | None, list[Call], list[str | None]]:
+        """The items with placeholders, their tape, the calls that are ours, and a cause for each other."""
         used = [call for call in recording.calls if call.slot is not None or call.results is not None]
         recorded = [call for call in used if call.results is None]
         reasons = [*(call.cause for call in used if call.results is not None), *recording.refused]
         try:
             tape = plan(recorded)
         except Exception as error:  # A real chain raises, which the dataset may be prepared for.
-            if recording.plan:
+            if not recording.may_repeat:
                 raise
             listener.defers_steps &= not isinstance(error, ChangedError)
             self._count_repeat(cause := causes.failed(error), recording.size)
@@ -155,7 +171,7 @@ class Recorder:
     ) -> Any:
         if self._listener is None:
             return get(index)
-        listener.item = item = Item(recording.watch)
+        listener.item = item = Item(recording.watch, self._is_stream and not recording.plan)
         run, tape = functools.partial(hooks.call, self._handlers, get), None
         if self._has_processors or recording.plan:
             self._tape = tape = CallTape(item, slot, recording.size, recording.plan)
@@ -169,7 +185,7 @@ class Recorder:
         except Exception as error:
             # It is the dataset's own, unless we have made it come late or stand-ins may be to blame.
             is_ours = item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)
-            if recording.plan or not is_ours:
+            if not (recording.may_repeat and is_ours):
                 item.abandon()
                 raise
             item.spoiled = item.spoiled or causes.failed(error)
@@ -179,18 +195,18 @@ class Recorder:
             recording.watch.end_item()
         listener.reseeds |= item.reseeds
         listener.moves_targets &= not item.touched_a_target
-        if item.spoiled is not None and not recording.plan:
+        if item.spoiled is not None and recording.may_repeat:
             item.abandon()
             recording.refused.append(item.spoiled)
             self._count_repeat(item.spoiled, recording.size if slot is None else 1)
             return get(index)
-        item.close()
         self._suits_stand_ins |= bool(item.calls)
         self._decoded_in_vain += len(item.images) > 0
         recording.calls += item.calls
         recording.refused += item.refused
         if tape is not None and tape.calls and not tape.touched:
             recording.tapes.append(tape)
+        item.close()
         return result
 
     def _plan(self, calls: list[Call], options: JobOptions, position: BatchPosition) -> Tape | None:
@@ -236,9 +252,9 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
         nonlocal count
         if isinstance(value, Undecoded):  # a copy, so that the original lives only if the dataset keeps it
             return copy.copy(value)
-        call = value.promise
+        item.adopt(call := value.promise)
         if isinstance(value, PendingImage):
-            if call.results is None:
+            if call.results is None and call.item is item:
                 item.run_for_real(call, causes.no_tensor("a PIL image"))
             pending.make_real(value)
             return value
@@ -248,7 +264,7 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
         count += 1
         return _Result(call, value.part)
 
-    if not item.calls and not item.images:
+    if not (item.calls or item.images or item.is_stream):
         return result
     is_batch = slot is None and type(result) is list
     samples = enumerate(result) if is_batch else [(slot, result)]

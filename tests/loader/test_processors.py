@@ -246,6 +246,31 @@ def test_detr_in_a_dataset_with_pad_in_the_collate_fn(compare, paths, backend):
     compare(Samples(paths, item), collate_fn=collate)
 
 
+@pytest.mark.parametrize("where", ["stream", "collate_fn"])
+def test_a_stream(compare, paths, where):
+    pixels = pixels_of(processor_of("ViT"))
+
+    class Photos(stock.IterableDataset):
+        def __iter__(self):
+            for label, path in enumerate(paths):
+                yield (
+                    (pixels(Image.open(path)) if where == "stream" else Image.open(path).convert("RGB")),
+                    label,
+                )
+
+    compare(Photos(), collate_fn=stacking(pixels) if where == "collate_fn" else None)
+
+
+def test_a_stream_that_holds_its_results_gets_the_real_ones(paths):
+    pixels = pixels_of(processor_of("ViT"))
+
+    class Buffered(stock.IterableDataset):
+        def __iter__(self):
+            yield from [pixels(Image.open(path)) for path in paths]
+
+    left_to_torch(Buffered(), "keeps them")
+
+
 def test_a_chain_before_the_processor_is_drawn_with_it(compare, paths):
     chain, pixels = (
         v1.Compose([v1.RandomHorizontalFlip(1), v1.CenterCrop(20)]),
