@@ -104,10 +104,12 @@ class ResizeAndCrop(Transform):
         rounds: The crop's corner is rounded to even, as by the first fast processors, and not down.
     """
 
-    def __init__(self, size: dict[str, int] | None, interpolation: str, window: Size | None) -> None:
+    def __init__(
+        self, size: dict[str, int] | None, interpolation: str, window: Size | None, rounds: bool = False
+    ) -> None:
         super().__init__()
         self.size, self.interpolation, self.window = size, interpolation, window
-        self.rounds = False
+        self.rounds = rounds
 
     def corner(self, size: np.ndarray, window: Size) -> np.ndarray:
         """Left and top, in images of these widths and heights."""
@@ -171,8 +173,8 @@ class Preprocessing:
             self.example = self._processor(probe := self._probe(), **keywords)
         except Exception as error:  # If it is the library's, the user's own call will raise it again.
             raise UntranslatableError(processor, f"has settings that we cannot follow ({error})") from error
-        self.steps = [self._geometry, T.ToTensor(), self._normalize]
         self._check_example(probe, settings["resample"] if settings["do_resize"] else None)
+        self.steps = [self._geometry, T.ToTensor(), self._normalize]
 
     def __call__(self, image: Any) -> Tensor:
         """By the real processor."""
@@ -224,8 +226,10 @@ class Preprocessing:
         ):
             values = image[:, : size[0], : size[1]].numpy().transpose(1, 2, 0)
             levels = 255 * (values * self._normalize.std + self._normalize.mean)
-            resized = probe.resize(self._geometry.resized(probe.height, probe.width)[::-1], resample)
-            for self._geometry.rounds in (False, True):
+            geometry = self._geometry
+            resized = probe.resize(geometry.resized(probe.height, probe.width)[::-1], resample)
+            for rounds in (False, True):
+                self._geometry = ResizeAndCrop(geometry.size, geometry.interpolation, geometry.window, rounds)
                 left, top = self._geometry.corner(np.array(resized.size), size)
                 if np.abs(levels - np.asarray(resized)[top:, left:][: size[0], : size[1]]).mean() < 1:
                     return
