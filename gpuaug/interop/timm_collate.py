@@ -1,6 +1,7 @@
 """timm's `fast_collate` and `FastCollateMixup` fill a tensor on the host. Ours do the same on any device."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,12 +29,15 @@ def for_any_device(collate_fn: Any) -> Collate | None:
     return None
 
 
-def on_prefetchers_stream(batches: Any, caller: Any) -> Any:
+def on_prefetchers_stream(batches: Any) -> Any:
     """timm's `PrefetchLoader` takes batches to be on the host, and reads them on a CUDA stream of its own.
 
     Ours are safe to read on the stream that was current when they were handed out, so that must be this one.
-    `caller` is the frame that asked for the iterator.
+    Call this from the loader's `__iter__`, whose caller may be the prefetcher.
     """
+    caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+    if caller is None:
+        return batches
     is_prefetcher = caller.f_globals.get("__name__") == "timm.data.loader"
     context = caller.f_locals.get("stream_context") if is_prefetcher else None
     return batches if context is None else _each_within(context, batches)

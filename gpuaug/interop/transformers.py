@@ -8,6 +8,7 @@ import copy
 import functools
 import re
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +78,6 @@ _LEAST_UNCROPPED = 384
 _PROBE_HEIGHT = 23
 
 
-@functools.lru_cache(1024)
 def model_of(kind: type) -> Model | None:
     """`None` for a subclass, which may do anything."""
     name = kind.__module__.startswith("transformers.models.") and _CLASS_NAME.fullmatch(kind.__name__)
@@ -116,17 +116,17 @@ class ResizeAndCrop(Transform):
         return (np.rint if self.rounds else np.floor)((size - window[::-1]) / 2).astype(np.int64)
 
     def resized(self, height: int, width: int) -> Size:
-        from transformers import image_transforms, image_utils
-
         match self.size:
             case None:
                 return height, width
             case {"shortest_edge": shortest, "longest_edge": longest}:
-                return image_transforms.get_size_with_aspect_ratio((height, width), shortest, longest)
+                fit = import_module("transformers.image_transforms").get_size_with_aspect_ratio
+                return fit((height, width), shortest, longest)
             case {"shortest_edge": shortest}:
                 return shortest * height // min(height, width), shortest * width // min(height, width)
             case {"max_height": highest, "max_width": widest}:
-                return image_utils.get_image_size_for_max_height_width((height, width), highest, widest)
+                fit = import_module("transformers.image_utils").get_image_size_for_max_height_width
+                return fit((height, width), highest, widest)
         return self.size["height"], self.size["width"]
 
     def _size_for(self, size: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -169,7 +168,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         iterator = LoaderIterator() if reused is None else reused
         iterator.serve(epoch, functools.partial(self._confirm_epoch, sampler_epoch(self._sampling())))
         runtime.iterators.add(iterator)
-        return timm_collate.on_prefetchers_stream(iterator, sys._getframe(1))
+        return timm_collate.on_prefetchers_stream(iterator)
 
     def __getattr__(self, name: str) -> Any:
         if name == _private.ACCELERATE_MARK:

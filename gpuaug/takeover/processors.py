@@ -8,6 +8,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -47,7 +48,7 @@ def on_call(
 
 def on_pad(processor: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Stands in for `pad(images, return_tensors="pt")` of transformers 4, which goes through NumPy."""
-    images = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else ()
+    images: Sequence[Any] = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else ()
     tapes = set(map(tape_of, images))
     if (
         len(tapes) != 1
@@ -60,9 +61,7 @@ def on_pad(processor: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> A
         or any(image.ndim != 3 or len(image) != 3 or image.dtype != images[0].dtype for image in images)
     ):
         return run(*args, **kwargs)
-    from transformers import BatchFeature
-
-    return BatchFeature(_padded(tape, [image.part for image in images], None))
+    return import_module("transformers").BatchFeature(_padded(tape, [image.part for image in images], None))
 
 
 def _recorded(

@@ -44,11 +44,11 @@ class TimmChains:
         return handle if self.takes_tensors or self._splits is not None else handler
 
     def _ending_in_a_tensor(self, chain: Any) -> Any:
-        from timm.data.transforms import ToNumpy
         from torchvision.transforms import Compose, PILToTensor
 
+        to_numpy = sys.modules["timm.data.transforms"].ToNumpy
         steps = chain.transforms if type(chain) is Compose else None
-        if not steps or type(steps[-1]) is not ToNumpy or objection(steps[-1]):
+        if not steps or type(steps[-1]) is not to_numpy or objection(steps[-1]):
             return None
         if id(chain) not in self._twins or self._twins[id(chain)][1] != list(steps):
             (twin := copy.copy(chain)).transforms = [*steps[:-1], PILToTensor()]
