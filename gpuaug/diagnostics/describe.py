@@ -50,7 +50,7 @@ def summary(loader: DataLoader) -> tuple[str, dict[str, str]]:
         "items": f"the dataset's, on {workers or _CALLER}" if source.runs_user_code else f"on {host}",
         "read": f"on {host}",
         "plan": f"on {host if plans else _CALLER}{_IF_FORKED if is_unsent else ''}",
-        "decode": "\n".join(_decoding(decoder, setup, source.survey is not None, tally)),
+        "decode": "\n".join(_decoding(decoder, setup, source.survey, tally)),
         "render": f"{renderer} on {setup.device}" + ("" if plans else f", from {_CALLER}"),
         "collate": f"collate_fn, on {collator}" if settings.collate_fn else "the default",
         "transform": repr(source.transform),
@@ -78,9 +78,12 @@ def _why_there(settings: Settings, setup: DeviceSetup) -> str:
     return "because this process holds memory there; labels stay on the host"
 
 
-def _decoding(decoder: str, setup: DeviceSetup, is_recorded: bool, tally: Tally) -> Iterator[str]:
+def _decoding(decoder: str, setup: DeviceSetup, survey: Survey | None, tally: Tally) -> Iterator[str]:
+    is_recorded = survey is not None
     (jpegs, others, decoded), total = tally.images, sum(tally.images)
     cause = "the dataset gives them decoded" + ", or a step that runs per sample needs them" * is_recorded
+    if survey is not None and isinstance(survey.arrays, str):
+        cause += f"; its code uses {survey.arrays}, so its arrays are always decoded"
     if decoded and not (jpegs or others):
         yield f"on the CPU, before the images reach us, because {cause}"
         return

@@ -174,7 +174,8 @@ class RecordedSource(Source):
     @functools.cached_property
     def _recorder(self) -> Recorder:
         assert self.survey is not None
-        return Recorder(self.survey)
+        found = self.survey if self.survey.chains else survey(self.dataset)  # A pickle holds no code.
+        return Recorder(found, collates_arrays=self.collate_fn is default_collate)
 
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
         settings, size = host.settings, size_of(given, host.settings.batched)

@@ -24,9 +24,12 @@ class Placeholder:
 
 @dataclass(eq=False, slots=True)
 class Rendered(Placeholder):
-    """Some `rows` of a job's images or, with a `key`, one row of the masks that it has under that key."""
+    """Some `rows` of a job's images or, with a `key`, one row of the masks that it has under that key.
 
-    job: int
+    In place of a job, it may have a call that gives the values of several samples.
+    """
+
+    job: "int | Computed"
     rows: int | slice
     key: int | None = None
 
@@ -81,6 +84,8 @@ class Values:
         return self._known[placeholder]
 
     def _look_up(self, placeholder: Rendered) -> Tensor:
+        if isinstance(placeholder.job, Computed):
+            return self._known[placeholder.job][placeholder.rows].detach()
         job: Any = self._rendered[placeholder.job]
         if placeholder.key is None:
             # Detached, or autograd would refuse changes in place to a view that was made under `no_grad`.

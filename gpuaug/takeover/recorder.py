@@ -19,7 +19,7 @@ from torch import Tensor
 from gpuaug.images import plain
 from gpuaug.pipeline.placeholders import Placeholder
 from gpuaug.pipeline.recipe import BatchPosition
-from gpuaug.takeover import causes, hooks, pending, per_sample, requests
+from gpuaug.takeover import causes, hooks, keywords, pending, per_sample, requests
 from gpuaug.takeover.arguments import Target
 from gpuaug.takeover.calls import Call, Item, lineage, promise_of, run_steps
 from gpuaug.takeover.generators import GeneratorWatch
@@ -31,6 +31,7 @@ from gpuaug.takeover.snapshot import ChangedError
 from gpuaug.takeover.survey import Survey
 from gpuaug.takeover.tape import Tape
 from gpuaug.takeover.undecoded import Undecoded, is_from_decoding
+from gpuaug.takeover.undecoded_arrays import UndecodedArray
 from gpuaug.targets.trees import replaced
 
 # Listening has a price, so it stops after this many samples in a row for which it was in vain.
@@ -53,6 +54,7 @@ class _Result(NamedTuple):
 @dataclass
 class _Recording:
     size: int
+    batch: tuple[JobOptions, BatchPosition] | None = None
     watch: GeneratorWatch = field(default_factory=GeneratorWatch)
     calls: list[Call] = field(default_factory=list)
     refused: list[str | None] = field(default_factory=list)
@@ -61,8 +63,8 @@ class _Recording:
 class Recorder:
     """Serves one process."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._listener: Listener | None = Listener(survey)
+    def __init__(self, survey: Survey, collates_arrays: bool = False) -> None:
+        self._listener: Listener | None = Listener(survey, collates_arrays)
         self._final_cause: str | None = None
         self._suits_stand_ins = False
         self._in_vain = self._decoded_in_vain = self._samples = self._repeats = self._repeated = 0
@@ -74,7 +76,7 @@ class Recorder:
         if (listener := self._listener) is None:
             return fetch(), None, Report(0, size, self._final_cause, is_final=True)
         self._samples += size
-        recording = _Recording(size)
+        recording = _Recording(size, (options, position))
         with hooks.installed(listener.handlers):
             items = fetch(functools.partial(self._listen, listener, recording))
         recording.watch.end_batch()
@@ -96,7 +98,7 @@ class Recorder:
     ) -> Any:
         if self._listener is None:
             return get(index)
-        listener.item = item = Item(recording.watch)
+        listener.item = item = Item(recording.watch, recording.batch, slot)
         try:
             # No name holds the dataset's own result, so its stand-ins live on only if the user has them.
             result = _marked(hooks.call(listener.handlers, get, index), slot, item)
@@ -110,8 +112,7 @@ class Recorder:
         finally:
             del listener.item
             recording.watch.end_item()
-        listener.reseeds |= item.reseeds
-        listener.moves_targets &= not item.touched_a_target
+        listener.learn_from(item)
         if item.spoiled is not None:
             item.abandon()
             recording.refused.append(item.spoiled)
@@ -132,6 +133,8 @@ class Recorder:
             raise
         except Exception as error:  # The real chains may cope with what we cannot.
             cause = causes.unplanned(error)
+        if self._listener is not None:  # Perhaps it was the targets that we could not follow.
+            self._listener.moves_targets &= not any(call.arguments and call.arguments.row() for call in calls)
         for due in (link for call in calls for link in reversed(lineage(call)) if link.results is None):
             due.run(cause)
         return None
@@ -167,6 +170,8 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
         nonlocal count
         if isinstance(value, Undecoded):  # a copy, so that the original lives only if the dataset keeps it
             return copy.copy(value)
+        if isinstance(value, UndecodedArray):
+            return value.realised("returned")
         call = value.promise
         if isinstance(value, PendingImage):
             if call.results is None:
@@ -177,13 +182,17 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
             return value
         call.slot = (count if at is None else at) if call.slot is None else call.slot
         count += 1
+        call.deliver(value.part)
         return _Result(call, value.part)
 
     if not item.calls and not item.images:
         return result
     is_batch = slot is None and type(result) is list
     samples = enumerate(result) if is_batch else [(slot, result)]
-    marked = [replaced(each, Pending | Undecoded, functools.partial(mark, at)) for at, each in samples]
+    marked = [
+        replaced(each, Pending | Undecoded | UndecodedArray, functools.partial(mark, at))
+        for at, each in samples
+    ]
     return marked if is_batch else marked[0]
 
 
@@ -211,6 +220,7 @@ def _tape_for(
                 call.planned = [image := tape.call(functools.partial(run_steps, own_steps), call.planned[0])]
             kind = image.kind if isinstance(image, Placeholder) else type(image)
             per_sample.check_outcome(call, kind, getattr(image, "dtype", None))
+    keywords.apply_notes(tape, [progress.call for progress, _ in last])
     return tape
 
 

@@ -101,6 +101,11 @@ class Tape:
         self.jobs[number].order = replace(order, targets=masks)
         return table
 
+    def add(self, call: Computed) -> Computed:
+        """Have the device half make this call."""
+        self._calls.append(call)
+        return call
+
     def call(self, function: Callable[[Any], Any], tree: Any) -> Any:
         """`function(tree)`, with placeholders in both. A tensor that it keeps or hides is made real."""
         if self._values is not None:
@@ -115,7 +120,9 @@ class Tape:
 
     def collate(self, collate_fn: Callable[[Any], Any], items: Any) -> Any:
         if collate_fn is default_collate and self._values is None:  # which needs no tensors to stand in
-            return _private.collate_with(items, dict.fromkeys((Rendered, Computed, Tensor), self._stack))
+            return _private.collate_with(
+                items, dict.fromkeys((Rendered, Computed, Tensor, np.ndarray), self._stack)
+            )
         if _asks_for_types(collate_fn):
             self.real("asks for their exact type")
         return self.call(stacking_collate if is_fast_collate(collate_fn, items) else collate_fn, items)
@@ -177,6 +184,7 @@ class Tape:
         return self._calls[-1]
 
     def _stack(self, entries: Sequence[Any], collate_fn_map: Any = None) -> Any:
+        entries = [torch.as_tensor(entry) if isinstance(entry, np.ndarray) else entry for entry in entries]
         if not any(isinstance(entry, Placeholder) for entry in entries):
             return torch.stack(list(entries))
         return self._stacked(entries) or self.call(torch.stack, list(entries))
