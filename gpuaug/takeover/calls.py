@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuaug.takeover import causes, hooks, pending
+from gpuaug.pipeline.recipe import BatchPosition
+from gpuaug.takeover import arrays, causes, hooks, pending
 from gpuaug.takeover.arguments import Arguments
 from gpuaug.takeover.generators import GeneratorWatch, rewound
 from gpuaug.takeover.input_image import InputImage
+from gpuaug.takeover.requests import JobOptions
 from gpuaug.takeover.snapshot import Snapshot
 from gpuaug.takeover.steps import Segment, Step
 from gpuaug.takeover.undecoded import Undecoded
@@ -26,8 +28,8 @@ class Call:
         promised: The class and dtype of the result.
         generators: Those that the steps draw from, with their states at the time of the call.
         parent: The call whose result this one was given. Its steps come first in `steps`.
-        whole: The user's chain, where running its steps in turn would not be quite the same.
         slot: The sample that the result went into, and `number` which of its calls this is.
+        draws: The slot and the turn that decide its draws, if they had to be fixed before that was known.
         results: The real ones, once there was a `cause` to make them.
         planned: What stands for them otherwise, once the batch is planned.
     """
@@ -41,9 +43,9 @@ class Call:
     generators: dict[str, Any]
     arguments: Arguments | None = None
     parent: "Call | None" = None
-    whole: Any = None
     slot: int | None = None
     number: int = 0
+    draws: tuple[int, int] | None = None
     results: list[Any] | None = None
     cause: str | None = None
     planned: Sequence[Any] = ()
@@ -65,6 +67,9 @@ class Call:
         assert self.results is not None
         return self.results[part]
 
+    def deliver(self, part: int) -> None:
+        """This part of the result has gone into a sample."""
+
     def run(self, cause: str) -> None:
         """Run the real steps, as they were when they were called."""
         with self.snapshot.restored():
@@ -76,8 +81,6 @@ class Call:
         else:
             assert self.parent.results is not None
             value, steps = self.parent.results[0], self.steps[len(self.parent.steps) :]
-        if self.whole is not None:
-            return [self.whole(image=value)["image"]]
         if self.arguments is None:
             return [run_steps(steps, value)]
         # Given one tuple, a v2 step does just what it does with several arguments.
@@ -97,16 +100,22 @@ class Item:
         refused: For each chain that ran at once, the cause, if there is one to tell.
         spoiled: Why the result cannot be trusted, so that the dataset must be called again.
         seeded: By seed, the Albumentations chain that has it.
+        batch: What it takes to plan a call before its batch is, and `slot` the item's place in that.
     """
 
-    def __init__(self, watch: GeneratorWatch) -> None:
-        self.watch = watch
+    def __init__(
+        self,
+        watch: GeneratorWatch,
+        batch: tuple[JobOptions, BatchPosition] | None = None,
+        slot: int | None = None,
+    ) -> None:
+        self.watch, self.batch, self.slot = watch, batch, slot
         self.calls: list[Call] = []
         self.images: list[weakref.ref[Any]] = []
         self.refused: list[str | None] = []
         self.spoiled: str | None = None
         self.seeded: dict[int, Any] = {}
-        self.touched_a_target = self.reseeds = False
+        self.touched_a_target = self.touched_an_array = self.keeps_an_array = self.reseeds = False
 
     def shared(self, source: InputImage) -> InputImage:
         """Several views of one image have one source."""
@@ -157,10 +166,14 @@ class Item:
                 self.run_for_real(call, causes.KEPT)
             call.handles = []
             for stand_in in alive:
+                self.keeps_an_array |= isinstance(stand_in, arrays.ArrayStandIn)
                 pending.make_real(stand_in)
         for image in (reference() for reference in self.images):
             if isinstance(image, Undecoded):
                 image.decode()
+            elif isinstance(image, arrays.ArrayStandIn):
+                self.keeps_an_array = True
+                arrays.give_to_holders(image, image.realised("kept"))
 
     def _run_doubtful(self) -> None:
         used = [call for call in self.calls if call.slot is not None]
@@ -193,4 +206,4 @@ def promise_of(container: str, dtype: torch.dtype | None) -> tuple[type, torch.d
         from torchvision.tv_tensors import Image
 
         return Image, dtype
-    return (Tensor, dtype) if container == "Tensor" else (pending.PendingImage, None)
+    return (pending.PendingImage, None) if container == "PIL" else (Tensor, dtype)  # an array is drawn as one

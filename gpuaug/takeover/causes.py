@@ -34,6 +34,10 @@ TARGETS = (
     "The chain is given a second image, or targets that we cannot move as it would. Give it one image, with "
     "boxes and masks as tv_tensors."
 )
+KEYWORDS = (
+    "The chain has keypoints with angles or sizes, or gives a grey array. Use the keypoint format xy, yx or "
+    "xyz, and end the chain with ToTensorV2."
+)
 TOO_LITTLE = (
     f"Its chain does next to nothing to images that are decoded already. To have them decoded too, {_LEVEL_2}"
 )
@@ -63,6 +67,13 @@ def unusable(what: str) -> str:
 
 def no_tensor(kind: str) -> str:
     return f"The chain ends in {kind}. End it with ToTensor, or Albumentations' ToTensorV2."
+
+
+def needs_real_arrays(name: str) -> str:
+    return (
+        f"The chain ends in a NumPy array, and the dataset's code uses {name}, which may need a real one. "
+        "End the chain with ToTensorV2."
+    )
 
 
 def unknown(reason: str) -> str:

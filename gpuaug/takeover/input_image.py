@@ -10,7 +10,9 @@ from torch import Tensor
 
 from gpuaug.images import plain, torchvision_kind
 from gpuaug.interop.translator import Form
+from gpuaug.takeover.arrays import ArrayStandIn
 from gpuaug.takeover.undecoded import File, Undecoded
+from gpuaug.takeover.undecoded_arrays import Reading, UndecodedArray
 
 PIL = Form("PIL", torch.uint8)
 _ARRAYS = {np.dtype(np.uint8): Form("array", torch.uint8), np.dtype(np.float32): Form("array", torch.float32)}
@@ -26,7 +28,7 @@ def form_of(value: Any) -> Form | None:
     """`None` unless it is an RGB or grey image that we can take."""
     if isinstance(value, Image.Image):
         return PIL if value.mode in ("RGB", "L") and value.width and value.height else None
-    if type(value) is np.ndarray:
+    if type(value) in (np.ndarray, UndecodedArray):
         fits = value.size and (value.ndim == 2 or (value.ndim == 3 and value.shape[2] in (1, 3)))
         return _ARRAYS.get(value.dtype) if fits else None
     if type(value) is Tensor or (torchvision_kind(value) == "Image" and type(value).__name__ == "Image"):
@@ -41,17 +43,22 @@ def described(value: Any) -> str:
     if isinstance(value, Image.Image):
         return f"a PIL image of mode {value.mode}"
     if isinstance(value, np.ndarray | Tensor):
-        return f"{type(value).__name__} of shape {tuple(value.shape)} and dtype {value.dtype}"
+        return f"{value.__class__.__name__} of shape {tuple(value.shape)} and dtype {value.dtype}"
     return f"a {type(value).__name__}"
 
 
 @dataclass(eq=False, slots=True)
 class InputImage:
-    """`held` is a file, or an array: with the channels first if the image is a tensor."""
+    """`held` is a file, or an array: with the channels first if the image is a tensor.
+
+    Attributes:
+        reading: If the image is an array that is still a file, how that is read.
+    """
 
     form: Form
     kind: type
     held: Any
+    reading: Reading | None = None
 
     @classmethod
     def of(cls, value: Any, form: Form) -> "InputImage | None":
@@ -60,6 +67,11 @@ class InputImage:
             if value.jpeg.probed is not None:
                 return cls(form, Undecoded, value.jpeg)
             value.decode()
+        if isinstance(value, ArrayStandIn):
+            reading = value.reading if isinstance(value, UndecodedArray) else None
+            if reading is not None and reading.is_unit == (form.dtype != torch.uint8):
+                return cls(form, np.ndarray, reading.file, reading)
+            value = value.realised("as a chain's input")
         held = np.array(plain(value).numpy() if isinstance(value, Tensor) else value)
         if form.dtype != torch.uint8 and not (held.min() >= 0 and held.max() <= 1):
             return None
@@ -67,7 +79,12 @@ class InputImage:
 
     @property
     def is_file(self) -> bool:
-        return type(self.held) is File
+        return isinstance(self.held, File)
+
+    @property
+    def is_bgr(self) -> bool:
+        """Whether the chain is given its file's channels in reverse."""
+        return self.reading is not None and self.reading.is_bgr
 
     @property
     def channels(self) -> int:
@@ -83,7 +100,7 @@ class InputImage:
 
     def same_as(self, other: "InputImage") -> bool:
         if self.is_file or other.is_file:
-            return self.held is other.held
+            return self.held is other.held and (self.form, self.is_bgr) == (other.form, other.is_bgr)
         return self.form == other.form and np.array_equal(self.held, other.held)
 
     def tensor(self) -> Tensor:
@@ -93,6 +110,8 @@ class InputImage:
 
     def original(self) -> Any:
         """Another copy of what the chain was given."""
+        if self.reading is not None:
+            return self.reading.make()
         if self.is_file:
             return self.held.decoded().copy()
         if issubclass(self.kind, Tensor):

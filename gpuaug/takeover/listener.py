@@ -1,6 +1,6 @@
 """Answers the hooked calls, and decides for each whether it is recorded or runs for real."""
 
-import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +11,10 @@ from torch import Tensor
 
 from gpuaug.interop.translator import Form
 from gpuaug.takeover import arguments as call_arguments
-from gpuaug.takeover import causes, hooks, undecoded
+from gpuaug.takeover import arrays, causes, hooks, keywords, undecoded
 from gpuaug.takeover.arguments import Arguments
 from gpuaug.takeover.calls import Call, Item, promise_of, run_steps
+from gpuaug.takeover.functions import Functions
 from gpuaug.takeover.input_image import InputImage, described, form_of
 from gpuaug.takeover.pending import Pending
 from gpuaug.takeover.snapshot import Snapshot
@@ -30,6 +31,7 @@ from gpuaug.takeover.steps import (
     refusal,
 )
 from gpuaug.takeover.survey import Survey
+from gpuaug.takeover.undecoded_arrays import UndecodedArray
 
 _MOST_CHAINS = 128
 
@@ -47,8 +49,10 @@ class Chain:
         self.snapshot = Snapshot([real], ignored=[step.real for step in self.steps if not step.is_pure])
         self.generators = frozenset().union(*(step.generators for step in self.steps))
         self.own_generator = getattr(real, "py_random", None) if is_albumentations(real) else None
-        # Chains with one seed draw alike, and so do copies of one.
-        self.seed: int = (real.seed or hash(self.own_generator.getstate())) if self.own_generator else 0
+        self.seed = _seed_of(real) if self.own_generator else 0
+        self.channels = {
+            step.num_output_channels for step in leaves(real) if hasattr(step, "num_output_channels")
+        }
         self.needs_colour = _needs_colour(list(leaves(real)))
         self.objection = objection_to(real)
         self.is_for_images = any(is_known(leaf) or objection_to(leaf) for leaf in leaves(real))
@@ -68,20 +72,38 @@ class Listener:
         item: The call of the dataset that is under way.
         reseeds: The dataset counts on the global generators, so random chains run for real.
         defers_steps: Steps that we lack may wait for the whole batch, so that those before them are ours.
+        gives_arrays: A chain that ends in an array may be recorded.
         placements: Where the steps of each chain run.
     """
 
     item: Item
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, collates_arrays: bool = False) -> None:
         self.reseeds, self._makes_chains = survey.restores, survey.makes_chains
         self.defers_steps = self.defers_decoding = self.moves_targets = True
         self.placements: dict[Any, str] = {}
         self._chains: dict[int, Chain] = {}
+        self.defers_arrays, self._collates_arrays = True, collates_arrays
+        self._array_use = use = survey.arrays
+        self.gives_arrays = not isinstance(use, str) and use.takes_results
+        self._functions = None if isinstance(use, str) else Functions(use, self._copies)
+        seeds = [_seed_of(chain) for chain in survey.chains if is_albumentations(chain)]
+        self._has_twins = len(set(seeds)) < len(seeds)
         self.handlers: hooks.Handlers = {
+            **(self._functions.handlers if self._functions else {}),
             **{(kind, "__call__"): self._on_call for kind in survey.kinds},
             (JpegImageFile, "load"): self._on_load,
         }
+
+    def learn_from(self, item: Item) -> None:
+        """Give no more stand-ins of a kind that has cost more than it saved."""
+        self.reseeds |= item.reseeds
+        self.moves_targets &= not item.touched_a_target
+        self.defers_arrays &= not item.keeps_an_array
+        self.gives_arrays &= self.defers_arrays and not item.touched_an_array
+
+    def _copies(self) -> list[Any] | None:
+        return self.item.images if self.defers_decoding and self.defers_arrays else None
 
     def _on_load(self, image: Any, load: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return image.load() if self._defer(image) else load(*args, **kwargs)
@@ -90,7 +112,7 @@ class Listener:
         return self.defers_decoding and undecoded.defer(image, self.item.images)
 
     def _on_call(self, real: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        chain = self._chain_of(real)
+        chain, run = self._chain_of(real), functools.partial(arrays.with_arrays, run)
         if cause := self._doubt(chain):
             self._refuse(chain, cause)
             return run(*args, **kwargs)
@@ -99,7 +121,7 @@ class Listener:
         if kwargs or not args or not chain.steps:
             return run(*args, **kwargs)
         if len(args) > 1 or isinstance(args[0], dict | list | tuple):
-            return self._with_targets(chain, run, args)
+            return self._with_targets(chain, run, arrays.realised(args, "beside targets"))
         if isinstance(args[0], Pending) and (call := self._continued(chain, args[0])):
             return call.stand_ins()[0]
         return self._image(chain, args[0], 0)
@@ -228,10 +250,11 @@ class Listener:
         steps: Any,
         segment: Segment | None,
         promised: Any,
+        kind: type[Call] = Call,
         **more: Any,
     ) -> Call:
         states = self.item.watch.jump(frozenset().union(*(step.generators for step in steps)))
-        call = Call(self.item, source, steps, segment, chain.snapshot, promised, states, **more)
+        call = kind(self.item, source, steps, segment, chain.snapshot, promised, states, **more)
         self.item.calls.append(call)
         return call
 
@@ -249,7 +272,7 @@ class Listener:
         segment = first_segment(steps, parent.source.form) if parent.snapshot.holds() else None
         if segment is None or segment.count < len(steps) or segment.form.container == "array":
             return None
-        if parent.whole is not None or given.has_attributes or not self._in_order(chain):
+        if given.has_attributes or not self._in_order(chain):
             return None
         self.placements.pop((parent.steps, False), None)
         self.placements[steps, False] = f"batch-wise: {', '.join(step.name for step in steps)}"
@@ -297,45 +320,85 @@ class Listener:
         return call and arguments.put_together(call.stand_ins())
 
     def _keywords(self, chain: Chain, run: Callable[..., Any], args: Any, data: dict[str, Any]) -> Any:
-        """Albumentations' `chain(image=...)`. With targets, real steps run until none would move them."""
-        real, steps, form = chain.real, chain.steps, form_of(data.get("image"))
+        """Albumentations' `chain(image=...)`. Real steps run until the rest can be ours, with the targets."""
+        real, steps = chain.real, chain.steps
         if args or type(real).__name__ != "Compose" or real.p < 1 or real.save_applied_params:
             self._refuse(chain, causes.unknown("the Compose has p below 1, or saves its parameters"))
             return run(*args, **data)
-        kinds = {real.additional_targets.get(key, key) for key in data if key != "image"}
-        if form is None or form.container != "array" or kinds & {"image", "images", "volume", "force_apply"}:
+        waiting = {"image": data["image"]} if type(data.get("image")) is UndecodedArray else {}
+        data = arrays.realised(data | dict.fromkeys(waiting), "as a chain's input") | waiting
+        form = form_of(data.get("image"))
+        kinds = {kind for key, kind in keywords.kinds_of(real, data).items() if key != "image"}
+        if form is None or form.container != "array" or kinds & {*keywords.PICTURES, "force_apply"}:
             self._refuse(
                 chain, causes.unusable(described(data.get("image")) if form is None else "two images")
             )
             return run(**data)
-        has_targets = len(data) > 1 or bool(real.processors)
-        start = next(at for at in range(len(steps) + 1) if _is_tail(chain, at, form, has_targets))
+        has_targets = bool(real.processors) or not kinds.isdisjoint(keywords.TARGETS)
+        start = self._tail(chain, data["image"], form, moves=True)
+        moves = has_targets and self.moves_targets and not _leave_targets(steps[start:])
+        moves = (
+            moves and not (real.processors and (start or self._has_twins)) and keywords.can_move(real, data)
+        )
+        start = start if moves or not has_targets else self._tail(chain, data["image"], form, moves=False)
         if start == len(steps):
             last = chain.segment(start - 1, form) if steps else None
-            self._refuse(chain, self._ending(last) if last else causes.unknown(refusal(steps[-1], form)))
+            cause = self._ending(last) if last else causes.unknown(refusal(steps[-1], form))
+            if last and last.form.container == "array" and isinstance(self._array_use, str):
+                cause = causes.needs_real_arrays(self._array_use)
+            self._refuse(chain, cause)
             return run(**data)
-        if start or has_targets:
-            (head := copy.copy(real)).transforms = real.transforms[:start]
-            data = head(**data)
-        image, form = data["image"], form_of(data["image"])
-        segment = form and chain.segment(start, form)
-        if (
-            form
-            and segment
-            and segment.count == len(steps) - start
-            and (promised := self._promise(segment, False))
-        ):
-            whole = None if start or has_targets else real
-            if call := self._record(chain, start, image, form, segment, promised, whole=whole):
-                if has_targets:  # `ToTensorV2` converts masks too
-                    data = steps[-1].real(**{**data, "image": np.zeros((1, 1, 3), np.uint8)})
-                return {**data, "image": call.stand_ins()[0]}
-        self._refuse(chain, causes.unusable(described(image)))
-        if not (start or has_targets):
-            return run(**data)
-        for step in steps[start:]:
-            data = step.real(**data)
-        return data
+        if not start and (moves or not has_targets):
+            return self._record_keywords(chain, 0, real, data) or run(**data)
+        data = keywords.through_first_steps(real, start, data)
+        tail = keywords.last_steps(real, start)
+        if moves or not has_targets:
+            return self._record_keywords(chain, start, tail, data) or arrays.with_arrays(tail, **data)
+        alone = {"image": data["image"]}
+        result = self._record_keywords(chain, start, tail, alone) or arrays.with_arrays(tail, **alone)
+        if steps[-1].name == "ToTensorV2":  # which converts masks too
+            data = steps[-1].real(**data | {"image": np.zeros((1, 1, 3), np.uint8)})
+        return data | result
+
+    def _tail(self, chain: Chain, image: Any, form: Form, moves: bool) -> int:
+        """The first of an Albumentations chain's steps from which on all can be ours."""
+        is_file = type(image) is UndecodedArray
+        for start in range(len(steps := chain.steps)):
+            segment = chain.segment(start, form)
+            if segment is None or start + segment.count < len(steps) or not segment.is_worth_it:
+                continue
+            if segment.form.container == "array":
+                is_worth_it = segment.is_worth_it_on_the_host or (is_file and not start)
+                fits = is_worth_it and image.shape[2:] == (3,) and self._may_give_arrays()
+            else:
+                fits = steps[-1].name == "ToTensorV2"
+            if fits and (moves or _leave_targets(steps[start:])):
+                return start
+        return len(steps)
+
+    def _may_give_arrays(self) -> bool:
+        return self.gives_arrays and self._functions is not None and self._functions.is_caller_known()
+
+    def _record_keywords(self, chain: Chain, start: int, whole: Any, given: dict[str, Any]) -> Any:
+        """`None` if `whole`, which is the chain from `start` on, must run for real."""
+        image = given["image"]
+        segment = (form := form_of(image)) and chain.segment(start, form)
+        cause, data = causes.unusable(described(image)), given | {"image": keywords.hollow_image(image.shape)}
+        whole.preprocess(data)  # which raises for bad targets, just as the call would
+        if form and segment and start + segment.count == len(chain.steps):
+            facts = {"whole": whole, "may_plan": not self._has_twins, "gives_arrays": self._collates_arrays}
+            promised = promise_of("Tensor", segment.form.dtype)
+            call = self._record(
+                chain, start, image, form, segment, promised, kind=keywords.KeywordCall, **facts
+            )
+            if isinstance(call, keywords.KeywordCall):
+                channels = call.source.channels if chain.channels <= {call.source.channels} else None
+                if result := call.answer(given, data, channels):
+                    return result
+                cause = self.item.calls.pop().cause or causes.KEYWORDS
+                self.item.touched_a_target = True
+        self._refuse(chain, cause)
+        return None
 
     def _refuse(self, chain: Chain, cause: str) -> None:
         self.item.refused.append(cause if chain.is_for_images else None)
@@ -349,17 +412,13 @@ def _needs_colour(steps: list[Any]) -> bool:
     )
 
 
-def _is_tail(chain: Chain, start: int, form: Form, has_targets: bool) -> bool:
-    """Whether an Albumentations chain's steps from `start` on can be ours."""
-    if not (steps := chain.steps[start:]):
-        return True
-    segment = chain.segment(start, form)
-    if (
-        segment is None
-        or segment.count < len(steps)
-        or steps[-1].name != "ToTensorV2"
-        or not segment.is_worth_it
-    ):
-        return False
-    lineages = ({base.__name__ for base in type(leaf).__mro__} for s in steps[:-1] for leaf in leaves(s.real))
-    return not has_targets or all("ImageOnlyTransform" in names for names in lineages)
+def _seed_of(real: Any) -> int:
+    """Albumentations' chains with one seed draw alike, and so do copies of one."""
+    return real.seed or hash(real.py_random.getstate())
+
+
+@functools.lru_cache(256)
+def _leave_targets(steps: tuple[Step, ...]) -> bool:
+    """Whether these steps of Albumentations' move nothing."""
+    lineages = ({base.__name__ for base in type(leaf).__mro__} for s in steps for leaf in leaves(s.real))
+    return all(names & {"ImageOnlyTransform", "ToTensorV2"} for names in lineages)

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from gpuaug import _private
+from gpuaug.takeover.arrays import ArrayStandIn, give_to_holders
 from gpuaug.takeover.undecoded import Undecoded
 
 _OWN_ATTRIBUTES = {"promise", "part", "promised_dtype"}
@@ -95,6 +96,9 @@ def pending(promise: Promise, part: int, kind: type, dtype: torch.dtype | None) 
 def make_real(stand_in: Any) -> None:
     """Turn it into the real result, for whoever holds it. A tensor must have no weak reference."""
     real = stand_in.promise.real("as a PIL image", part=stand_in.part)
+    if isinstance(stand_in, ArrayStandIn):
+        give_to_holders(stand_in, real)
+        return
     added = {name: value for name, value in vars(stand_in).items() if name not in _OWN_ATTRIBUTES}
     if isinstance(stand_in, PendingImage):
         if isinstance(real, Undecoded):

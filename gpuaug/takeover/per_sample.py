@@ -15,12 +15,9 @@ from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover import requests
 from gpuaug.takeover.calls import Call, promise_of
 from gpuaug.takeover.input_image import InputImage, form_of
-from gpuaug.takeover.requests import JobOptions, Request
+from gpuaug.takeover.requests import STEPS_A_CALL, JobOptions, Request
 from gpuaug.takeover.snapshot import ChangedError
 from gpuaug.takeover.steps import Segment, ends_in_own_steps, first_segment
-
-# A call's turn leaves room for this many steps, each of which may start a segment with draws of its own.
-_STEPS_A_CALL = 256
 
 
 @dataclass
@@ -75,7 +72,8 @@ def check_outcome(call: Call, kind: type, dtype: Any) -> None:
 
 def _request(call: Call, source: InputImage, segment: Segment, at: int) -> Request:
     assert call.slot is not None
-    return Request(source, segment, call.slot, call.number * _STEPS_A_CALL + at, call.arguments)
+    slot, turn = call.draws or (call.slot, call.number * STEPS_A_CALL + at)
+    return Request(source, segment, slot, turn, call.arguments)
 
 
 def _advance(progress: Progress) -> Request | None:

@@ -11,7 +11,7 @@ from torch import nn
 
 from gpuaug.interop.chains import LIBRARIES, library_of, translate_chain
 from gpuaug.interop.translator import Form, UntranslatableError, objection
-from gpuaug.takeover import generators
+from gpuaug.takeover import arrays, generators
 from gpuaug.takeover.purity import generators_if_pure
 from gpuaug.takeover.snapshot import frozen
 from gpuaug.transforms._base import Transform
@@ -90,6 +90,7 @@ class Step:
         return isinstance(other, Step) and self._key == other._key
 
     def __call__(self, *inputs: Any) -> Any:
+        inputs = arrays.realised(inputs, f"in {self.name}")
         return self.real(image=inputs[0])["image"] if is_albumentations(self.real) else self.real(*inputs)
 
     @property

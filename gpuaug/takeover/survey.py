@@ -20,6 +20,7 @@ from gpuaug.decode import EncodedImage, read
 from gpuaug.interop.chains import LIBRARIES
 from gpuaug.interop.patches import names_in
 from gpuaug.takeover import causes
+from gpuaug.takeover.array_use import ArrayUse, array_use
 from gpuaug.takeover.steps import has_table_entry, is_known, leaves, objection_to
 from gpuaug.targets.trees import ATOMS
 from gpuaug.transforms._base import Transform
@@ -67,6 +68,7 @@ class Survey:
         reads: It uses `gpuaug.read`, and so leaves its images to the loader.
         restores: Its code puts a random generator back.
         objection: Why a step that it holds is left to its library.
+        arrays: How it uses arrays; or what it uses that rules out stand-ins for them.
     """
 
     chains: list[Any] = field(default_factory=list)
@@ -77,6 +79,7 @@ class Survey:
     restores: bool = False
     is_stream: bool = False
     objection: str | None = None
+    arrays: ArrayUse | str = "too many objects"
 
     @property
     def is_promising(self) -> bool:
@@ -90,7 +93,7 @@ class Survey:
         return causes.STREAM if self.is_stream else self.objection or causes.NO_CHAIN
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "chains": []}
+        return {**vars(self), "chains": [], "arrays": Survey.arrays}
 
 
 def survey(dataset: Any) -> Survey:
@@ -109,14 +112,19 @@ class _Search:
         self._classes: dict[type, None] = {}
         queue = [dataset]
         seen: dict[int, Any] = {}
+        held: list[Any] = []
         while queue:
             for value in queue:
                 if type(value) not in ATOMS and id(value) not in seen and len(seen) < _MOST_OBJECTS:
                     seen[id(value)] = value
-                    queue += self._visit(value)
+                    queue += (reached := list(self._visit(value)))
+                    held += reached if type(value) is not types.FunctionType else ()
             members = (vars(kind)[name] for kind in self._classes for name in self._names & vars(kind).keys())
             queue = [m for m in members if type(m) not in ATOMS and id(m) not in seen]
             queue = queue if len(seen) < _MOST_OBJECTS else []
+        if len(seen) < _MOST_OBJECTS and (self.found.kinds or self.found.makes_chains):
+            functions = [v for v in seen.values() if type(v) is types.FunctionType and _says_something(v)]
+            self.found.arrays = array_use(functions, seen.values(), held)
 
     def _visit(self, value: Any) -> Iterable[Any]:
         found, kind = self.found, type(value)

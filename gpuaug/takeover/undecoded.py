@@ -13,6 +13,10 @@ from gpuaug.decode import Probed, in_place_of_pillow, probe
 from gpuaug.errors import ImageError
 
 
+class LateDecodeError(ImageError):
+    """OpenCV would have given `None`, but the user's code has been told of an image."""
+
+
 class File:
     """A JPEG that has passed our screen. The copies of an image share one, and are listed in `copies`."""
 
@@ -22,10 +26,13 @@ class File:
 
     def decoded(self) -> Image.Image:
         if self._decoded is None:
-            image: Any = Image.open(io.BytesIO(self.data))
-            ImageFile.ImageFile.load(image)
-            self._decoded = image
+            self._decoded = self._decode()
         return self._decoded
+
+    def _decode(self) -> Image.Image:
+        image: Any = Image.open(io.BytesIO(self.data))
+        ImageFile.ImageFile.load(image)
+        return image
 
     def __reduce__(self) -> tuple[Any, ...]:
         return File, (self.data,)
@@ -113,8 +120,9 @@ def _restored(kind: type[Undecoded], state: dict[str, Any]) -> Undecoded:
 
 
 def is_from_decoding(error: Exception) -> bool:
-    """Whether Pillow raised it later than it would have, because we had put the decoding off."""
-    return any(frame.f_code is File.decoded.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
+    """Whether it comes later than it would have, because we had put the decoding off."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, LateDecodeError) or any(each.f_code is File.decoded.__code__ for each in frames)
 
 
 def defer(image: Any, copies: list[weakref.ref[Any]]) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from gpuaug.plan.plan import Plan
 from gpuaug.targets.keywords import BOX_FORMATS, POINT_FORMATS
 from gpuaug.transforms import _compose as ours
 from gpuaug.transforms._base import Transform, plan_in_turn
+from gpuaug.transforms._torchvision import Stepwise
 
 _KINDS = ("bboxes", "keypoints", "mask", "masks")
 # Containers pass `mask_interpolation` on to their steps, and the rest only concerns checks of the input.
@@ -122,6 +123,30 @@ def compose(step: Any, translator: Translator) -> Transform:
             unfit = "" if params is None else " beside label_fields"
             raise UntranslatableError(step, f"has additional_targets={{{key!r}: {kind!r}}}{unfit}")
     return chain
+
+
+def rules_for_converted(step: Any) -> tuple[BoxParams | None, PointParams | None] | None:
+    """A `Compose`'s rules for the targets that it has checked and converted; `None` if we lack any."""
+    try:
+        boxes = _params(step, "bboxes", BoxParams, BOX_FORMATS)
+        points = _params(step, "keypoints", PointParams, POINT_FORMATS, derived=["angle_in_degrees"])
+    except UntranslatableError:
+        return None
+    return (
+        boxes and replace(boxes, format="albumentations", label_fields=(), clip=True),
+        points and replace(points, format="xy", label_fields=()),
+    )
+
+
+def with_targets(
+    steps: Any, kinds: dict[str, str], boxes: BoxParams | None, points: PointParams | None
+) -> Stepwise:
+    """The translated `steps` of a `Compose`, as a chain that moves the targets under these keywords."""
+    chain = Chain([Checked(step) for step in steps.transforms], p=1)
+    chain._kinds, chain._boxes, chain._points, chain._mask_fill = kinds, boxes, points, steps._mask_fill
+    whole = Stepwise([chain])
+    whole._dtype, whole._mask_fill = steps._dtype, steps._mask_fill
+    return whole
 
 
 def _params(step: Any, name: str, kind: Any, formats: tuple[str, ...], derived: Iterable[str] = ()) -> Any:

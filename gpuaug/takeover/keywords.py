@@ -1,0 +1,345 @@
+"""A recorded call of an Albumentations chain, with its masks, boxes and keypoints.
+
+Pictures and masks are planned with their batch. Boxes and keypoints come back as Python's own lists, for which
+nothing can stand in, so they are moved at once. Draws are a function of the sample's position, so the batch's
+plan later has the very same ones. From then on, the call's real result is what that plan draws.
+"""
+
+import copy
+import functools
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpuaug.interop.albumentations import containers
+from gpuaug.pipeline.decoded import UndecodableError
+from gpuaug.pipeline.jobs import render_on_host
+from gpuaug.pipeline.placeholders import Computed, Rendered
+from gpuaug.takeover import arrays, causes, expressions, notes, requests
+from gpuaug.takeover.arguments import Target
+from gpuaug.takeover.calls import Call
+from gpuaug.takeover.expressions import HEIGHT, WIDTH
+from gpuaug.takeover.notes import NeedsValuesError, Notes, Value
+from gpuaug.takeover.steps import Segment
+from gpuaug.takeover.tape import Tape
+
+MASKS, COORDINATES = ("mask", "masks"), ("bboxes", "keypoints")
+PICTURES = ("image", "images", "volume", "volumes")
+_UNFOLLOWED = ("mask3d", "masks3d")
+TARGETS = (*MASKS, *COORDINATES, *_UNFOLLOWED)
+# OpenCV makes int32 of int64 in some steps only, and refuses booleans in others.
+_MASK_DTYPES = {np.dtype(name) for name in ("uint8", "int8", "int16", "int32", "float32", "float64")}
+
+
+def kinds_of(real: Any, data: dict[str, Any]) -> dict[str, str]:
+    """What each keyword holds, by Albumentations' names. That of a label is its own."""
+    return {key: real.additional_targets.get(key, key) for key, value in data.items() if value is not None}
+
+
+def can_move(real: Any, data: dict[str, Any]) -> bool:
+    """Whether we can move all the targets as the chain would."""
+    size = data["image"].shape[:2]
+
+    def fits(mask: Any, ndim: tuple[int, ...]) -> bool:
+        is_array = type(mask) is np.ndarray and mask.dtype in _MASK_DTYPES and mask.ndim in ndim
+        return is_array and mask.size > 0 and mask.shape[:2] == size and len(set(mask.shape)) + 2 > mask.ndim
+
+    for key, kind in kinds_of(real, data).items():
+        value = data[key]
+        if kind == "masks":
+            is_listed = key == kind and type(value) in (list, tuple)
+            if not (is_listed or (type(value) is np.ndarray and value.ndim == 3 and len(value))):
+                return False
+            if not all(fits(mask, (2,)) and mask.dtype == value[0].dtype for mask in value):
+                return False
+        if kind in _UNFOLLOWED or (kind == "mask" and not fits(value, (2, 3))):
+            return False
+        if kind in COORDINATES and (
+            kind not in real.processors or not isinstance(value, Sequence | np.ndarray)
+        ):
+            return False
+    return True
+
+
+def hollow_image(shape: Sequence[int]) -> np.ndarray:
+    """For Albumentations' checks and conversions, which ask an image for its size alone."""
+    return np.broadcast_to(np.uint8(0), shape)
+
+
+@dataclass
+class Keywords:
+    """What moves with the image: `cells` go to the table of targets, and `targets` are the masks among them."""
+
+    cells: dict[Hashable, Tensor] = field(default_factory=dict)
+    targets: dict[str, Target] = field(default_factory=dict)
+    kinds: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for calls whose targets can share a table."""
+        return tuple(
+            (key, cell.dtype, cell.shape[:-2] if self.kinds[str(key)] == "mask" else ())
+            for key, cell in self.cells.items()
+        )
+
+    def row(self) -> dict[Hashable, Any]:
+        return self.cells
+
+
+@dataclass(eq=False)
+class KeywordCall(Call):
+    """
+    Attributes:
+        whole: A `Compose` of its steps.
+        may_plan: It may be planned before its batch is.
+        gives_arrays: The dataset may return its arrays, since they are collated as tensors are.
+        size: The result's height and width, once it has been planned.
+        returned: The values that went into the sample.
+    """
+
+    notes: Notes = field(init=False)
+    whole: Any = None
+    may_plan: bool = False
+    gives_arrays: bool = False
+    size: tuple[int, int] | None = None
+    returned: dict[int, None] = field(default_factory=dict)
+
+    def answer(self, given: dict[str, Any], data: dict[str, Any], channels: int | None) -> Any:
+        """The chain's result for the `given` keywords, which it has preprocessed into `data`.
+
+        It is `None` if the real chain must run. `channels` are the result's, if they are known.
+        """
+        assert self.segment is not None
+        keywords = self.arguments = _keywords_of(self.whole, data)  # type: ignore[assignment]
+        coordinates = [key for key, kind in keywords.kinds.items() if kind in COORDINATES]
+        if keywords.cells:
+            rules = containers.rules_for_converted(self.whole)
+            if rules is None:
+                return None
+            self.segment = _with_targets(self.segment, tuple(keywords.kinds.items()), *rules)
+        if channels is None or any(len(data[key]) for key in coordinates):
+            if (planned := self._plan_now()) is None:
+                return None
+            channels, moved = planned
+            for key in coordinates:
+                data[key] = _moved_rows(data[key], moved.values(key)[0].numpy())
+        is_array = self.segment.form.container == "array"
+        if is_array and channels != 3:
+            return None
+        self.notes = Notes(self._results(channels, is_array))
+        data["image"] = hollow_image(self.size or data["image"].shape)
+        stand_ins = [self._stand_in(part) for part in range(len(self.notes.values))]
+        for key, masks in zip(keywords.targets, stand_ins[1:], strict=True):
+            is_listed = type(given[key]) is not np.ndarray
+            data[key] = [masks[number] for number in range(len(data[key]))] if is_listed else masks
+        return self.whole.postprocess(data) | {"image": stand_ins[0]}
+
+    def _results(self, channels: int, is_array: bool) -> list[Value]:
+        """We draw channels first. Albumentations has them last, until `ToTensorV2`."""
+        assert self.segment is not None and self.segment.form.dtype is not None
+        described = [(self.segment.form.dtype, (channels,), is_array)]
+        for key, target in self._keywords.targets.items():
+            are_last = self._keywords.kinds[key] == "mask" and (
+                is_array or not self.steps[-1].real.transpose_mask
+            )
+            described.append((target.dtype, tuple(self._keywords.cells[key].shape[:-2]), are_last))
+        return [
+            Value(is_array, dtype, (HEIGHT, WIDTH, *planes), ("arrange", ("result", number), (1, 2, 0)))
+            if planes and are_last
+            else Value(is_array, dtype, (*planes, HEIGHT, WIDTH), ("result", number))
+            for number, (dtype, planes, are_last) in enumerate(described)
+        ]
+
+    @property
+    def _keywords(self) -> Keywords:
+        assert isinstance(self.arguments, Keywords)
+        return self.arguments
+
+    def _stand_in(self, part: int) -> Any:
+        made = notes.stand_in(self, part, self.notes.values[part])
+        self.handles.append(weakref.ref(made))
+        return made
+
+    def later(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """A stand-in for the result of this call, or `NotImplemented` if the call needs the values."""
+        if self.results is not None:
+            return NotImplemented
+        try:
+            changed = self.notes.add(function, args, kwargs, self)
+        except NeedsValuesError:
+            return NotImplemented
+        if changed is None:
+            return self._stand_in(len(self.notes.values) - 1)
+        vars(changed)["part"] = len(self.notes.values) - 1
+        return changed
+
+    def shape_of(self, part: int) -> tuple[int, ...]:
+        if self.size is None and self._plan_now() is None:
+            return tuple(self.real("shape", part).shape)
+        assert self.size is not None
+        return _shape(self.notes.values[part], self.size)
+
+    def real(self, how: str, part: int = 0) -> Any:
+        if self.results is None:
+            self._run_because(causes.touched(how))
+        return super().real(how, part)
+
+    def deliver(self, part: int) -> None:
+        self.returned[part], value = None, self.notes.values[part]
+        if self.results is None and value.is_stale:
+            self._run_because(causes.touched("through a view that it changes in place"))
+        elif self.results is None and value.is_array and not self.gives_arrays:
+            self._run_because(causes.no_tensor("a NumPy array, which a collate_fn of your own is given"))
+
+    def _run_because(self, cause: str) -> None:
+        assert self.item is not None
+        self.item.touched_a_target |= self.draws is not None
+        self.item.touched_an_array |= self.notes.values[0].is_array
+        self.item.run_for_real(self, cause)
+
+    def _request(self, draws: tuple[int, int]) -> requests.Request:
+        assert self.segment is not None
+        return requests.Request(self.source, self.segment, *draws, self.arguments)
+
+    def _plan_now(self) -> tuple[int, Any] | None:
+        """Fix its draws. Gives the result's number of channels, and the moved targets."""
+        item = self.item
+        if not self.may_plan or item is None or item.batch is None:
+            return None
+        number = item.calls.index(self)
+        slot, number = (number, 0) if item.slot is None else (item.slot, number)
+        draws = slot, (number + 1) * requests.STEPS_A_CALL - 1  # a turn that no waiting call has
+        try:
+            (channels, *size), moved = requests.foresee(self._request(draws), *item.batch)
+        except Exception as error:  # The real chain copes with it, or raises just where it is expected to.
+            self.cause, item.touched_a_target = causes.unplanned(error), True
+            return None
+        self.draws, self.size, self._batch = draws, (size[0], size[1]), item.batch
+        return channels, moved
+
+    def _run(self) -> list[Any]:
+        return self.notes.replayed(self._run_chain() if self.draws is None else self._render(self.draws))
+
+    def _run_chain(self) -> list[Any]:
+        """There are no boxes or keypoints, or it would have been planned."""
+        keywords, processors = self._keywords, self.whole.processors.values()
+        data: dict[str, Any] = {name: [] for each in processors for name in each.params.label_fields or ()}
+        for key in keywords.targets:
+            mask = keywords.cells[key].numpy()
+            data[key] = mask.transpose(1, 2, 0) if keywords.kinds[key] == "mask" and mask.ndim == 3 else mask
+        result = self.whole(image=self.source.original(), **data)
+        return [result[key] for key in ("image", *keywords.targets)]
+
+    def _render(self, draws: tuple[int, int]) -> list[Any]:
+        options, position = self._batch
+        inputs, jobs, _ = requests.plan(
+            [self._request(draws)], requests.JobOptions(options.backend), position
+        )
+        job: Any = render_on_host(inputs, jobs, position)[0]
+        if job.failures:
+            raise UndecodableError(job.failures)
+        drawn = [job.images[0], *(job.targets.values(key)[0] for key in self._keywords.targets)]
+        results = []
+        for number, (tensor, value) in enumerate(zip(drawn, self.notes.values, strict=False)):
+            tensor = expressions.evaluate(value.expression, {number: tensor[None]}, copies=True)[0]
+            results.append(tensor.numpy() if value.is_array else tensor)
+        return results
+
+
+def _keywords_of(real: Any, data: dict[str, Any]) -> Keywords:
+    """Copies of the masks, with their channels first, and of the coordinates, each with its row's number."""
+    keywords = Keywords()
+    for key, kind in kinds_of(real, data).items():
+        value = data[key]
+        if kind in MASKS and len(value):
+            planes = value.transpose(2, 0, 1) if kind == "mask" and value.ndim == 3 else value
+            keywords.cells[key] = torch.from_numpy(planes.copy())
+            keywords.targets[key] = Target(key, Tensor, keywords.cells[key].dtype)
+        elif kind in COORDINATES:
+            width = 4 if kind == "bboxes" else 2
+            places = value[:, :width] if len(value) else np.zeros((0, width))
+            keywords.cells[key] = torch.from_numpy(
+                np.column_stack([places, np.arange(len(value), dtype=float)])
+            )
+        else:
+            continue
+        keywords.kinds[key] = kind
+    return keywords
+
+
+def _moved_rows(given: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    """The rows of `given` that were kept, with their labels, at their new places."""
+    if not len(given):
+        return given
+    rows = given[moved[:, -1].astype(np.int64)]
+    rows[:, : moved.shape[1] - 1] = moved[:, :-1]
+    return rows
+
+
+@functools.lru_cache(256)
+def _with_targets(segment: Segment, kinds: tuple[tuple[str, str], ...], boxes: Any, points: Any) -> Segment:
+    return replace(segment, transform=containers.with_targets(segment.transform, dict(kinds), boxes, points))
+
+
+def through_first_steps(real: Any, count: int, data: dict[str, Any]) -> dict[str, Any]:
+    """`data` after the real chain's first steps, and its checks and conversions of the targets."""
+    (head := copy.copy(real)).transforms = real.transforms[:count]
+    if count:
+        return arrays.with_arrays(head, **data)
+    return head(**data | {"image": hollow_image(data["image"].shape)}) | {"image": data["image"]}
+
+
+def last_steps(real: Any, start: int) -> Any:
+    """A `Compose` of the rest, which draws from the same generators and knows of no boxes or keypoints."""
+    (tail := copy.copy(real)).transforms = real.transforms[start:]
+    tail.processors, tail.check_each_transform = {}, ()
+    return tail
+
+
+def _shape(value: Value, size: Sequence[int]) -> tuple[int, ...]:
+    return tuple({HEIGHT: size[0], WIDTH: size[1]}.get(length, length) for length in value.axes)
+
+
+def apply_notes(tape: Tape, calls: Sequence[Call]) -> None:
+    """From the `planned` results of each call, make placeholders of the values that its sample has."""
+    groups: dict[Hashable, list[tuple[dict[int, Any], int, list[Any]]]] = {}
+    for call in calls:
+        if not isinstance(call, KeywordCall):
+            continue
+        results, planned = list(call.planned), dict[int, Any]()
+        size, values = results[0].shape[1:], call.notes.values
+        reads = {part: sorted(expressions.results_in(values[part].expression)) for part in call.returned}
+        readers = Counter(number for numbers in reads.values() for number in numbers)
+        for part, numbers in reads.items():
+            value = values[part]
+            if value.expression[0] == "result":
+                planned[part] = results[numbers[0]]
+                continue
+            if 1 in size:
+                raise ValueError("a picture is one pixel high or wide, which `squeeze` would drop")
+            facts = (value.dtype, _shape(value, size), any(readers[number] > 1 for number in numbers))
+            forms = tuple((number, results[number].job, results[number].shape) for number in numbers)
+            groups.setdefault((value.expression, *facts, forms), []).append((planned, part, results))
+        call.planned = planned  # type: ignore[assignment]
+    for key, members in groups.items():
+        expression, dtype, shape, copies, forms = key  # type: ignore[misc]
+        read = {number: _together([results[number] for *_, results in members]) for number, *_ in forms}
+        arguments = (expression, read, copies)
+        batch = tape.add(Computed(Tensor, dtype, (len(members), *shape), expressions.evaluate, arguments, {}))
+        for row, (planned, part, _) in enumerate(members):
+            planned[part] = Rendered(Tensor, dtype, shape, batch, row)
+
+
+def _together(entries: list[Any]) -> Any:
+    """Images that lie side by side need not be stacked."""
+    first = entries[0]
+    if first.key is not None or [each.rows - first.rows for each in entries] != [*range(len(entries))]:
+        return entries
+    rows = slice(first.rows, first.rows + len(entries))
+    return replace(first, shape=(len(entries), *first.shape), rows=rows)
