@@ -168,7 +168,7 @@ class KeywordCall(Call):
 
     def later(self, function: Any, args: Any, kwargs: Any) -> Any:
         """A stand-in for the result of this call, or `NotImplemented` if the call needs the values."""
-        if self.results is not None:
+        if self.results is not None or self.item is None:
             return NotImplemented
         try:
             changed = self.notes.add(function, args, kwargs, self)
@@ -186,7 +186,7 @@ class KeywordCall(Call):
         return _shape(self.notes.values[part], self.size)
 
     def real(self, how: str, part: int = 0) -> Any:
-        if self.results is None:
+        if self.results is None and self.item is not None:
             self._run_because(causes.touched(how))
         return super().real(how, part)
 
@@ -210,7 +210,7 @@ class KeywordCall(Call):
     def _plan_now(self) -> tuple[int, Any] | None:
         """Fix its draws. Gives the result's number of channels, and the moved targets."""
         item = self.item
-        if not self.may_plan or item is None or item.batch is None:
+        if not self.may_plan or item is None:
             return None
         number = item.calls.index(self)
         slot, number = (number, 0) if item.slot is None else (item.slot, number)

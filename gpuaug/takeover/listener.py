@@ -1,6 +1,7 @@
 """Answers the hooked calls, and decides for each whether it is recorded or runs for real."""
 
 import functools
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -74,6 +75,7 @@ class Listener:
         defers_steps: Steps that we lack may wait for the whole batch, so that those before them are ours.
         gives_arrays: A chain that ends in an array may be recorded.
         placements: Where the steps of each chain run.
+        files: A checksum of the JPEGs that were opened, by which a stream is known again.
     """
 
     item: Item
@@ -82,13 +84,15 @@ class Listener:
         self.reseeds, self._makes_chains = survey.restores, survey.makes_chains
         self.defers_steps = self.defers_decoding = self.moves_targets = True
         self.placements: dict[Any, str] = {}
+        self.files = 0
         self._chains: dict[int, Chain] = {}
         self.defers_arrays, self._collates_arrays = True, collates_arrays
         self._array_use = use = survey.arrays
         self.gives_arrays = not isinstance(use, str) and use.takes_results
         self._functions = None if isinstance(use, str) else Functions(use, self._copies)
         seeds = [_seed_of(chain) for chain in survey.chains if is_albumentations(chain)]
-        self._has_twins = len(set(seeds)) < len(seeds)
+        # Twins must draw alike, and a stream's positions are only a forecast.
+        self._may_plan = len(set(seeds)) == len(seeds) and not survey.is_stream
         self.handlers: hooks.Handlers = {
             **(self._functions.handlers if self._functions else {}),
             **{(kind, "__call__"): self._on_call for kind in survey.kinds},
@@ -109,7 +113,9 @@ class Listener:
         return image.load() if self._defer(image) else load(*args, **kwargs)
 
     def _defer(self, image: Any) -> bool:
-        return self.defers_decoding and undecoded.defer(image, self.item.images)
+        if is_deferred := self.defers_decoding and undecoded.defer(image, self.item.images):
+            self.files = zlib.crc32(image.jpeg.data[-32:], self.files)
+        return is_deferred
 
     def _on_call(self, real: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         chain, run = self._chain_of(real), functools.partial(arrays.with_arrays, run)
@@ -338,7 +344,7 @@ class Listener:
         start = self._tail(chain, data["image"], form, moves=True)
         moves = has_targets and self.moves_targets and not _leave_targets(steps[start:])
         moves = (
-            moves and not (real.processors and (start or self._has_twins)) and keywords.can_move(real, data)
+            moves and not (real.processors and (start or not self._may_plan)) and keywords.can_move(real, data)
         )
         start = start if moves or not has_targets else self._tail(chain, data["image"], form, moves=False)
         if start == len(steps):
@@ -386,7 +392,7 @@ class Listener:
         cause, data = causes.unusable(described(image)), given | {"image": keywords.hollow_image(image.shape)}
         whole.preprocess(data)  # which raises for bad targets, just as the call would
         if form and segment and start + segment.count == len(chain.steps):
-            facts = {"whole": whole, "may_plan": not self._has_twins, "gives_arrays": self._collates_arrays}
+            facts = {"whole": whole, "may_plan": self._may_plan, "gives_arrays": self._collates_arrays}
             promised = promise_of("Tensor", segment.form.dtype)
             call = self._record(
                 chain, start, image, form, segment, promised, kind=keywords.KeywordCall, **facts

@@ -12,7 +12,7 @@ import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
@@ -44,35 +44,41 @@ Fetch = Callable[..., Any]
 """Gives a batch's items. With an argument, it calls that with each method of the dataset, index and slot."""
 
 
-class _Result(NamedTuple):
+@dataclass(slots=True)
+class _Result:
     """Marks where a `part` of a call's result went: 0 is the image."""
 
     call: Call
-    part: int  # type: ignore[assignment]
+    part: int
 
 
 @dataclass
 class _Recording:
     size: int
-    batch: tuple[JobOptions, BatchPosition] | None = None
+    batch: tuple[JobOptions, BatchPosition | None]
     watch: GeneratorWatch = field(default_factory=GeneratorWatch)
     calls: list[Call] = field(default_factory=list)
     refused: list[str | None] = field(default_factory=list)
 
 
 class Recorder:
-    """Serves one process."""
+    """Serves one process. `files` is a checksum of the JPEGs that were opened for the last batch."""
 
     def __init__(self, survey: Survey, collates_arrays: bool = False) -> None:
         self._listener: Listener | None = Listener(survey, collates_arrays)
+        self._is_stream, self.files = survey.is_stream, 0
         self._final_cause: str | None = None
         self._suits_stand_ins = False
         self._in_vain = self._decoded_in_vain = self._samples = self._repeats = self._repeated = 0
 
     def record(
-        self, fetch: Fetch, size: int, options: JobOptions, position: BatchPosition
+        self, fetch: Fetch, size: int, options: JobOptions, position: BatchPosition | None
     ) -> tuple[Any, Tape | None, Report]:
-        """A batch's items. If they have placeholders, the tape has the jobs that will fill those."""
+        """A batch's items. If they have placeholders, the tape has the jobs that will fill those.
+
+        Without a `position` the batch is only passed over, and nothing is planned.
+        """
+        self.files = 0
         if (listener := self._listener) is None:
             return fetch(), None, Report(0, size, self._final_cause, is_final=True)
         self._samples += size
@@ -80,12 +86,17 @@ class Recorder:
         with hooks.installed(listener.handlers):
             items = fetch(functools.partial(self._listen, listener, recording))
         recording.watch.end_batch()
+        self.files, listener.files = listener.files, 0
+        if position is None:
+            return items, None, Report()
         used = [call for call in recording.calls if call.slot is not None or call.results is not None]
         recorded = [call for call in used if call.results is None]
         reasons = [*(call.cause for call in used if call.results is not None), *recording.refused]
         try:
             tape = self._plan(recorded, options, position)
         except Exception as error:  # A real chain raises, which the dataset may be prepared for.
+            if self._is_stream:
+                raise
             listener.defers_steps &= not isinstance(error, ChangedError)
             self._count_repeat(cause := causes.failed(error), size)
             return fetch(), None, self._report(size, [], [*reasons, *[cause] * len(recorded)])
@@ -98,14 +109,15 @@ class Recorder:
     ) -> Any:
         if self._listener is None:
             return get(index)
-        listener.item = item = Item(recording.watch, recording.batch, slot)
+        listener.item = item = Item(recording.watch, self._is_stream, recording.batch, slot)
         try:
             # No name holds the dataset's own result, so its stand-ins live on only if the user has them.
             result = _marked(hooks.call(listener.handlers, get, index), slot, item)
             item.settle()
         except Exception as error:
             # It is the dataset's own, unless we have made it come late or stand-ins may be to blame.
-            if not (item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)):
+            is_ours = item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)
+            if self._is_stream or not is_ours:
                 item.abandon()
                 raise
             item.spoiled = item.spoiled or causes.failed(error)
@@ -113,16 +125,16 @@ class Recorder:
             del listener.item
             recording.watch.end_item()
         listener.learn_from(item)
-        if item.spoiled is not None:
+        if item.spoiled is not None and not self._is_stream:
             item.abandon()
             recording.refused.append(item.spoiled)
             self._count_repeat(item.spoiled, recording.size if slot is None else 1)
             return get(index)
-        item.close()
         self._suits_stand_ins |= bool(item.calls)
         self._decoded_in_vain += len(item.images) > 0
         recording.calls += item.calls
         recording.refused += item.refused
+        item.close()
         return result
 
     def _plan(self, calls: list[Call], options: JobOptions, position: BatchPosition) -> Tape | None:
@@ -172,9 +184,9 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
             return copy.copy(value)
         if isinstance(value, UndecodedArray):
             return value.realised("returned")
-        call = value.promise
+        item.adopt(call := value.promise)
         if isinstance(value, PendingImage):
-            if call.results is None:
+            if call.results is None and call.item is item:
                 item.run_for_real(call, causes.no_tensor("a PIL image"))
             pending.make_real(value)
             return value
@@ -185,7 +197,7 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
         call.deliver(value.part)
         return _Result(call, value.part)
 
-    if not item.calls and not item.images:
+    if not (item.calls or item.images or item.is_stream):
         return result
     is_batch = slot is None and type(result) is list
     samples = enumerate(result) if is_batch else [(slot, result)]

@@ -83,14 +83,14 @@ class Survey:
 
     @property
     def is_promising(self) -> bool:
-        return bool(self.kinds) and not (self.reads or self.is_stream)
+        return bool(self.kinds) and not self.reads
 
     @property
     def obstacle(self) -> str | None:
         """Why images that could have been accelerated will not be, if that is known already."""
         if self.is_promising or self.reads or not (self.decodes or self.chains or self.objection):
             return None
-        return causes.STREAM if self.is_stream else self.objection or causes.NO_CHAIN
+        return self.objection or causes.NO_CHAIN
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "chains": [], "arrays": Survey.arrays}
@@ -99,6 +99,8 @@ class Survey:
 def survey(dataset: Any) -> Survey:
     found = _Search(dataset).found
     found.is_stream = isinstance(dataset, IterableDataset)
+    if found.is_stream:  # Its generators hold on to what they yield, so we could not take a stand-in back.
+        found.arrays = "a stream"
     if found.kinds or found.makes_chains:
         found.kinds.update(getattr(sys.modules[at], name) for at, name in _CONTAINERS if at in sys.modules)
     return found
