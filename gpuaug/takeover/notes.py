@@ -123,6 +123,7 @@ def _without_change(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[str, 
         changed = args[0]
     elif name == f"__{bare}__" and bare[0] == "i" and bare[1:] in _OPERATORS:
         changed, bare = args[0], bare[1:]
+    _require(not name.startswith("__") or _RULES.get(bare) in (_calculated, _chosen, _indexed))
     _require(changed is None or isinstance(changed, pending.Pending))
     return bare, changed
 

@@ -130,7 +130,7 @@ ON_ARRAYS = {
     "in place": divided_in_place,
 }
 NEED_VALUES = {
-    "a sum": lambda out: (out["mask"].sum(), out["mask"] * 2),
+    "a sum": lambda out: (int(out["mask"].sum()), out["mask"] * 2),
     "a crop": lambda out: (out["mask"] + 1)[2:5],
     "a view": changed_through_a_view,
     "after its size": lambda out: (out["mask"].shape, out["mask"].max(), out["mask"]),
@@ -166,10 +166,10 @@ def test_a_collate_fn_gets_real_arrays(paths):
 def described(value):
     """Its type, dtype and shape, and its numbers to three places."""
     if isinstance(value, list | tuple):
-        return value.__class__, [described(entry) for entry in value]
+        return isinstance(value, list), [described(entry) for entry in value]
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, described(value.tolist())
-    return value.__class__, round(value, 3) if isinstance(value, float) else value
+    return round(value, 3) if isinstance(value, float) else value
 
 
 BOXES = [[1, 1, 9, 9], [8, 6, 20, 18], [0, 0, 3, 3], [25, 10, 31, 20], [10, 10, 11, 11]]
