@@ -2,7 +2,7 @@
 
 C code reads an `ndarray`'s memory without asking, also a subclass's. So a stand-in is no `ndarray` and has no
 memory: `isinstance` takes it for one, and whoever wants values must ask it, and gets the real array's.
-`array_use.py` sees to it that only code that asks is given one, and `functions.py` asks for those that do not.
+Only code that asks is given one (`array_use.py`), and `functions.py` asks on behalf of OpenCV and torch.
 """
 
 import gc
@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from gpuaug.targets.trees import replaced
+from gpuaug.targets.trees import ATOMS, replaced
 
 # With these, NumPy would make a view that keeps the stand-in alive. Without them, it calls `__array__`.
 _HIDDEN = {"__array_interface__", "__array_struct__"}
 _METHODS = {"astype", "copy", "squeeze", "swapaxes", "transpose"}
+_LEAVES = ATOMS | {np.ndarray}
 _DEEPEST = 4
 
 
@@ -103,7 +104,8 @@ def answer(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def with_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = realised((args, kwargs), getattr(function, "__name__", "a step that runs in place"))
+    if not _LEAVES.issuperset(map(type, (*args, *kwargs.values()))):
+        args, kwargs = realised((args, kwargs), getattr(function, "__name__", "a step that runs in place"))
     return function(*args, **kwargs)
 
 

@@ -101,7 +101,7 @@ class Item:
         refused: For each chain that ran at once, the cause, if there is one to tell.
         spoiled: Why the result cannot be trusted, so that the dataset must be called again.
         seeded: By seed, the Albumentations chain that has it.
-        batch: Its options and position, for planning a call before its batch is; and `slot` the item's place in that.
+        batch: Its batch's options and position. In that batch, the item has this `slot`.
     """
 
     def __init__(

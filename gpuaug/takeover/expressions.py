@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gpuaug import _cuda
+from gpuaug.render.memory import fresh
 
 Expression = tuple[Any, ...]
 HEIGHT, WIDTH = -1, -2
@@ -52,6 +53,13 @@ def _is_expression(part: Any) -> bool:
     return type(part) is tuple and bool(part) and type(part[0]) is str and part[0] != ALL
 
 
+def _cast(value: Tensor, dtype: torch.dtype) -> Tensor:
+    """On a CPU, the page faults of torch's own memory would cost several times what the cast does."""
+    if value.dtype == dtype or not value.is_contiguous():
+        return value.to(dtype)
+    return fresh(value.numel(), dtype, value.device).view(value.shape).copy_(value)
+
+
 def _arrange(value: Tensor, order: tuple[int | None, ...]) -> Tensor:
     """`order` has each new axis's old one, or `None`. Those that it leaves out have the length 1."""
     kept = [axis + 1 for axis in order if axis is not None]
@@ -67,7 +75,7 @@ def _index(value: Tensor, entries: tuple[Any, ...], flipped: tuple[int, ...]) ->
 
 _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "arrange": _arrange,
-    "cast": Tensor.to,
+    "cast": _cast,
     "index": _index,
     "stack": lambda axis, *values: torch.stack(values, axis + 1),
     "where": torch.where,

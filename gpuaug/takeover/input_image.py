@@ -98,6 +98,13 @@ class InputImage:
             else 1
         )
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its height and width."""
+        if self.is_file:
+            return self.held.probed.size
+        return self.held.shape[1:] if issubclass(self.kind, Tensor) else self.held.shape[:2]
+
     def same_as(self, other: "InputImage") -> bool:
         if self.is_file or other.is_file:
             return self.held is other.held and (self.form, self.is_bgr) == (other.form, other.is_bgr)

@@ -1,6 +1,6 @@
 """A recorded call of an Albumentations chain, with its masks, boxes and keypoints.
 
-Pictures and masks are planned with their batch. Boxes and keypoints come back as Python's own lists, for which
+Pictures and masks are planned with their batch. Boxes and keypoints come back as plain lists, for which
 nothing can stand in, so they are moved at once. Draws are a function of the sample's position, so the batch's
 plan later has the very same ones. From then on, the call's real result is what that plan draws.
 """
@@ -21,12 +21,12 @@ from gpuaug.interop.albumentations import containers
 from gpuaug.pipeline.decoded import UndecodableError
 from gpuaug.pipeline.jobs import render_on_host
 from gpuaug.pipeline.placeholders import Computed, Rendered
-from gpuaug.takeover import arrays, causes, expressions, notes, requests
+from gpuaug.takeover import arrays, causes, expressions, notes, one_sample, requests
 from gpuaug.takeover.arguments import Target
 from gpuaug.takeover.calls import Call
 from gpuaug.takeover.expressions import HEIGHT, WIDTH
 from gpuaug.takeover.notes import NeedsValuesError, Notes, Value
-from gpuaug.takeover.steps import Segment
+from gpuaug.takeover.steps import Segment, Step, leaves
 from gpuaug.takeover.tape import Tape
 
 MASKS, COORDINATES = ("mask", "masks"), ("bboxes", "keypoints")
@@ -74,7 +74,7 @@ def hollow_image(shape: Sequence[int]) -> np.ndarray:
 
 @dataclass
 class Keywords:
-    """What moves with the image: `cells` go to the table of targets, and `targets` are the masks among them."""
+    """What moves with the image: `cells` go to the table of targets, and `targets` are the masks."""
 
     cells: dict[Hashable, Tensor] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
@@ -87,6 +87,10 @@ class Keywords:
             (key, cell.dtype, cell.shape[:-2] if self.kinds[str(key)] == "mask" else ())
             for key, cell in self.cells.items()
         )
+
+    @property
+    def coordinates(self) -> dict[str, np.ndarray]:
+        return {key: self.cells[key].numpy() for key, kind in self.kinds.items() if kind in COORDINATES}
 
     def row(self) -> dict[Hashable, Any]:
         return self.cells
@@ -117,18 +121,17 @@ class KeywordCall(Call):
         """
         assert self.segment is not None
         keywords = self.arguments = _keywords_of(self.whole, data)  # type: ignore[assignment]
-        coordinates = [key for key, kind in keywords.kinds.items() if kind in COORDINATES]
+        self._plain, self._rules = self.segment, containers.rules_for_converted(self.whole)
+        if self._rules is None:
+            return None
         if keywords.cells:
-            rules = containers.rules_for_converted(self.whole)
-            if rules is None:
+            self.segment = _with_targets(self._plain, tuple(keywords.kinds.items()), *self._rules)
+        if channels is None or any(len(data[key]) for key in keywords.coordinates):
+            if (outcome := self._plan_now(knows_channels=channels is not None)) is None:
                 return None
-            self.segment = _with_targets(self.segment, tuple(keywords.kinds.items()), *rules)
-        if channels is None or any(len(data[key]) for key in coordinates):
-            if (planned := self._plan_now()) is None:
-                return None
-            channels, moved = planned
-            for key in coordinates:
-                data[key] = _moved_rows(data[key], moved.values(key)[0].numpy())
+            channels = outcome.channels
+            for key, rows in outcome.rows.items():
+                data[key] = _moved_rows(data[key], rows)
         is_array = self.segment.form.container == "array"
         if is_array and channels != 3:
             return None
@@ -207,21 +210,27 @@ class KeywordCall(Call):
         assert self.segment is not None
         return requests.Request(self.source, self.segment, *draws, self.arguments)
 
-    def _plan_now(self) -> tuple[int, Any] | None:
-        """Fix its draws. Gives the result's number of channels, and the moved targets."""
+    def _plan_now(self, knows_channels: bool = True) -> one_sample.Outcome | None:
+        """Fix its draws. `None` if the real chain must run."""
         item = self.item
         if not self.may_plan or item is None:
             return None
         number = item.calls.index(self)
         slot, number = (number, 0) if item.slot is None else (item.slot, number)
         draws = slot, (number + 1) * requests.STEPS_A_CALL - 1  # a turn that no waiting call has
+        request, keywords, outcome = self._request(draws), self._keywords, None
         try:
-            (channels, *size), moved = requests.foresee(self._request(draws), *item.batch)
+            if knows_channels:
+                kinds = tuple(keywords.kinds.items())
+                chain = _moving_steps(self._plain, self.steps, kinds, self._rules)
+                has_masks = bool(keywords.targets)
+                outcome = one_sample.by_moves(chain, request, keywords.coordinates, has_masks, item.batch[1])
+            outcome = outcome or one_sample.by_whole_plan(request, [*keywords.coordinates], *item.batch)
         except Exception as error:  # The real chain copes with it, or raises just where it is expected to.
             self.cause, item.touched_a_target = causes.unplanned(error), True
             return None
-        self.draws, self.size, self._batch = draws, (size[0], size[1]), item.batch
-        return channels, moved
+        self.draws, self.size, self._batch = draws, outcome.size, item.batch
+        return outcome
 
     def _run(self) -> list[Any]:
         return self.notes.replayed(self._run_chain() if self.draws is None else self._render(self.draws))
@@ -285,6 +294,20 @@ def _moved_rows(given: np.ndarray, moved: np.ndarray) -> np.ndarray:
 @functools.lru_cache(256)
 def _with_targets(segment: Segment, kinds: tuple[tuple[str, str], ...], boxes: Any, points: Any) -> Segment:
     return replace(segment, transform=containers.with_targets(segment.transform, dict(kinds), boxes, points))
+
+
+@functools.lru_cache(256)
+def _moving_steps(segment: Segment, steps: tuple[Step, ...], kinds: Any, rules: Any) -> Any:
+    """The chain that the call is planned with. The steps that move nothing only keep their turn to draw."""
+    skipped = {number for number, step in enumerate(steps) if leave_targets((step,))}
+    return containers.with_targets(segment.transform, dict(kinds), *rules, skipped=skipped)
+
+
+@functools.lru_cache(256)
+def leave_targets(steps: tuple[Step, ...]) -> bool:
+    """Whether these steps of Albumentations' move nothing."""
+    lineages = ({base.__name__ for base in type(leaf).__mro__} for s in steps for leaf in leaves(s.real))
+    return all(names & {"ImageOnlyTransform", "ToTensorV2"} for names in lineages)
 
 
 def through_first_steps(real: Any, count: int, data: dict[str, Any]) -> dict[str, Any]:

@@ -342,9 +342,11 @@ class Listener:
             return run(**data)
         has_targets = bool(real.processors) or not kinds.isdisjoint(keywords.TARGETS)
         start = self._tail(chain, data["image"], form, moves=True)
-        moves = has_targets and self.moves_targets and not _leave_targets(steps[start:])
+        moves = has_targets and self.moves_targets and not keywords.leave_targets(steps[start:])
         moves = (
-            moves and not (real.processors and (start or not self._may_plan)) and keywords.can_move(real, data)
+            moves
+            and not (real.processors and (start or not self._may_plan))
+            and keywords.can_move(real, data)
         )
         start = start if moves or not has_targets else self._tail(chain, data["image"], form, moves=False)
         if start == len(steps):
@@ -378,7 +380,7 @@ class Listener:
                 fits = is_worth_it and image.shape[2:] == (3,) and self._may_give_arrays()
             else:
                 fits = steps[-1].name == "ToTensorV2"
-            if fits and (moves or _leave_targets(steps[start:])):
+            if fits and (moves or keywords.leave_targets(steps[start:])):
                 return start
         return len(steps)
 
@@ -421,10 +423,3 @@ def _needs_colour(steps: list[Any]) -> bool:
 def _seed_of(real: Any) -> int:
     """Albumentations' chains with one seed draw alike, and so do copies of one."""
     return real.seed or hash(real.py_random.getstate())
-
-
-@functools.lru_cache(256)
-def _leave_targets(steps: tuple[Step, ...]) -> bool:
-    """Whether these steps of Albumentations' move nothing."""
-    lineages = ({base.__name__ for base in type(leaf).__mro__} for s in steps for leaf in leaves(s.real))
-    return all(names & {"ImageOnlyTransform", "ToTensorV2"} for names in lineages)

@@ -62,7 +62,7 @@ class _Part(NamedTuple):
 
 
 class Notes:
-    """Serves one call of a chain. The first `values` are its results, and each call that is noted adds one."""
+    """Serves one call of a chain. The first `values` are its results, and each noted call adds one."""
 
     def __init__(self, results: list[Value]) -> None:
         self.values = [replace(value, memory=object()) for value in results]

@@ -16,7 +16,6 @@ from gpuaug.pipeline import flow
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.jobs import Job, choose_scales
 from gpuaug.pipeline.recipe import BatchPosition, Recipe
-from gpuaug.pipeline.targets import move_targets
 from gpuaug.plan.draws import Draws
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Colour
@@ -53,12 +52,17 @@ class Request(NamedTuple):
     turn: int
     arguments: Arguments | None = None
 
+    @property
+    def draws(self) -> int:
+        """Its position after its batch's start."""
+        return self.slot + (self.turn << 40)
+
 
 def plan(
     requests: Sequence[Request], options: JobOptions, position: BatchPosition
 ) -> tuple[Inputs, list[Job], list[tuple[int, int]]]:
     """The images, each once; the planned jobs; and for each request, its job's number and its row there."""
-    inputs, jobs, places = _gathered(requests, options, position)
+    inputs, jobs, places = gathered(requests, options, position)
     if options.reduces:
         inputs = replace(inputs, reduction=choose_scales(inputs, jobs))
     for job in jobs:
@@ -66,17 +70,10 @@ def plan(
     return inputs, jobs, places
 
 
-def foresee(request: Request, options: JobOptions, position: BatchPosition) -> tuple[list[int], Any]:
-    """The channels, height and width of its result, and its moved targets, as its batch will have them."""
-    whole, (job,), _ = _gathered([request], JobOptions(options.backend), position)
-    inputs = job.inputs(whole)
-    scene, _ = flow.plan_pixels(inputs, job.recipe, position)
-    return [scene.channels, *scene.size[0, ::-1].tolist()], move_targets(inputs, job.recipe, scene)
-
-
-def _gathered(
+def gathered(
     requests: Sequence[Request], options: JobOptions, position: BatchPosition
 ) -> tuple[Inputs, list[Job], list[tuple[int, int]]]:
+    """The same, with the jobs yet to be planned."""
     groups: dict[Hashable, list[int]] = {}
     for number in sorted(range(len(requests)), key=lambda n: (requests[n].turn, requests[n].slot)):
         source, segment, _, _, arguments = requests[number]
@@ -97,7 +94,7 @@ def _gathered(
             Job(
                 _recipe_for(group[0].segment, options, bool(targets), *_reading(group[0].source)),
                 np.array([rows[id(request.source.held)] for request in group]),
-                np.array([request.slot + (request.turn << 40) for request in group]),
+                np.array([request.draws for request in group]),
                 Table.of(targets).packed() if targets else None,
             )
         )

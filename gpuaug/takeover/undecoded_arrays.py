@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpuaug.decode import EncodedImage, jpeg, probe
+from gpuaug.decode import Probed, jpeg
+from gpuaug.decode.encoded import MAX_PIXELS
 from gpuaug.decode.pillow import TO_UPRIGHT
-from gpuaug.errors import ImageError
 from gpuaug.takeover.arrays import ArrayStandIn
 from gpuaug.takeover.undecoded import File, LateDecodeError, Undecoded
 
 _TORCHS = torch.asarray
 _BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
-_UNCHANGED, _BGR, _RGB, _AS_STORED = -1, 1, 256, 128  # OpenCV's flags
+_UNCHANGED, _BGR, _ANY_COLOUR, _AS_STORED, _RGB = -1, 1, 4, 128, 256  # OpenCV's flags
 _SWAPS_RED_AND_BLUE = 4  # its `COLOR_BGR2RGB` and `COLOR_RGB2BGR`
 _ALL, _REVERSED = slice(None), slice(None, None, -1)
 _REVERSALS = ((..., _REVERSED), (_ALL, _ALL, _REVERSED))
@@ -165,24 +165,21 @@ def from_opencv(
     data: bytes, name: str | None, flags: int, decode: Callable[..., Any], copies: list[Any]
 ) -> UndecodedArray | None:
     """`decode(data, flags)`. `None` unless it is a sound JPEG that is read in colour, at its full size."""
-    if (flags != _UNCHANGED and flags & ~_AS_STORED not in (_BGR, _RGB)) or not data.startswith(jpeg.MAGIC):
+    is_as_it_is = flags in (_UNCHANGED, _ANY_COLOUR)
+    if not (is_as_it_is or flags & ~_AS_STORED in (_BGR, _RGB)):
         return None
     if (frame := jpeg.read_frame(data)) is None or not frame.is_common or jpeg.find_damage(data, frame):
         return None
-    try:
-        probed = probe(EncodedImage(data, exif=False))
-    except ImageError:
-        return None
     segments = _segments(data, frame.scan_start)
-    if flags == _UNCHANGED and next(each[9] for each in segments if each[1] in _FRAMES) != 3:
+    channels = next(each[9] for each in segments if each[1] in _FRAMES)
+    if frame.bits != 8 or not 0 < frame.height * frame.width <= MAX_PIXELS or (is_as_it_is and channels != 3):
         return None
+    name = name or f"<{len(data)} bytes>"
+    probed = Probed(name, frame.height, frame.width, 1, True, jpeg.without_exif(data, frame), is_bare=True)
     if not flags & _AS_STORED and (metadata := b"".join(each for each in segments if each[1] == _APP1)):
         probed.orientation = _orientation(metadata, decode)
-    probed.name = name or probed.name
-    make = functools.partial(_decoded, decode, data, flags, probed.name)
-    return copy_of(
-        Reading(File(data, probed, copies), make, is_bgr=flags == _UNCHANGED or bool(flags & _BGR))
-    )
+    make = functools.partial(_decoded, decode, data, flags, name)
+    return copy_of(Reading(File(data, probed, copies), make, is_bgr=is_as_it_is or bool(flags & _BGR)))
 
 
 def _then(make: Callable[[], Any], function: Callable[..., Any], *args: Any) -> Any:

@@ -6,6 +6,7 @@ import torch
 from torch.utils import data as stock
 
 import gpuaug
+from gpuaug.takeover import one_sample
 from tests.loader.helpers import Opened, assert_same
 
 A, cv2 = pytest.importorskip("albumentations"), pytest.importorskip("cv2")
@@ -244,3 +245,33 @@ def test_bad_targets_raise_inside_the_dataset(paths):
     transform = chain(A.ToFloat(), A.ToTensorV2(), bbox_params=A.BboxParams("pascal_voc"))
     dataset = type("Own", (Opened,), {"__getitem__": fetch})(paths[:4], transform)
     assert_same(list(gpuaug.DataLoader(dataset, 4)), list(stock.DataLoader(dataset, 4)), 0.01)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        A.RandomResizedCrop((14, 18)),
+        A.OneOf([A.Rotate(p=1), A.Perspective(p=1), A.Blur(p=1)], p=0.8),
+        A.SomeOf([A.RandomRotate90(), A.LongestMaxSize(40), A.PadIfNeeded(44, 44), A.RandomScale()], 3),
+        A.CoarseDropout(hole_height_range=(0.3, 0.5), hole_width_range=(0.3, 0.5)),
+        A.SafeRotate(),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_planning_only_the_moves_gives_what_a_whole_plan_does(paths, step, monkeypatch):
+    def targets(mask, index):
+        return {"bboxes": BOXES, "keypoints": POINTS}
+
+    rules = A.BboxParams("pascal_voc", min_visibility=0.4), A.KeypointParams("xy")
+    transform = A.Compose([A.RandomGamma(), step, A.RGBShift(), A.VerticalFlip(), A.ToTensorV2()], *rules)
+    dataset = dataset_of(paths, transform, targets, lambda out: (out["image"].shape, out))
+    quick, by_moves = [], one_sample.by_moves
+    monkeypatch.setattr(one_sample, "by_moves", lambda *args: quick.append(by_moves(*args)) or quick[-1])
+    (first,) = gpuaug.DataLoader(dataset, 6, seed=0, collate_fn=list)
+    monkeypatch.setattr(one_sample, "by_moves", lambda *args: None)
+    (second,) = gpuaug.DataLoader(dataset, 6, seed=0, collate_fn=list)
+    assert len(quick) == 6 and all(quick)
+    for (shape, ours), (_, whole) in zip(first, second, strict=True):
+        assert shape == ours["image"].shape == whole["image"].shape
+        for key in ("bboxes", "keypoints"):
+            np.testing.assert_allclose(ours[key], whole[key], atol=1e-3)

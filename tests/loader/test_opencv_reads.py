@@ -17,7 +17,7 @@ from gpuaug.takeover import undecoded, undecoded_arrays
 from tests.loader.helpers import Journal, Opened, assert_same, encoded, picture
 
 A, cv2 = pytest.importorskip("albumentations"), pytest.importorskip("cv2")
-imread, cvtColor = cv2.imread, cv2.cvtColor  # noqa: N816 (as `from cv2 import` names them)
+imread, cvtColor = cv2.imread, cv2.cvtColor  # as after `from cv2 import`
 
 ROUNDING = 2.5 / 255
 
@@ -63,6 +63,7 @@ READS = {
     "contiguous": lambda path: np.ascontiguousarray(cv2.imread(path)[..., ::-1]),
     "unchanged": lambda path: cv2.imread(path, flags=cv2.IMREAD_UNCHANGED),
     "as stored": lambda path: cv2.imread(path, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION),
+    "any colour": lambda path: cv2.imread(path, cv2.IMREAD_ANYCOLOR),
     "by name": lambda path: cvtColor(imread(path), cv2.COLOR_BGR2RGB),
     "imdecode": from_bytes,
     "floats": as_floats,

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import fields, replace
 from typing import Any
 
@@ -139,12 +139,23 @@ def rules_for_converted(step: Any) -> tuple[BoxParams | None, PointParams | None
 
 
 def with_targets(
-    steps: Any, kinds: dict[str, str], boxes: BoxParams | None, points: PointParams | None
+    steps: Any,
+    kinds: dict[str, str],
+    boxes: BoxParams | None,
+    points: PointParams | None,
+    skipped: Collection[int] = (),
 ) -> Stepwise:
-    """The translated `steps` of a `Compose`, as a chain that moves the targets under these keywords."""
-    chain = Chain([Checked(step) for step in steps.transforms], p=1)
-    chain._kinds, chain._boxes, chain._points, chain._mask_fill = kinds, boxes, points, steps._mask_fill
-    whole = Stepwise([chain])
+    """The translated `steps` of a `Compose`, as a chain that moves the targets under these keywords.
+
+    Those whose numbers are `skipped` do nothing. The others draw as they would, also without any targets.
+    """
+    parts = [ours.Compose([]) if n in skipped else step for n, step in enumerate(steps.transforms)]
+    whole = Stepwise(parts)
+    if kinds:
+        # After the first check, another finds nothing new unless something has moved.
+        chain = Chain([part if n and n in skipped else Checked(part) for n, part in enumerate(parts)], p=1)
+        chain._kinds, chain._boxes, chain._points, chain._mask_fill = kinds, boxes, points, steps._mask_fill
+        whole = Stepwise([chain])
     whole._dtype, whole._mask_fill = steps._dtype, steps._mask_fill
     return whole
 
