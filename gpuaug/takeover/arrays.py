@@ -113,6 +113,12 @@ def realised(tree: Any, how: str) -> Any:
     return replaced(tree, ArrayStandIn, lambda stand_in: stand_in.realised(how))
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether C code has refused a stand-in, which `array_use.py` should have foreseen."""
+    words = [kind.__name__ for kind in ArrayStandIn.__subclasses__()]
+    return any(word in str(error) for word in (*words, "is not a numpy array"))
+
+
 def give_to_holders(old: Any, new: Any, depth: int = 0) -> None:
     """Whoever has kept `old` gets `new`, for a stand-in cannot turn into an array. This searches the heap."""
     for holder in gc.get_referrers(old):

@@ -113,7 +113,7 @@ class Item:
         self.refused: list[str | None] = []
         self.spoiled: str | None = None
         self.seeded: dict[int, Any] = {}
-        self.touched_a_target = self.touched_an_array = self.keeps_an_array = self.reseeds = False
+        self.touched_a_target = self.touched_an_array = self.needs_real_arrays = self.reseeds = False
 
     def shared(self, source: InputImage) -> InputImage:
         """Several views of one image have one source."""
@@ -179,13 +179,13 @@ class Item:
                 self.run_for_real(call, causes.KEPT)
             call.handles = []
             for stand_in in alive:
-                self.keeps_an_array |= isinstance(stand_in, arrays.ArrayStandIn)
+                self.needs_real_arrays |= isinstance(stand_in, arrays.ArrayStandIn)
                 pending.make_real(stand_in)
         for image in (reference() for reference in self.images):
             if isinstance(image, Undecoded):
                 image.decode()
             elif isinstance(image, arrays.ArrayStandIn):
-                self.keeps_an_array = True
+                self.needs_real_arrays = True
                 arrays.give_to_holders(image, image.realised("kept"))
 
     def _run_doubtful(self) -> None:

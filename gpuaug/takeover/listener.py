@@ -103,7 +103,7 @@ class Listener:
         """Give no more stand-ins of a kind that has cost more than it saved."""
         self.reseeds |= item.reseeds
         self.moves_targets &= not item.touched_a_target
-        self.defers_arrays &= not item.keeps_an_array
+        self.defers_arrays &= not item.needs_real_arrays
         self.gives_arrays &= self.defers_arrays and not item.touched_an_array
 
     def _copies(self) -> list[Any] | None:

@@ -19,7 +19,7 @@ from torch import Tensor
 from gpuaug.images import plain
 from gpuaug.pipeline.placeholders import Placeholder
 from gpuaug.pipeline.recipe import BatchPosition
-from gpuaug.takeover import causes, hooks, keywords, pending, per_sample, requests
+from gpuaug.takeover import arrays, causes, hooks, keywords, pending, per_sample, requests
 from gpuaug.takeover.arguments import Target
 from gpuaug.takeover.calls import Call, Item, lineage, promise_of, run_steps
 from gpuaug.takeover.generators import GeneratorWatch
@@ -117,7 +117,8 @@ class Recorder:
         except Exception as error:
             # It is the dataset's own, unless we have made it come late or stand-ins may be to blame.
             is_ours = item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)
-            if self._is_stream or not is_ours:
+            item.needs_real_arrays |= bool(item.images or item.calls) and arrays.is_refusal(error)
+            if self._is_stream or not (is_ours or item.needs_real_arrays):
                 item.abandon()
                 raise
             item.spoiled = item.spoiled or causes.failed(error)

@@ -183,6 +183,13 @@ def test_a_touch_gets_the_very_array_and_no_second_call(paths, name):
     assert files_among(dataset, atol=1e-6) == 0 and len(calls) == 2 * len(dataset)
 
 
+def test_c_code_that_was_not_foreseen_gets_the_array_after_all(paths):
+    def read(path):
+        return vars(cv2)["fl" + "ip"](cv2.imread(path), 1)
+
+    assert files_among(reading(read, paths)) == 0
+
+
 def test_a_dataset_that_keeps_or_returns_arrays_has_real_ones(paths):
     class Keeping(Opened):
         def __getitem__(self, index):
