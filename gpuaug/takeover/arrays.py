@@ -6,6 +6,7 @@ Only code that asks is given one (`array_use.py`), and `functions.py` asks on be
 """
 
 import gc
+import math
 import operator
 import types
 from collections.abc import Callable
@@ -23,7 +24,7 @@ _LEAVES = ATOMS | {np.ndarray}
 _DEEPEST = 4
 
 
-def _asking(function: Callable[..., Any]) -> Callable[..., Any]:
+def _asking(function: Any) -> Callable[..., Any]:
     return lambda self, *args: answer(function, (self, *args), {})
 
 
@@ -46,15 +47,16 @@ class ArrayStandIn(NDArrayOperatorsMixin):
         """A stand-in for the result of this call, or `NotImplemented` if the call needs the values."""
         raise NotImplementedError
 
+    shape = property(lambda self: self.fact("shape"))
+    ndim = property(lambda self: self.fact("ndim"))
+    dtype = property(lambda self: self.fact("dtype"))
+    size = property(lambda self: math.prod(self.shape))
+
     def __getattr__(self, name: str) -> Any:
         if name in _HIDDEN or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        if name in ("shape", "ndim", "dtype"):
-            return self.fact(name)
         if name in _METHODS:
             return lambda *args, **kwargs: answer(getattr(np.ndarray, name), (self, *args), kwargs)
-        if name == "size":
-            return int(np.prod(self.shape))
         return self.transpose() if name == "T" else getattr(self.realised(name), name)
 
     def __setattr__(self, name: str, value: Any) -> None:

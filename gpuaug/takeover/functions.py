@@ -79,9 +79,8 @@ class Functions:
             return None
         if len(rest) > 1 or names not in ([], ["dtype"]) or not self.is_caller_known():
             return None
-        if type(image) is JpegImageFile and not undecoded.defer(image, copies):
-            return None
-        if image.jpeg.probed is None or image.jpeg.copies is not copies:
+        undecoded.defer(image, copies)
+        if not isinstance(image, undecoded.Undecoded) or image.jpeg.copies is not copies:
             return None
         made = undecoded_arrays.from_pillow(image, real)
         return arrays.answer(np.asarray, (made, *rest), {})

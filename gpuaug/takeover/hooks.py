@@ -83,7 +83,7 @@ class _FunctionHook:
     def __init__(self, module: ModuleType, name: str) -> None:
         self._key, self.users = (module, name), 0
         if "_hooked" not in vars(type(module)):
-            module.__class__ = _class_for(module, type(module))
+            module.__class__ = _class_for(module, module.__class__)  # type: ignore[arg-type]
         setattr(type(module), name, self)
         vars(type(module))["_hooked"].add(name)
 

@@ -67,7 +67,8 @@ def can_move(real: Any, data: dict[str, Any]) -> bool:
     return True
 
 
-def hollow_image(shape: Sequence[int]) -> np.ndarray:
+@functools.lru_cache(1024)
+def hollow_image(shape: tuple[int, ...]) -> np.ndarray:
     """For Albumentations' checks and conversions, which ask an image for its size alone."""
     return np.broadcast_to(np.uint8(0), shape)
 
@@ -146,7 +147,7 @@ class KeywordCall(Call):
     def _results(self, channels: int, is_array: bool) -> list[Value]:
         """We draw channels first. Albumentations has them last, until `ToTensorV2`."""
         assert self.segment is not None and self.segment.form.dtype is not None
-        described = [(self.segment.form.dtype, (channels,), is_array)]
+        described: list[tuple[Any, ...]] = [(self.segment.form.dtype, (channels,), is_array)]
         for key, target in self._keywords.targets.items():
             are_last = self._keywords.kinds[key] == "mask" and (
                 is_array or not self.steps[-1].real.transpose_mask
@@ -300,7 +301,7 @@ def _with_targets(segment: Segment, kinds: tuple[tuple[str, str], ...], boxes: A
 def _moving_steps(segment: Segment, steps: tuple[Step, ...], kinds: Any, rules: Any) -> Any:
     """The chain that the call is planned with. The steps that move nothing only keep their turn to draw."""
     skipped = {number for number, step in enumerate(steps) if leave_targets((step,))}
-    return containers.with_targets(segment.transform, dict(kinds), *rules, skipped=skipped)
+    return containers.with_targets(segment.transform, dict(kinds), rules[0], rules[1], skipped)
 
 
 @functools.lru_cache(256)
@@ -331,7 +332,7 @@ def _shape(value: Value, size: Sequence[int]) -> tuple[int, ...]:
 
 def apply_notes(tape: Tape, calls: Sequence[Call]) -> None:
     """From the `planned` results of each call, make placeholders of the values that its sample has."""
-    groups: dict[Hashable, list[tuple[dict[int, Any], int, list[Any]]]] = {}
+    groups: dict[Any, list[tuple[dict[int, Any], int, list[Any]]]] = {}
     for call in calls:
         if not isinstance(call, KeywordCall):
             continue
@@ -350,8 +351,7 @@ def apply_notes(tape: Tape, calls: Sequence[Call]) -> None:
             forms = tuple((number, results[number].job, results[number].shape) for number in numbers)
             groups.setdefault((value.expression, *facts, forms), []).append((planned, part, results))
         call.planned = planned  # type: ignore[assignment]
-    for key, members in groups.items():
-        expression, dtype, shape, copies, forms = key  # type: ignore[misc]
+    for (expression, dtype, shape, copies, forms), members in groups.items():
         read = {number: _together([results[number] for *_, results in members]) for number, *_ in forms}
         arguments = (expression, read, copies)
         batch = tape.add(Computed(Tensor, dtype, (len(members), *shape), expressions.evaluate, arguments, {}))

@@ -4,6 +4,7 @@ Each call is noted twice: as it was made, to be made for real if a value is need
 expression that the device half works out once for all the samples that share it.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ _OPERATORS |= {"floor_divide": "floordiv"}
 _COMPARISONS = {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _COMPARISONS |= {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt"}
 _COMPARISONS |= {"greater_equal": "ge"}
+_PLAIN = {bool, int, float, str, type, torch.dtype}
 _COPIES = {"clone", "tensor"}
 
 
@@ -75,11 +77,22 @@ class Notes:
             _require(stand_in.promise is promise and not self.values[stand_in.part].is_stale)
             return _Part(stand_in.part)
 
-        marked = _copied(replaced((args, kwargs), pending.Pending, part))
+        is_simple = (
+            not kwargs and isinstance(args[0], pending.Pending) and _PLAIN.issuperset(map(type, args[1:]))
+        )
+        if is_simple:
+            marked = (part(args[0]), *args[1:]), {}
+        else:
+            marked = _copied(replaced((args, kwargs), pending.Pending, part))
         name, changed = _without_change(pending.name_of(function), args, kwargs := dict(kwargs))
         _require(name in _RULES)
-        given, named = replaced((args, kwargs), pending.Pending, lambda each: self.values[each.part])
-        value = _RULES[name](name, function, given, named)
+        if is_simple:
+            old = self.values[args[0].part]
+            value = _simple(name, function, old.is_array, old.dtype, old.axes, old.expression, *args[1:])
+            value = replace(value, memory=value.memory and old.memory)
+        else:
+            given, named = replaced((args, kwargs), pending.Pending, lambda each: self.values[each.part])
+            value = _RULES[name](name, function, given, named)
         if changed is not None:
             old = self.values[changed.part]
             _require((value.dtype, value.is_array) == (old.dtype, old.is_array))
@@ -97,6 +110,14 @@ class Notes:
             made = function(*args, **kwargs)
             results.append(args[0] if made is None else made)
         return results
+
+
+@functools.lru_cache(1024, typed=True)
+def _simple(
+    name: str, function: Any, is_array: bool, dtype: Any, axes: Any, expression: Expression, *rest: Any
+) -> Value:
+    """Every sample makes the same calls, and most have one value and some numbers."""
+    return _RULES[name](name, function, (Value(is_array, dtype, axes, expression, object()), *rest), {})
 
 
 def _copied(value: Any) -> Any:
@@ -300,7 +321,8 @@ class NotedTensor(pending.PendingTensor):
                 return func(pending.hollow(value.dtype, shape), *args[1:], **kwargs)
             if (result := first.promise.later(func, args, kwargs)) is not NotImplemented:
                 return result
-        return pending.with_real(func, *arrays.realised((args, kwargs), name), name)
+        args, kwargs = arrays.realised((args, kwargs), name)
+        return pending.with_real(func, args, kwargs, name)
 
 
 class NotedArray(pending.Pending, arrays.ArrayStandIn):

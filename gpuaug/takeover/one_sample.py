@@ -49,10 +49,8 @@ class _Moves(Plan):
         raise _NeedsPixelsError
 
     def warp(self, matrix: np.ndarray, size: Any = None, *, clamps_boxes: bool = True, **style: Any) -> None:
-        if not self.active[0]:
-            matrix = np.eye(3)[None]
-        elif size is not None:
-            self.size = np.array(size).reshape(1, 2)
+        matrix = np.where(self.active[:, None, None], matrix, np.eye(3))
+        self.size = self.size if size is None else np.where(self.active[:, None], size, self.size)
         self.trace.history.append(Move(matrix, self.size, self.active, clamps_boxes))
 
     def _leave(self, *args: Any, **kwargs: Any) -> None:
