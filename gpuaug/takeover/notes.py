@@ -80,6 +80,7 @@ class Notes:
         is_simple = (
             not kwargs and isinstance(args[0], pending.Pending) and _PLAIN.issuperset(map(type, args[1:]))
         )
+        marked: Any
         if is_simple:
             marked = (part(args[0]), *args[1:]), {}
         else:
