@@ -174,7 +174,9 @@ class RecordedSource(Source):
     @functools.cached_property
     def _recorder(self) -> Recorder:
         assert self.survey is not None
-        return Recorder(self.survey, self.dataset, self.collate_fn)
+        # A pickled survey has lost the dataset's code.
+        found = self.survey if self.survey.chains else survey(self.dataset, self.collate_fn)
+        return Recorder(found, self.dataset, self.collate_fn)
 
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
         settings, size = host.settings, size_of(given, host.settings.batched)

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from gpuaug.errors import ImageError
 from gpuaug.images import plain
@@ -25,7 +26,7 @@ from gpuaug.interop.timm_collate import for_any_device
 from gpuaug.interop.transformers import model_of
 from gpuaug.pipeline.placeholders import Placeholder
 from gpuaug.pipeline.recipe import BatchPosition
-from gpuaug.takeover import causes, hooks, pending, per_sample, processors, requests
+from gpuaug.takeover import arrays, causes, hooks, keywords, pending, per_sample, processors, requests
 from gpuaug.takeover.arguments import Target
 from gpuaug.takeover.call_tape import CallTape
 from gpuaug.takeover.calls import Call, Item, lineage, promise_of, run_steps
@@ -39,6 +40,7 @@ from gpuaug.takeover.survey import Survey
 from gpuaug.takeover.tape import Tape, asks_for_types, tape_of
 from gpuaug.takeover.timm_datasets import TimmChains
 from gpuaug.takeover.undecoded import Undecoded, is_from_decoding
+from gpuaug.takeover.undecoded_arrays import UndecodedArray
 from gpuaug.targets.trees import replaced
 
 # Listening has a price, so it stops after this many samples in a row for which it was in vain.
@@ -65,6 +67,7 @@ class _Recording:
     """Of a batch's calls of the dataset or, if it has a `plan`, of its call of `collate_fn`."""
 
     size: int
+    batch: tuple[JobOptions, BatchPosition | None]
     may_repeat: bool
     plan: _Plan | None = None
     tapes: list[CallTape] = field(default_factory=list)
@@ -77,7 +80,7 @@ class Recorder:
     """Serves one process. `files` is a checksum of the JPEGs that were opened for the last batch."""
 
     def __init__(self, survey: Survey, dataset: Any = None, collate_fn: Any = None) -> None:
-        self._listener: Listener | None = (listener := Listener(survey))
+        self._listener: Listener | None = (listener := Listener(survey, collate_fn is default_collate))
         self._collate_fn, self._collates = collate_fn, survey.collates and not asks_for_types(collate_fn)
         self._timm = TimmChains(dataset, collate_fn)
         self._tape: CallTape | None = None
@@ -107,7 +110,8 @@ class Recorder:
         if (listener := self._listener) is None:
             return fetch(), None, Report(0, size, self._final_cause, is_final=True)
         self._samples += size
-        items = self._fetch(listener, fetch, recording := _Recording(size, may_repeat=not self._is_stream))
+        recording = _Recording(size, (options, position), may_repeat=not self._is_stream)
+        items = self._fetch(listener, fetch, recording)
         self.files = listener.files
         if position is None:
             return items, None, Report()
@@ -119,7 +123,8 @@ class Recorder:
             given = [i for i in items if not isinstance(i, ImageError)] if type(items) is list else items
             if not (isinstance(items, ImageError) or (type(items) is list and items and not given)):
                 collate_fn = for_any_device(self._collate_fn) or self._collate_fn
-                fetch, recording = lambda call: call(collate_fn, given, None), _Recording(size, False, plan)
+                fetch = functools.partial(_collate, collate_fn, given)
+                recording = _Recording(size, (options, position), may_repeat=False, plan=plan)
                 batch = self._fetch(listener, fetch, recording)
                 batch, tape, recorded, more = self._resolve(listener, fetch, recording, batch, plan)
                 (tape := tape or Tape()).collated = (batch,)
@@ -171,7 +176,7 @@ class Recorder:
     ) -> Any:
         if self._listener is None:
             return get(index)
-        listener.item = item = Item(recording.watch, self._is_stream and not recording.plan)
+        listener.item = item = Item(recording.watch, self._is_stream and not recording.plan, recording.batch, slot)
         run, tape = functools.partial(hooks.call, self._handlers, get), None
         if self._has_processors or recording.plan:
             self._tape = tape = CallTape(item, slot, recording.size, recording.plan)
@@ -185,7 +190,8 @@ class Recorder:
         except Exception as error:
             # It is the dataset's own, unless we have made it come late or stand-ins may be to blame.
             is_ours = item.spoiled or is_from_decoding(error) or (item.calls and not self._suits_stand_ins)
-            if not (recording.may_repeat and is_ours):
+            item.needs_real_arrays |= bool(item.images or item.calls) and arrays.is_refusal(error)
+            if not (recording.may_repeat and (is_ours or item.needs_real_arrays)):
                 item.abandon()
                 raise
             item.spoiled = item.spoiled or causes.failed(error)
@@ -193,8 +199,7 @@ class Recorder:
             del listener.item
             self._tape = None
             recording.watch.end_item()
-        listener.reseeds |= item.reseeds
-        listener.moves_targets &= not item.touched_a_target
+        listener.learn_from(item)
         if item.spoiled is not None and recording.may_repeat:
             item.abandon()
             recording.refused.append(item.spoiled)
@@ -217,6 +222,8 @@ class Recorder:
             raise
         except Exception as error:  # The real chains may cope with what we cannot.
             cause = causes.unplanned(error)
+        if self._listener is not None:  # Perhaps it was the targets that we could not follow.
+            self._listener.moves_targets &= not any(call.arguments and call.arguments.row() for call in calls)
         for due in (link for call in calls for link in reversed(lineage(call)) if link.results is None):
             due.run(cause)
         return None
@@ -244,6 +251,10 @@ class Recorder:
         return Report(len(recorded), len(reasons), cause, self._listener is None, placements)
 
 
+def _collate(collate_fn: Any, items: Any, call: Any) -> Any:
+    return call(collate_fn, items, None)
+
+
 def _marked(result: Any, slot: int | None, item: Item) -> Any:
     """What the dataset gave, with a `_Result` for each stand-in. Without a `slot` it is a whole batch."""
     count = 0
@@ -252,6 +263,8 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
         nonlocal count
         if isinstance(value, Undecoded):  # a copy, so that the original lives only if the dataset keeps it
             return copy.copy(value)
+        if isinstance(value, UndecodedArray):
+            return value.realised("returned")
         item.adopt(call := value.promise)
         if isinstance(value, PendingImage):
             if call.results is None and call.item is item:
@@ -262,13 +275,17 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
             return value
         call.slot = (count if at is None else at) if call.slot is None else call.slot
         count += 1
+        call.deliver(value.part)
         return _Result(call, value.part)
 
     if not (item.calls or item.images or item.is_stream):
         return result
     is_batch = slot is None and type(result) is list
     samples = enumerate(result) if is_batch else [(slot, result)]
-    marked = [replaced(each, Pending | Undecoded, functools.partial(mark, at)) for at, each in samples]
+    marked = [
+        replaced(each, Pending | Undecoded | UndecodedArray, functools.partial(mark, at))
+        for at, each in samples
+    ]
     return marked if is_batch else marked[0]
 
 
@@ -296,6 +313,7 @@ def _tape_for(
                 call.planned = [image := tape.call(functools.partial(run_steps, own_steps), call.planned[0])]
             kind = image.kind if isinstance(image, Placeholder) else type(image)
             per_sample.check_outcome(call, kind, getattr(image, "dtype", None))
+    keywords.apply_notes(tape, [progress.call for progress, _ in last])
     return tape
 
 

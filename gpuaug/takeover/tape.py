@@ -110,6 +110,11 @@ class Tape:
         self.jobs[number].order = replace(order, targets=masks)
         return table
 
+    def add(self, call: Computed) -> Computed:
+        """Have the device half make this call."""
+        self.calls.append(call)
+        return call
+
     def call(self, function: Callable[[Any], Any], tree: Any) -> Any:
         """`function(tree)`, with placeholders in both. A tensor that it keeps or hides is made real."""
         if self._values is not None:
@@ -126,7 +131,8 @@ class Tape:
         if self.collated is not None:
             return self.collated[0]
         if collate_fn is default_collate and self._values is None:  # which needs no tensors to stand in
-            return _private.collate_with(items, dict.fromkeys((Rendered, Computed, Tensor), self._stack))
+            kinds = (Rendered, Computed, Tensor, np.ndarray)
+            return _private.collate_with(items, dict.fromkeys(kinds, self._stack))
         if asks_for_types(collate_fn):
             self.real("asks for their exact type")
         with hooks.installed(self.handlers):
@@ -135,8 +141,7 @@ class Tape:
 
     def noted(self, call: Computed) -> Tensor:
         """Note a call that is to be made later, and give what stands for its result."""
-        self.calls.append(call)
-        return self.tensor_for(call)
+        return self.tensor_for(self.add(call))
 
     def stack(self, parts: Sequence[Placeholder]) -> Tensor:
         """Of placeholders with one shape and dtype."""
@@ -219,6 +224,7 @@ class Tape:
         return self.calls[-1]
 
     def _stack(self, entries: Sequence[Any], collate_fn_map: Any = None) -> Any:
+        entries = [torch.as_tensor(entry) if isinstance(entry, np.ndarray) else entry for entry in entries]
         if not any(isinstance(entry, Placeholder) for entry in entries):
             return torch.stack(list(entries))
         return self._stacked(entries) or self.call(torch.stack, list(entries))
