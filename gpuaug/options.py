@@ -12,7 +12,7 @@ from gpuaug.render.backends import Backend, check_backend
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh", "xyxyn", "xywhn", "cxcywhn")
 """Those that end in "n" are in shares of the image's width and height."""
-KEY_LISTS = ("per_box", "passthrough", "ragged", "kinds")
+KEY_LISTS = ("per_box", "passthrough", "ragged", "kinds", "invalid")
 """The settings that add up where chains nest."""
 
 
@@ -39,6 +39,7 @@ class Options:
     record_source: bool = False
     void: int | None = None
     """Pads masks of whole numbers if no fill is named. It is a dataset's value to ignore."""
+    invalid: tuple[tuple[Hashable, float], ...] = ()
 
     def __post_init__(self) -> None:
         check_backend(self.backend)

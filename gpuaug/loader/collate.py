@@ -19,7 +19,9 @@ from gpuaug.pipeline.flow import RenderedBatch
 from gpuaug.pipeline.placeholders import Values
 from gpuaug.render.execute import Images
 from gpuaug.targets import recording, roles, trees
+from gpuaug.targets.clips import FrameLists
 from gpuaug.targets.columns import PER_BOX
+from gpuaug.targets.kinds import PIXEL_KINDS
 from gpuaug.targets.table import Packed, Table
 
 
@@ -72,7 +74,7 @@ def _stacked(
 def _one_tensor(images: Images, names: list[str]) -> Tensor:
     if not isinstance(images, Tensor):
         other = next(row for row, image in enumerate(images) if image.shape != images[0].shape)
-        found = " and ".join(f"{names[n]} is {images[n].shape[1]}x{images[n].shape[2]}" for n in (0, other))
+        found = " and ".join(f"{names[n]} is {images[n].shape[-2]}x{images[n].shape[-1]}" for n in (0, other))
         raise InputError(
             f"a batch's images must end in one size, but {found}; add a resize, or pass a collate_fn"
         )
@@ -139,7 +141,7 @@ def _rebuild(like: Any, image: Any, rest: dict[Any, Any], batched: bool = False)
 def _columns(table: Table, options: Options, device: torch.device) -> dict[Any, Any]:
     """Whatever has an entry for each object stays a list, and the rest follows `default_collate`."""
     ragged = {*roles.object_keys(options), "keypoints", *PER_BOX, *options.per_box, *options.ragged}
-    ragged |= {key for key, kind in options.kinds if kind != "mask"}
+    ragged |= {key for key, kind in options.kinds if kind not in PIXEL_KINDS}
     ragged = ragged if _has_objects(table, options) else set()
     columns: dict[Any, Any] = {}
     for key, cell in table.cells.items():
@@ -179,6 +181,8 @@ def _has_objects(table: Table, options: Options) -> bool:
 
 
 def _holds_boxes(cell: Any) -> bool:
+    if isinstance(cell, FrameLists):
+        return True
     example = (
         cell[0] if type(cell) is list else isinstance(cell, Packed) and cell.wrapping and cell.wrapping.like
     )

@@ -14,20 +14,18 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from gpuaug import _private
-from gpuaug.decode import EncodedImage, probe, read
-from gpuaug.decode.masks import MaskWithVoid, decode_mask
+from gpuaug.decode import EncodedImage, probe
 from gpuaug.decode.opener import Opener, Readers
 from gpuaug.errors import GpuaugWarning, ImageError, InputError, without_traceback
-from gpuaug.images import as_image
 from gpuaug.interop.torchvision import Member, Pick, Routed
 from gpuaug.interop.translator import Form
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.inputs import Inputs
+from gpuaug.pipeline.items import ItemReader, as_encoded
 from gpuaug.pipeline.jobs import Job, choose_scales
+from gpuaug.pipeline.pictures import weight_of
 from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.pipeline.together import plan_together
 from gpuaug.plan.plan import upright_size
@@ -201,9 +199,7 @@ class _Reading:
         self._items, self._indices, self._opener = batch.items
         self.count = count = len(self._items)
         self._samples = Samples([()] * count, {})
-        options = settings.recipe.options
-        masks = ("mask", *(key for key, kind in options.kinds if kind == "mask"))
-        self._mask_keys = tuple(key for key in masks if key not in options.passthrough)
+        self._reader = ItemReader(settings.recipe.options, self._opener.open)
         self._errors: dict[int, Exception] = {}
         self._encoded: list[Any] = [None] * count
         self._images: list[Any] = [None] * count
@@ -217,11 +213,9 @@ class _Reading:
         try:
             if self._gathers:
                 image = item.member.dataset._image(item.position)
-            else:
-                image = self._take_apart(slot, item)
-                self._rests[slot] = _with_masks_decoded(self._rests[slot], self._mask_keys)
-            if image is not None:
                 self._encoded[slot], self._images[slot] = image, self._opener.open(image)
+            else:
+                self._take_apart(slot, item)
         except ImageError as error:
             self._batch.failures[slot], self._images[slot] = without_traceback(error), None
         except Exception as error:
@@ -237,7 +231,7 @@ class _Reading:
                 batch.error = self._errors.pop(min(self._errors))
             elif slots := [slot for slot, image in enumerate(self._images) if image is not None]:
                 batch.inputs = inputs = self._gathered(slots) if self._gathers else self._collected(slots)
-                batch.jobs, batch.weight = [Job(settings.recipe)], inputs.weight
+                batch.jobs, batch.weight = [Job(settings.recipe)], weight_of(inputs)
                 if settings.recipe.options.record_source and self._indices is not None:
                     inputs.index[:] = [self._indices[slot] for slot in inputs.slot.tolist()]
                 if settings.options.reduces or settings.form is not None:
@@ -248,8 +242,7 @@ class _Reading:
         except Exception as error:
             batch.error = error
 
-    def _take_apart(self, slot: int, item: Any) -> EncodedImage | None:
-        """Note all but an undecoded image, and return that."""
+    def _take_apart(self, slot: int, item: Any) -> None:
         if isinstance(item, ImageError):
             raise without_traceback(item)
         if type(item) is Pick:
@@ -257,21 +250,18 @@ class _Reading:
                 item = item.member.item(item.position)
         if type(item) is Routed:
             item, self._routes[slot] = item
-        if type(item) is tuple and len(item) == 2 and type(item[0]) is EncodedImage:
+        if type(item) is tuple and len(item) == 2 and type(item[0]) is EncodedImage and type(item[1]) is int:
             self._rests[slot] = {1: item[1]}  # the usual case, without the general one's checks
-            return item[0]
+            self._encoded[slot], self._images[slot] = item[0], self._opener.open(item[0])
+            return
         if self._settings.passes_blanks and _is_blank(item):
             self._samples.blanks[slot] = item
-            return None
+            return
         indices = self._indices
         name = f"sample {self._start + slot} of the epoch" if indices is None else f"sample {indices[slot]}"
-        self._rests[slot], self._samples.shells[slot] = _rest_of(item, name), _shell_of(item)
-        try:
-            if (encoded := _as_encoded(image := image_of(item))) is None:
-                self._images[slot] = name, as_image(image).detach()
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from error
-        return encoded
+        rest, self._samples.shells[slot] = _rest_of(item, name), _shell_of(item)
+        image = self._encoded[slot] = as_encoded(image_of(item), name)
+        self._images[slot], self._rests[slot] = self._reader.read(image, rest, name)
 
     def _collected(self, slots: list[int]) -> Inputs:
         images, rests, routes = (
@@ -313,15 +303,6 @@ def image_of(item: Any) -> Any:
     return item.get("image") if isinstance(item, Mapping) else item
 
 
-def _as_encoded(image: Any) -> EncodedImage | None:
-    if isinstance(image, EncodedImage):
-        return image
-    if isinstance(image, Mapping) and set(image) == {"bytes", "path"}:  # Hugging Face's Image(decode=False)
-        return read(image["bytes"] or image["path"])
-    is_file = isinstance(image, bytes | bytearray | memoryview)
-    return read(image) if is_file or (isinstance(image, Tensor | np.ndarray) and image.ndim == 1) else None
-
-
 def _rest_of(item: Any, name: str) -> dict[Any, Any]:
     """All but the image, by key or by position."""
     if isinstance(item, tuple | list):
@@ -359,18 +340,3 @@ def _shell_of(item: Any) -> Any:
 def _dict_shell(keys: tuple[Hashable, ...]) -> dict[Hashable, None]:
     """One object for all the items that have these keys."""
     return dict.fromkeys(keys)
-
-
-def _with_masks_decoded(target: Any, keys: tuple[Hashable, ...]) -> Any:
-    """The same dict, unless it or one inside it has a mask file."""
-    if not isinstance(target, Mapping):
-        return target
-    decoded = {}
-    for key, value in target.items():
-        if isinstance(value, EncodedImage) and key in keys:
-            decoded[key] = torch.from_numpy(decode_mask(value))
-            if isinstance(value, MaskWithVoid):  # which a wrapper of the user's may hide from the source
-                decoded[key].void = value.void  # type: ignore[attr-defined]
-        elif type(value) is dict and (inner := _with_masks_decoded(value, keys)) is not value:
-            decoded[key] = inner
-    return {**target, **decoded} if decoded else target

@@ -14,6 +14,7 @@ from gpuaug.decode import DecodedCache, Decoder, Files, Header
 from gpuaug.errors import ImageError
 from gpuaug.pipeline.inputs import Inputs
 from gpuaug.pipeline.parts import within_budget
+from gpuaug.pipeline.pictures import all_images
 from gpuaug.pixels import Pixels
 from gpuaug.plan.program import Pass
 
@@ -55,6 +56,7 @@ class DecodedImages:
     """
 
     def __init__(self, inputs: Inputs, decoding: DecodeContext, regions: np.ndarray | None = None) -> None:
+        inputs = all_images(inputs)
         self.decoding, self._inputs = decoding, inputs
         self.pixels, self._first_row = Pixels(len(inputs)), 0
         self.waiting: Files | None = None

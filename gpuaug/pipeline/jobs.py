@@ -12,6 +12,7 @@ from gpuaug.pipeline import flow
 from gpuaug.pipeline.decoded import DecodeContext, DecodedImages
 from gpuaug.pipeline.flow import RenderedBatch, WorkOrder
 from gpuaug.pipeline.inputs import Inputs
+from gpuaug.pipeline.pictures import has_pictures
 from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.pipeline.stages import Stages
 from gpuaug.plan.plan import upright_size
@@ -49,7 +50,7 @@ def choose_scales(inputs: Inputs, jobs: Sequence[Job]) -> np.ndarray:
     need, size = np.zeros(len(inputs)), upright_size(inputs.size, inputs.orientation)
     for job in jobs:
         rows = np.arange(len(inputs)) if job.rows is None else job.rows
-        kept = job.recipe.transform._detail_needed(size[rows])
+        kept = None if has_pictures(job.inputs(inputs)) else job.recipe.transform._detail_needed(size[rows])
         np.maximum.at(need, rows, 1 if kept is None else kept)
     reduction = np.ones(len(inputs), np.int64)
     for scale in (2, 4, 8):
@@ -74,7 +75,7 @@ def render(
     for job in jobs:
         recipe, own = job.recipe, decoded
         if decoded is not None and job.rows is not None:
-            own = None if decoded.waiting else decoded.take(job.rows)
+            own = None if decoded.waiting or has_pictures(job.inputs(inputs)) else decoded.take(job.rows)
         channels_last = recipe.options.memory_format == torch.channels_last
         if (rendering.dtype, rendering.channels_last) != (recipe.dtype, channels_last):
             rendering = replace(rendering, dtype=recipe.dtype, channels_last=channels_last)

@@ -1,5 +1,7 @@
 """Which part of each file a program reads. A JPEG decodes faster if the rest is left out."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpuaug.pipeline.inputs import Inputs
@@ -10,14 +12,14 @@ from gpuaug.plan.program import Program
 _LEAST_PIXELS = 128 * 128
 
 
-def needed_regions(program: Program, inputs: Inputs) -> np.ndarray | None:
+def needed_regions(programs: Sequence[Program], inputs: Inputs) -> np.ndarray | None:
     """An xyxy box in each stored image, or `None` if all are best decoded whole."""
     size = inputs.size
     pays = inputs.is_jpeg & (inputs.reduction == 1) & (size[:, 0] * size[:, 1] >= _LEAST_PIXELS)
     if not pays.any():
         return None
     low, high = size - 1, np.ones_like(size)  # one pixel of an image that does not show at all
-    for job in program.passes:
+    for job in (job for program in programs for job in program.passes):
         rows = np.flatnonzero((job.source >= 0) & (job.source < len(inputs)))
         window, matrix, reach = job.window[rows], job.matrix[rows], job.reach[rows]
         # Under perspective, a corner of a layer's box may lie beyond the horizon.

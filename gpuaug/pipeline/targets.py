@@ -1,12 +1,14 @@
 """A batch's targets under its plan, which may hold the batch several times over, once for each view."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from gpuaug.pipeline.inputs import Inputs
+from gpuaug.pipeline.items import Key
 from gpuaug.pipeline.recipe import Recipe
 from gpuaug.plan.boxes import CurrentBoxes
 from gpuaug.plan.plan import Plan
@@ -54,6 +56,8 @@ def _carried(inputs: Inputs, recipe: Recipe, plan: Plan, is_whole: bool = False)
 
 def _for_each_row(inputs: Inputs, plan: Plan) -> tuple[Table, list[str]]:
     assert inputs.targets is not None
+    cells = {key: cell for key, cell in inputs.targets.cells.items() if key is not Key.PICTURES}
+    table = replace(inputs.targets, cells=cells)
     if (times := len(plan) // len(inputs)) == 1:
-        return inputs.targets, inputs.name
-    return inputs.targets.take(np.tile(np.arange(len(inputs)), times)), inputs.name * times
+        return table, inputs.name
+    return table.take(np.tile(np.arange(len(inputs)), times)), inputs.name * times

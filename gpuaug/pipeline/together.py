@@ -8,7 +8,6 @@ import numpy as np
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.flow import WorkOrder
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.ranges import check_floats
 from gpuaug.pipeline.recipe import BatchPosition, Recipe
 from gpuaug.pipeline.targets import move_targets
 from gpuaug.plan import matrices
@@ -30,7 +29,6 @@ def plan_together(
     scene, program = flow.plan_pixels(whole, recipe, batches[0][1])
     if program.stages or not isinstance(job := program.final, Pass):
         return None
-    check_floats(whole, program, recipe.dtype)
     targets = move_targets(whole, recipe, scene)
     if not isinstance(targets, Table) or not targets.is_flat:
         return None
@@ -45,7 +43,7 @@ def plan_together(
             (), replace(part, source=np.where(part.source < 0, part.source, part.source - start)), len(inputs)
         )
         orders.append(
-            flow.order_for(inputs, recipe, position, own, targets.take(slice(start, stop)))
+            flow.order_for(inputs, recipe, position, [own], targets.take(slice(start, stop)))
             if is_typical
             else None
         )

@@ -3,11 +3,11 @@
 Images are numbered: the batch's own come first, and each stage appends those it makes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -197,6 +197,15 @@ class Patches:
 Stage = Pass | Operation | Measure | Curves | Patches
 
 
+class Part(NamedTuple):
+    """A run of `length` results: one view of the pictures at `path`. Unless 0, each has so many `frames`."""
+
+    path: tuple[Hashable, ...]
+    view: int
+    frames: int
+    length: int
+
+
 @dataclass(frozen=True)
 class Program:
     stages: tuple[Stage, ...]
@@ -209,6 +218,8 @@ class Program:
     """Whether a step cuts the images' values off at 1 while they are still in their own unit."""
     keeps_unit: bool = True
     """Whether the result still is."""
+    parts: tuple[Part, ...] = ()
+    """If samples have several pictures, the result is these, one after another."""
 
     @property
     def passes(self) -> list[Pass]:

@@ -132,6 +132,8 @@ class Trace:
         """Why masks would not come out as a translated chain gives them, if they would not."""
         self.keyword_log: KeywordLog | None = None
         """Kept by an Albumentations chain."""
+        self.in_pixels: tuple[str, ...] = ()
+        """The steps that have a matrix, but make their pixels themselves, and only at the image's size."""
         self.unwraps = False
         """Whether `tv_tensors` come out as plain tensors."""
         self._regions: Regions | None = None

@@ -58,6 +58,9 @@ class _Execution:
         final = self._program.final
         if isinstance(final, Pass):
             canvas = self._draw(final, context.dtype, context.channels_last, context.allocator)
+            if parts := self._program.parts:
+                bounds = itertools.accumulate((part.length for part in parts), initial=0)
+                return tuple(canvas.part(*ends).images() for ends in itertools.pairwise(bounds))
             if views := self._program.view_count:
                 return tuple(part.images() for part in canvas.split(views))
             return canvas.images()

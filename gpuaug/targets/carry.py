@@ -11,10 +11,11 @@ from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.trace import Trace
 from gpuaug.targets import guards
+from gpuaug.targets.clips import FRAMES, carry_frames
 from gpuaug.targets.columns import Column
 from gpuaug.targets.keypoints import carry_skeleton, carry_torchvision_points
 from gpuaug.targets.keywords import CARRIED, carry_keywords
-from gpuaug.targets.kinds import KINDS, OBJECT_KINDS, objects_of
+from gpuaug.targets.kinds import KINDS, NAMED_KINDS, OBJECT_KINDS, PIXEL_KINDS, objects_of
 from gpuaug.targets.labels import find_class_label, mix_labels
 from gpuaug.targets.lookalikes import find_lookalike
 from gpuaug.targets.objects import carry_per_box
@@ -46,7 +47,7 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
         for objects in carry_keywords(level, plan, options, guarded)
     ]
     roles = {column.role for column in columns if column.role in (*KINDS, *_LONE_POINTS)}
-    label = None if by_keyword or roles - {"mask"} else find_class_label(columns)
+    label = None if by_keyword or roles - PIXEL_KINDS else find_class_label(columns)
     guards.refuse_unmovable(roles | ({"label"} if label else set()), trace)
 
     all_objects = [
@@ -72,14 +73,16 @@ def carry(given: Table, plan: Plan, options: Options, names: list[str], guarded:
             _LONE_POINTS[column.role](column, plan, options)
         elif column.role in KINDS and not KINDS[column.role].per_object:
             KINDS[column.role].carry(column, plan, options)
+    for level in levels:
+        carry_frames(level, plan, lambda own, frames, names: carry(own, frames, options, names, guarded))
     if trace.label_weights is not None:
         if label:
             mix_labels(label, trace.label_weights, trace.class_count)
-        elif columns and "mask" not in roles:
+        elif columns and not any(column.role in (*PIXEL_KINDS, FRAMES) for column in columns):
             raise InputError(
                 'MixUp and CutMix need a class label: the second element, or "label" or "labels"'
             )
-    moved = [column for column in columns if column.role in ("mask", *_LONE_POINTS) or column.key in KINDS]
+    moved = [c for c in columns if c.role in (*PIXEL_KINDS, *_LONE_POINTS, FRAMES) or c.key in NAMED_KINDS]
     table.moved = {column.root for column in (*carried, *moved) if column.role != "passthrough"}
     return table
 
@@ -105,6 +108,10 @@ def find_boxes(
     """The boxes, where the plan so far has taken them; `None` if the targets have no place for any."""
     guarded = guarded or not plan.trace.keeps_torchvision_boxes
     levels = list(groups(replace(given, cells=dict(given.cells)), names, options, by_key=guarded))
+    for column in (column for level in levels for column in level if column.role == FRAMES):
+        raise InputError(
+            f"a step that chooses by the boxes needs one set, but {column.title} has one a frame"
+        )
     roles = ("boxes", "rotated_boxes", "polygons", *["masks"] * (with_outlines or options.tight_boxes))
     found = [own for level in levels if (own := [column for column in level if column.role in roles])]
     if len(found) > 1:

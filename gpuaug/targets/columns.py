@@ -78,7 +78,7 @@ class Column:
             return plain(value)
         if isinstance(value, EncodedImage):
             if self.role != "mask":
-                raise self.error(sample, 'is undecoded, which only a semantic "mask" may be')
+                raise self.error(sample, 'is undecoded, which only a "mask", "map", "flow" or "image" may be')
             return torch.from_numpy(decode_mask(value))
         try:
             if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
@@ -91,7 +91,7 @@ class Column:
     def write(self, cell: Any) -> None:
         self._table.cells[self.key] = cell
 
-    def write_as(self, key: str, cell: Any) -> None:
+    def write_as(self, key: Hashable, cell: Any) -> None:
         """Put the result under another key, in place of this column."""
         if key != self.key and key in self._table.cells:
             raise InputError(f"drawing {self.title} would overwrite the target's {key!r}")

@@ -6,7 +6,7 @@ from gpuaug.errors import InputError
 from gpuaug.options import Options
 from gpuaug.plan.trace import Trace
 from gpuaug.targets.columns import Column
-from gpuaug.targets.kinds import KINDS, OBJECT_KINDS
+from gpuaug.targets.kinds import KINDS, OBJECT_KINDS, PIXEL_KINDS
 from gpuaug.targets.lookalikes import advice, shape_of
 from gpuaug.targets.names import is_about_the_image, names_shapes
 
@@ -15,6 +15,8 @@ _NOUNS = {name: kind.noun for name, kind in KINDS.items()} | {
     "skeleton": "keypoints",
     "points": "keypoints",
 }
+# The kinds behind the words by which a mixer says what it cannot carry.
+_MEANT = {"objects": OBJECT_KINDS, "mask": PIXEL_KINDS}
 
 
 def refuse_unmoved_shapes(columns: list[Column], options: Options) -> None:
@@ -49,9 +51,10 @@ def refuse_stale_record(columns: list[Column]) -> None:
 
 
 def refuse_unmovable(roles: set[str], trace: Trace) -> None:
+    roles = roles - {"image", "clip"}  # which take every step, as the first image does
     for name, refused in trace.mixers.items():
-        if clash := sorted(roles & {*refused, *(OBJECT_KINDS if "objects" in refused else ())}):
-            advice = "; use DetectionMixUp" if name == "MixUp" and clash[0] != "mask" else ""
+        if clash := sorted(roles & {kind for word in refused for kind in _MEANT.get(word, [word])}):
+            advice = "; use DetectionMixUp" if name == "MixUp" and clash[0] in OBJECT_KINDS else ""
             raise InputError(f"{name} cannot mix samples that have {_NOUNS.get(clash[0], clash[0])}{advice}")
     for distortion in trace.distortions:
         movable = {"label"} if distortion.function is None else {"label", "mask"}
@@ -60,7 +63,7 @@ def refuse_unmovable(roles: set[str], trace: Trace) -> None:
             raise InputError(f"{distortion.name} moves pixels without a matrix, so {noun} cannot follow it")
     if trace.mask_obstacle and roles & {"mask", "masks"}:
         raise InputError(f"{trace.mask_obstacle}, which we cannot follow for masks")
-    if trace.mirrored and (clash := sorted(roles - {"label", "mask"})):
+    if trace.mirrored and (clash := sorted(roles - {"label", *PIXEL_KINDS})):
         noun = _NOUNS.get(clash[0], clash[0])
         raise InputError(
             f"padding by reflection would show objects without {noun}; use a constant or edge fill"

@@ -6,14 +6,14 @@ from typing import Any
 
 from gpuaug.options import Options
 from gpuaug.plan.plan import Plan
-from gpuaug.targets import boxes, keypoints, masks, polygons, rotated, semantic
+from gpuaug.targets import boxes, flow, images, keypoints, maps, masks, polygons, rotated, semantic
 from gpuaug.targets.columns import Column
 from gpuaug.targets.objects import Objects
 
 
 @dataclass(frozen=True)
 class Kind:
-    """Its name is also the key under which it moves without being declared.
+    """If it is `named`, its name is also a key under which it moves without being declared.
 
     Attributes:
         carry: Called with the column, and its `Objects`; or if not `per_object`, the plan and the options.
@@ -24,6 +24,7 @@ class Kind:
     carry: Callable[..., None]
     per_object: bool = True
     locate: Callable[[Column, Objects], Any] | None = None
+    named: bool = True
 
 
 KINDS = {
@@ -33,10 +34,16 @@ KINDS = {
     "masks": Kind("instance masks", masks.carry_instance_masks, locate=masks.locate_masks),
     "keypoints": Kind("keypoints", keypoints.carry_keypoints),
     "mask": Kind("a semantic mask", semantic.carry_semantic_mask, per_object=False),
+    "map": Kind("a map", maps.carry_map, per_object=False, named=False),
+    "flow": Kind("flow", flow.carry_flow, per_object=False, named=False),
+    "image": Kind("another image", images.carry_images, per_object=False, named=False),
+    "clip": Kind("another clip", images.carry_images, per_object=False, named=False),
 }
 """Of those beside each other, the first decides which objects stay."""
 
 OBJECT_KINDS = tuple(name for name, kind in KINDS.items() if kind.per_object)
+PIXEL_KINDS = frozenset(KINDS).difference(OBJECT_KINDS)
+NAMED_KINDS = tuple(name for name, kind in KINDS.items() if kind.named)
 _OUTLINED = ("masks", "polygons", "rotated_boxes")  # the most exact first
 
 

@@ -15,15 +15,19 @@ from torch import Tensor
 from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.images import plain, torchvision_kind
+from gpuaug.plan.scaled import Ratio
 from gpuaug.targets.columns import Column, is_picture
 from gpuaug.targets.coordinates import WIDEST_ROW, Rows, could_be_coordinates, has_telling_shape
-from gpuaug.targets.kinds import KINDS
-from gpuaug.targets.names import Hint, hint_of, other_axis
+from gpuaug.targets.kinds import KINDS, NAMED_KINDS
+from gpuaug.targets.names import Hint, hint_of, names_a_map, other_axis
 
 _SCALARS = (int, float, str, bytes, bool, type(None), np.generic)
 _NUMBERS_AS_TEXT = re.compile(r"[\s\[(-]*\d[\d\s.,;()\[\]-]*")
 # So that the cost does not grow with the batch, or with what a sample holds.
 _MOST_ARRAYS, _MOST_ROWS, _MOST_DEPTH, _LONGEST_VECTOR = 32, 64, 6, 1500
+
+_LEAST_SIDE = 8
+_PICTURE = "a mask, a map, flow or a second image"
 
 _cleared_on_a_gpu: set[Hashable] = set()
 
@@ -109,7 +113,21 @@ def _in_column(column: Column, size: np.ndarray, counts: Sequence[list[int]]) ->
             if shape and not (is_per_object and len(path) == len(shape) == 1):
                 form = shape[-1] if len(shape) > 1 else None
                 arrays.setdefault((path, form), []).append(_Leaf(sample, value, shape))
+    for path in dict.fromkeys(path for path, form in arrays if form):
+        leaves = [leaf for (other, form), each in arrays.items() if other == path and form for leaf in each]
+        if _are_pictures(path, leaves, size):
+            return leaves[0].sample, _PICTURE
     return next(filter(None, (_as_coordinates(path, each, size) for (path, _), each in arrays.items())), None)
+
+
+def _are_pictures(path: Path, leaves: list[_Leaf], size: np.ndarray) -> bool:
+    """At another resolution. One array may have its image's proportions by chance, so all of them must."""
+    sides = np.array([(leaf.shape[:-3:-1], leaf.shape[1::-1]) for leaf in leaves])  # as CHW, and as HWC
+    first = size[[leaf.sample for leaf in leaves]]
+    return any(
+        own.min() >= _LEAST_SIDE and (any(map(names_a_map, path)) or Ratio.of(first, own).fits.all())
+        for own in sides.transpose(1, 0, 2)
+    )
 
 
 def _holds_vectors(column: Column) -> bool:
@@ -138,7 +156,7 @@ def _leaves(value: Any, path: Path, depth: int = 0) -> Iterator[tuple[Path, Any,
     if (fields := _fields(value, opens_objects=depth < 3)) is not None:
         for key, part in fields.items():
             partner = other_axis(key, fields)
-            is_place = key in KINDS or (partner is not None and _is_a_place(key, part, fields[partner]))
+            is_place = key in NAMED_KINDS or (partner is not None and _is_a_place(key, part, fields[partner]))
             yield from _leaves(part, (*path, "xy" if is_place else key), depth + 1)
     elif isinstance(value, list | tuple):
         runs = itertools.groupby(value[:_MOST_ROWS], lambda part: shape_of(part) == ())
@@ -170,11 +188,11 @@ def _hint(path: Path) -> Hint:
 def _at_sight(path: Path, value: Any, shape: tuple[int, ...] | None, height: int, width: int) -> str | None:
     """What one value looks like by its name, type or shape alone."""
     if is_picture(value):
-        return "a mask or a second image"
+        return _PICTURE
     if kind := torchvision_kind(value):
         return kind
     if shape and (height, width) in (shape[-2:], shape[:2]):
-        return "a mask"
+        return _PICTURE
     if _hint(path) is not Hint.PLACES or isinstance(value, bool):
         return None
     is_numeric = shape is not None or (isinstance(value, str) and _NUMBERS_AS_TEXT.fullmatch(value))

@@ -37,6 +37,7 @@ _HINTS = [
     )
 ]
 _SHAPES = re.compile(r"(^|_)(segments?|segmentations?|polygons?|landmarks?|(key_?)?points?)$")
+_MAPS = re.compile(r"(^|_)(depths?|disp|disparity|flows?|(heat)?maps?|normals|saliency|matte)(_|\d*$)")
 _WHOLE_IMAGE = re.compile(
     r"^(image|img|ori|orig|original|source|sample|file|frame|video)_"
     r"|(^|_)(size|shape|matrix|scale_factor|pad|idx|index|captions?)$"
@@ -53,6 +54,10 @@ def hint_of(key: Hashable) -> Hint:
 def names_shapes(key: Hashable) -> bool:
     """Whether it is a word for polygons or keypoints."""
     return hint_of(key) is Hint.POINTS or bool(_SHAPES.search(_snake(key)))
+
+
+def names_a_map(key: Hashable) -> bool:
+    return bool(_MAPS.search(_snake(key)))
 
 
 def is_about_the_image(key: Hashable) -> bool:

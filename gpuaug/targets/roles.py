@@ -7,8 +7,9 @@ from typing import Any
 from gpuaug.errors import InputError
 from gpuaug.options import Options
 from gpuaug.targets import rotated
+from gpuaug.targets.clips import FRAMES, PerFrame
 from gpuaug.targets.columns import PER_BOX, Column
-from gpuaug.targets.kinds import KINDS, OBJECT_KINDS
+from gpuaug.targets.kinds import NAMED_KINDS, OBJECT_KINDS
 from gpuaug.targets.table import Table
 
 _TORCHVISION = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints", "Mask": "mask"}
@@ -23,7 +24,7 @@ def groups(table: Table, names: list[str], options: Options, by_key: bool) -> It
     """
     columns, declared = [], dict(options.kinds)
     for key, cell in list(table.cells.items()):
-        may_open = key not in options.passthrough and key not in KINDS and key not in declared
+        may_open = key not in options.passthrough and key not in NAMED_KINDS and key not in declared
         if key == _OBJECTS and options.box_format and may_open and type(cell) is list:
             cell = table.cells[key] = [*map(_as_columns, cell)]
         if may_open and isinstance(cell, Table):
@@ -57,7 +58,7 @@ def within(key: Hashable, nested: Table, options: Options) -> Options:
 
 def object_keys(options: Options) -> set[Hashable]:
     """The keys that describe objects wherever they stand. Keypoints may also be a lone object's."""
-    kinds: dict[Any, str] = {**{name: name for name in KINDS}, **dict(options.kinds)}
+    kinds: dict[Any, str] = {**{name: name for name in NAMED_KINDS}, **dict(options.kinds)}
     return {key for key, kind in kinds.items() if kind in OBJECT_KINDS and kind != "keypoints"}
 
 
@@ -84,11 +85,13 @@ def _under(root: Hashable, levels: Iterator[list[Column]]) -> Iterator[list[Colu
 
 
 def _role(column: Column, declared: str | None, options: Options, by_key: bool) -> str:
+    if PerFrame in column.types:
+        return FRAMES
     if column.kind == "BoundingBoxes" and column.example.format.name in rotated.FORMATS:
         return "rotated_boxes"
     if declared is not None:
         return declared
-    if column.key in KINDS and by_key:
+    if column.key in NAMED_KINDS and by_key:
         return str(column.key)
     if column.kind in _TORCHVISION:
         return _TORCHVISION[column.kind]

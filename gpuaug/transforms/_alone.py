@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from gpuaug.errors import InputError
-from gpuaug.images import as_image, check_pixels, plain, torchvision_kind
+from gpuaug.images import check_pixels, plain, torchvision_kind
 from gpuaug.options import Options
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.decoded import DecodeContext
 from gpuaug.pipeline.inputs import Inputs
+from gpuaug.pipeline.items import ItemReader
+from gpuaug.pipeline.pictures import all_images
 from gpuaug.pipeline.recipe import BatchPosition, Chain, Recipe
 from gpuaug.pipeline.stages import Stages
 from gpuaug.plan.draws import derive_seed
@@ -22,7 +24,7 @@ from gpuaug.render.context import RenderContext
 from gpuaug.render.memory import fresh
 from gpuaug.render.threads import RenderThreads
 from gpuaug.targets import recording
-from gpuaug.targets.table import Table
+from gpuaug.targets.table import Packed, Table
 from gpuaug.transforms import _arguments as arguments
 
 # Below this, starting threads costs more than it saves.
@@ -32,12 +34,19 @@ _PIXELS_A_THREAD = 200_000
 def call_alone(
     transform: Chain, images: Any, targets: Any, seed: int | None, epoch: int, step: int | None
 ) -> Any:
-    is_batch = isinstance(images, Tensor) and images.ndim == 4
-    is_single = not is_batch and not isinstance(images, list | tuple)
-    sources = _sources(images, is_batch, is_single)
-    per_sample: list[Any] | None = (
-        None if targets is None else [targets] if is_single else _split_targets(targets, len(sources))
-    )
+    reader = ItemReader(transform._options())
+    is_single = _is_one_sample(images, reader.expects_clips)
+    is_batch = not is_single and isinstance(images, Tensor)
+    samples = _samples(images, is_batch, is_single)
+    rests: list[dict[Any, Any]] = [{}] * len(samples)
+    if targets is not None:
+        rests = [{1: each} for each in ([targets] if is_single else _split_targets(targets, len(samples)))]
+    names = (f"sample {index}" for index in range(len(samples)))
+    named, rests = map(list, zip(*map(reader.read, samples, rests, names), strict=True))
+    inputs = Inputs.of(named, Table.of(rests) if any(rests) or reader.options.record_geometry else None)
+    sources = list(all_images(inputs).tensors.values())
+    if len(devices := {str(source.device) for source in sources}) > 1:
+        raise InputError(f"the images must be on one device, but are on {sorted(devices)}")
     if seed is None:
         seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
     arguments.whole("seed", seed, -(2**63))
@@ -51,11 +60,6 @@ def call_alone(
     )
     key, step = (seed, derive_seed(seed)) if step is None else (derive_seed(seed, step), step)
     position = BatchPosition(key, epoch, rank=0, step=step, start=0)
-    named = [(f"sample {index}", source) for index, source in enumerate(sources)]
-    table = None if per_sample is None else Table.of([{1: target} for target in per_sample])
-    if table is None and recipe.options.record_geometry:
-        table = Table(len(sources))
-    inputs = Inputs.of(named, table)
     order = flow.plan(inputs, recipe, position)
 
     layout, device = recipe.options.memory_format, sources[0].device
@@ -63,7 +67,7 @@ def call_alone(
     draw = renderer(
         choose_renderer(recipe.options.backend, device, needs_kornia(sources, transform.parameters()))
     )
-    pixels = max(int(job.size.prod(axis=1).sum()) for job in order.program.passes)
+    pixels = max(int(job.size.prod(axis=1).sum()) for program in order.programs for job in program.passes)
     with closing(RenderThreads(min(torch.get_num_threads(), pixels // _PIXELS_A_THREAD + 1))) as threads:
         rendering = RenderContext(draw, device, recipe.dtype, channels_last, threads, fresh, fresh)
         _, _, result, moved, records = flow.make(
@@ -80,24 +84,33 @@ def call_alone(
 
 
 def _shaped_like(targets: Any, table: Table, is_single: bool) -> Any:
-    per_sample = list(table.values(1))
+    per_sample, cell = list(table.values(1)), table.cells[1]
     if is_single:
         return per_sample[0]
+    if isinstance(targets, Tensor) and isinstance(cell, Packed) and (stacked := cell.stacked()) is not None:
+        return _like(stacked, targets)
     if isinstance(targets, Tensor) and len({target.shape for target in per_sample}) == 1:
         return _like(torch.stack(per_sample), targets)
     return per_sample
 
 
-def _sources(images: Any, is_batch: bool, is_single: bool) -> Sequence[Tensor]:
+def _is_one_sample(images: Any, expects_clips: bool) -> bool:
+    """Four axes, or a list of images, are a batch unless they are known to be a clip."""
+    if isinstance(images, list | tuple):
+        return expects_clips and not any(
+            isinstance(i, list | tuple) or getattr(i, "ndim", 0) == 4 for i in images[:1]
+        )
+    axes = getattr(images, "ndim", 0)
+    return axes < 4 or (axes == 4 and (expects_clips or torchvision_kind(images) == "Video"))
+
+
+def _samples(images: Any, is_batch: bool, is_single: bool) -> Sequence[Any]:
     if is_batch:
         check_pixels(images)
         return plain(images).unbind()
-    sources = [as_image(image) for image in ([images] if is_single else images)]
-    if not sources:
+    if not (is_single or len(images)):
         raise InputError("the list of images is empty")
-    if len(devices := {str(source.device) for source in sources}) > 1:
-        raise InputError(f"the images must be on one device, but are on {sorted(devices)}")
-    return sources
+    return [images] if is_single else images
 
 
 def _split_targets(targets: Any, count: int) -> list[Any]:
@@ -117,5 +130,5 @@ def _is_channels_last(images: Tensor) -> bool:
 
 
 def _like(result: Any, given: Any) -> Any:
-    wraps = isinstance(result, Tensor) and torchvision_kind(given) in ("Image", "Mask")
+    wraps = isinstance(result, Tensor) and torchvision_kind(given) in ("Image", "Mask", "Video")
     return result.as_subclass(type(given)) if wraps else result

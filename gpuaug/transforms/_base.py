@@ -47,7 +47,7 @@ class Transform(nn.Module):
 
         Args:
             images: An NCHW batch, one CHW image, or a list of images of any sizes; uint8 (0-255) or float
-                (0-1).
+                (0-1). Clips are an NTCHW batch, a list of TCHW tensors, or one `tv_tensors.Video`.
             targets: For each image a dict or a class label; or a tensor of class labels.
             seed: Fixes every draw. By default, one seed is taken from torch's global generator.
             epoch: Changes the draws, and is what `Mosaic(until_epoch=)` looks at.

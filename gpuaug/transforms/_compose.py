@@ -1,6 +1,7 @@
 """Transforms made of transforms."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -90,6 +91,9 @@ class Compose(_Container):
             `gpuaug.targets.restore_boxes` and its kin.
         record_source: Add each sample's "file", and its "index" in the loader's dataset.
         kinds: What other keys (or positions in a tuple) hold, as in `{1: "mask"}` or `{"bbox": "boxes"}`.
+            "image", "map" and "flow" may have a resolution of their own. `{0: "clip"}` says that a list in
+            the image's place holds frames.
+        invalid: By key, the value that marks a map's or a flow's invalid pixels. By default NaN.
         box_format: That of the given boxes: "xyxy", "xywh" or "cxcywh", in pixels; or with "n" at the end, in
             shares of the image's size. By default "xyxy".
         output_box_format: That of the results, by default the same.
@@ -120,6 +124,7 @@ class Compose(_Container):
         tight_boxes: bool = False,
         draw_polygons: Literal["masks", "instance_map"] | None = None,
         mask_stride: int = 1,
+        invalid: Mapping[Hashable, float] | None = None,
     ) -> None:
         super().__init__(transforms)
         self._own_options = Options(
@@ -138,6 +143,7 @@ class Compose(_Container):
             tight_boxes=tight_boxes,
             draw_polygons=draw_polygons,
             mask_stride=arguments.whole("mask_stride", mask_stride),
+            invalid=_invalid(invalid or {}, kinds or {}),
         )
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
@@ -160,6 +166,16 @@ def _kinds(kinds: Mapping[Hashable, str]) -> tuple[tuple[Hashable, str], ...]:
     if not isinstance(kinds, Mapping) or not all(kind in known for kind in kinds.values()):
         raise ArgumentError(f"kinds must map keys to any of {known}, not {kinds!r}")
     return tuple(kinds.items())
+
+
+def _invalid(values: Mapping[Hashable, float], kinds: Mapping[Hashable, str]) -> tuple[Any, ...]:
+    if not isinstance(values, Mapping) or not all(
+        kinds.get(key) in ("map", "flow") and isinstance(value, Real) for key, value in values.items()
+    ):
+        raise ArgumentError(
+            f'invalid must give numbers for keys that kinds= declares as "map" or "flow", not {values!r}'
+        )
+    return tuple((key, float(value)) for key, value in values.items())
 
 
 def _pairs(pairs: Iterable[Sequence[int]]) -> tuple[tuple[int, int], ...]:

@@ -85,6 +85,7 @@ class KorniaGeometry(Foreign):
             # These have no fused form, but the matrix still moves the targets.
             self._run_on_chosen(plan, drawn, chosen)
             plan.trace.warp(matrix, size, plan.active)
+            plan.trace.in_pixels += (f"Kornia's {self._name}",)
             if self._padding == "reflection":
                 plan.trace.mirrored, plan.trace.unlabelled_padding = True, f"Kornia's {self._name}"
         else:

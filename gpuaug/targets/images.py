@@ -1,0 +1,32 @@
+"""A column of further images or clips. They are planned and drawn with the first, in `pipeline/pictures.py`."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from gpuaug.options import Options
+from gpuaug.plan.plan import Plan
+from gpuaug.targets.columns import Column
+
+Path = tuple[Hashable, ...]
+"""The keys that lead to a picture in its item. The first image has none."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One sample's image or clip. Each frame is a `Probed` file, or a name and a tensor."""
+
+    path: Path
+    frames: list[Any]
+    is_clip: bool
+
+
+@dataclass(frozen=True)
+class UndrawnImages:
+    """Holds the column's place until the batch has been rendered."""
+
+    path: Path
+
+
+def carry_images(column: Column, plan: Plan, options: Options) -> None:
+    column.write(UndrawnImages(column.example.path))
