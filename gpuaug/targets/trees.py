@@ -7,6 +7,7 @@ from collections import UserDict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,10 +39,31 @@ def replaced(tree: Any, kinds: Any, replace: Callable[[Any], Any], depth: int = 
     return twin
 
 
+def copied(tree: Any) -> Any:
+    """With copies of its arrays. Unlike `deepcopy`, it does not copy all that a view is a view of."""
+    return replaced(replaced(tree, np.ndarray, copy.copy), Tensor, _cloned)
+
+
+def _cloned(tensor: Tensor) -> Tensor:
+    vars(twin := tensor.clone()).update(vars(tensor))
+    return twin
+
+
 def _entries(value: Any) -> dict[Any, Any]:
     if isinstance(value, dict | UserDict):
         return value if isinstance(value, dict) else value.data
     return getattr(value, "__dict__", {}) if dataclasses.is_dataclass(type(value)) else {}
+
+
+def leaves(tree: Any) -> list[Any]:
+    """Breadth first, through lists, tuples and dicts."""
+    found, branches = [], [tree]
+    for branch in branches:
+        if type(branch) in (list, tuple) or isinstance(branch, dict):
+            branches += branch.values() if isinstance(branch, dict) else branch
+        else:
+            found.append(branch)
+    return found
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

@@ -31,7 +31,7 @@ def test_both_sides_make_batches_of_one_kind(name, rectangles):
         assert len(their_targets) == len(targets) == BATCH
         for view, theirs in zip(views, their_images if name == "dino" else [their_images], strict=True):
             assert (view.shape, view.dtype) == (theirs.shape, theirs.dtype)
-            assert (view.min() < 0) == (theirs.min() < 0) == (name != "ssd")
+            assert (view.min() < 0) == (theirs.min() < 0) == (name not in ("ssd", "super-resolution"))
 
 
 def test_the_command_reports_the_ratio_to_the_best_original(tmp_path, shapes, capsys):

@@ -114,3 +114,22 @@ def test_shapes_are_drawn_where_they_are(tmp_path, row, description, flag, insid
             for x, y in (inside, outside)
         ]
         assert seen == [False, True]
+
+
+def test_other_pictures_are_drawn_beneath_their_image(tmp_path, capsys):
+    root, flags = write_voc(tmp_path / "set", [Sample("a", [], 96, 48)]), []
+    for kind in ("image", "map", "flow", "clip"):
+        (tmp_path / kind / "a").mkdir(parents=True)
+        flags += ["--beside", f"{kind}={tmp_path / kind}"]
+    for name in ("image/a.png", "clip/a/0.png", "clip/a/1.png"):
+        Image.new("RGB", (192, 96), (0, 200, 0)).save(tmp_path / name)
+    np.save(tmp_path / "map/a.npy", np.arange(48.0)[None].repeat(24, axis=0))
+    np.save(tmp_path / "flow/a.npy", np.zeros((48, 96, 2)) + (3, 0))
+    assert preview(root, tmp_path / "sheet.png", "--preset", "letterbox_eval", *flags) == 0
+    _, image, depth, flow, clip = np.array_split(halves(tmp_path / "sheet.png")[1], 5)
+    assert image[190, 160].tolist() == clip[105, 240].tolist() == [0, 200, 0]
+    assert depth[190, 80, 0] < depth[190, 240, 0] and depth[50, 160].tolist() == [0, 0, 96]
+    assert flow[190, 160].tolist() == [255, 0, 0]
+    (tmp_path / "map/a.npy").unlink()
+    assert preview(root, tmp_path / "sheet.png", *flags) != 0
+    assert "has 0 files that match a.*" in capsys.readouterr().err
