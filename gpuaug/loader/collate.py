@@ -16,6 +16,7 @@ from gpuaug.loader.host import Empty, HostBatch, Samples
 from gpuaug.loader.settings import Settings
 from gpuaug.options import Options
 from gpuaug.pipeline.flow import RenderedBatch
+from gpuaug.pipeline.items import first_key
 from gpuaug.pipeline.placeholders import Values
 from gpuaug.render.execute import Images
 from gpuaug.targets import recording, roles, trees
@@ -125,7 +126,7 @@ def _per_sample(images: Images, form: Form | None) -> list[Tensor]:
 def _rebuild(like: Any, image: Any, rest: dict[Any, Any], batched: bool = False) -> Any:
     """An item of the shape of `like`. As in torch, a batch of plain tuples is a list."""
     if isinstance(like, Mapping):
-        values = {**{key: image if key == "image" else rest.get(key) for key in like}, **rest}
+        values = {**{key: image if key == first_key(like) else rest.get(key) for key in like}, **rest}
         if type(like) is dict or not isinstance(like, MutableMapping):
             return values
         (same_kind := copy.copy(like)).update(values)

@@ -23,7 +23,7 @@ from gpuaug.interop.torchvision import Member, Pick, Routed
 from gpuaug.interop.translator import Form
 from gpuaug.pipeline import flow
 from gpuaug.pipeline.inputs import Inputs
-from gpuaug.pipeline.items import ItemReader, as_encoded
+from gpuaug.pipeline.items import ItemReader, as_encoded, first_key
 from gpuaug.pipeline.jobs import Job, choose_scales
 from gpuaug.pipeline.pictures import weight_of
 from gpuaug.pipeline.recipe import BatchPosition, Recipe
@@ -270,7 +270,8 @@ class _Reading:
         name = f"sample {self._start + slot} of the epoch" if indices is None else f"sample {indices[slot]}"
         rest, self._samples.shells[slot] = _rest_of(item, name), _shell_of(item)
         image = self._encoded[slot] = as_encoded(image_of(item), name)
-        self._images[slot], self._rests[slot] = self._reader.read(image, rest, name)
+        is_clip = isinstance(item, Mapping) and first_key(item) == "images"
+        self._images[slot], self._rests[slot] = self._reader.read(image, rest, name, is_clip)
 
     def _collected(self, slots: list[int]) -> Inputs:
         images, rests, routes = (
@@ -309,7 +310,7 @@ class _Reading:
 def image_of(item: Any) -> Any:
     if isinstance(item, tuple | list):
         return item[0] if item else None
-    return item.get("image") if isinstance(item, Mapping) else item
+    return item.get(first_key(item)) if isinstance(item, Mapping) else item
 
 
 def _rest_of(item: Any, name: str) -> dict[Any, Any]:
@@ -318,11 +319,11 @@ def _rest_of(item: Any, name: str) -> dict[Any, Any]:
         return dict(enumerate(item[1:], 1))
     if not isinstance(item, Mapping):
         return {}
-    if "image" not in item:
+    if (first := first_key(item)) not in item:
         raise InputError(
             f'{name}: a dict must have its image under the key "image", but its keys are {list(item)}'
         )
-    return {key: value for key, value in item.items() if key != "image"}
+    return {key: value for key, value in item.items() if key != first}
 
 
 def _is_blank(item: Any) -> bool:

@@ -25,6 +25,7 @@ from gpuaug.errors import Error
 from gpuaug.loader.host import Host, HostBatch, HostSettings, Unread
 from gpuaug.loader.settings import NO_STEPS, Settings
 from gpuaug.loader.source import Source, size_of
+from gpuaug.pipeline import pictures
 from gpuaug.pipeline.recipe import BatchPosition, Recipe
 
 
@@ -141,7 +142,7 @@ class SharedBatch:
         """The loader's own `recipe` is left out, for the training process has it."""
         bulk, layouts = [], {}
         if (inputs := batch.inputs) is not None:
-            images = {row: _memory_of(image) for row, image in inputs.tensors.items()}
+            images = {row: _memory_of(image) for row, image in pictures.take_tensors(inputs).items()}
             bulk = [*inputs.file, *(data for data, _ in images.values())]
             layouts = {row: layout for row, (_, layout) in images.items()}
             batch.inputs = replace(inputs, file=[], tensors={})
@@ -156,7 +157,7 @@ class SharedBatch:
             for (row, (dtype, shape, strides)), data in zip(
                 layouts.items(), bulk[len(inputs) :], strict=True
             ):
-                inputs.tensors[row] = torch.frombuffer(data, dtype=dtype).as_strided(shape, strides)
+                pictures.put_back(inputs, row, torch.frombuffer(data, dtype=dtype).as_strided(shape, strides))
         for job in batch.jobs:
             job.recipe = job.recipe or recipe
         return batch

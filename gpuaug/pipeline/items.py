@@ -19,9 +19,6 @@ from gpuaug.targets.columns import PER_BOX
 from gpuaug.targets.images import Path, Picture
 from gpuaug.targets.kinds import NAMED_KINDS, OBJECT_KINDS
 
-FIRST = (0, "image", "images")
-"""The keys that may hold an item's first image."""
-
 # The axes of one frame's value, for the kinds that show by theirs whether there is one for each frame.
 _AXES = {"boxes": 2, "rotated_boxes": 2, "masks": 3}
 
@@ -41,17 +38,19 @@ class ItemReader:
         kinds: dict[Hashable, str] = {**{name: name for name in NAMED_KINDS}, **dict(self.options.kinds)}
         self._kinds = dict.fromkeys((*PER_BOX, *self.options.per_box), "per_box") | kinds
         self._kinds |= dict.fromkeys(self.options.passthrough, "passthrough")
-        self.expects_clips = any(kinds.get(key) == "clip" for key in FIRST[:2])
+        self.expects_clips = any(kinds.get(key) == "clip" for key in (0, "image"))
 
-    def read(self, image: Any, rest: dict[Any, Any], name: str) -> tuple[Any, dict[Any, Any]]:
+    def read(
+        self, image: Any, rest: dict[Any, Any], name: str, is_clip: bool = False
+    ) -> tuple[Any, dict[Any, Any]]:
         """The image or its first frame, opened; and the `rest` of the item, with its pictures listed."""
-        if isinstance(image, list | tuple) and not self.expects_clips:
+        if isinstance(image, list | tuple) and not (is_clip or self.expects_clips):
             raise InputError(
                 f"{name}: expected an image, got a {type(image).__name__}. If it holds the frames of a clip, "
                 'declare that with Compose(kinds={0: "clip"}).'
             )
         first = self._picture(image, (), name)
-        pictures = [first] if first.is_clip else []
+        pictures = [Picture((), [None, *first.frames[1:]], True)] if first.is_clip else []
         rest = self._level(rest, (), name, pictures, len(first.frames) if first.is_clip else 0)
         return first.frames[0], {**rest, Key.PICTURES: pictures} if pictures else rest
 
@@ -98,6 +97,11 @@ class ItemReader:
             return name, as_image(image) if self.open_file is None else as_image(image).detach()
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
+
+
+def first_key(item: Mapping[Any, Any]) -> str:
+    """That of a dict's first image, or of its clip as Albumentations names it."""
+    return "images" if "images" in item and "image" not in item else "image"
 
 
 def as_encoded(image: Any, name: str) -> Any:

@@ -52,6 +52,26 @@ def weight_of(inputs: Inputs) -> int:
     return inputs.weight + (all_images(inputs).weight if has_pictures(inputs) else 0)
 
 
+def take_tensors(inputs: Inputs) -> dict[Any, Tensor]:
+    """All the images that came decoded, by place, for a worker to send apart. Further ones leave a gap."""
+    tensors: dict[Any, Tensor] = dict(inputs.tensors)
+    for row, own in enumerate(_cell(inputs) if has_pictures(inputs) else ()):
+        for number, picture in enumerate(own or ()):
+            for index, frame in enumerate(picture.frames):
+                if isinstance(frame, tuple):
+                    picture.frames[index], tensors[row, number, index] = frame
+    return tensors
+
+
+def put_back(inputs: Inputs, place: Any, image: Tensor) -> None:
+    if isinstance(place, int):
+        inputs.tensors[place] = image
+    else:
+        row, number, index = place
+        frames = _cell(inputs)[row][number].frames
+        frames[index] = frames[index], image
+
+
 def plan_pictures(
     inputs: Inputs,
     recipe: Recipe,
@@ -110,10 +130,14 @@ def with_images(targets: Any, drawn: Drawn, views: tuple[int, ...] = (0,)) -> An
     return replace(targets, cells=cells)
 
 
+def _cell(inputs: Inputs) -> list[Any]:
+    assert inputs.targets is not None
+    return inputs.targets.cells[Key.PICTURES]
+
+
 def _listed(inputs: Inputs) -> list[list[Picture]]:
     """Each sample's pictures, in one order, with the first image's clip first."""
-    assert inputs.targets is not None
-    by_path = [{each.path: each for each in own or ()} for own in inputs.targets.cells[Key.PICTURES]]
+    by_path = [{each.path: each for each in own or ()} for own in _cell(inputs)]
     paths = list(dict.fromkeys(path for own in by_path for path in own))
     for path in paths:
         found = [_described(own, path) for own in by_path]

@@ -14,7 +14,10 @@ Path = tuple[Hashable, ...]
 
 @dataclass(frozen=True)
 class Picture:
-    """One sample's image or clip. Each frame is a `Probed` file, or a name and a tensor."""
+    """One sample's image or clip. Each frame is a `Probed` file, or a name and a tensor.
+
+    The first image's clip has `None` for its first frame, which stands for the sample in the batch's `Inputs`.
+    """
 
     path: Path
     frames: list[Any]

@@ -22,6 +22,7 @@ from gpuaug.transforms import _compose as ours
 from gpuaug.transforms._base import Transform, plan_in_turn
 
 _KINDS = ("bboxes", "keypoints", "mask", "masks")
+_PICTURES = {"image": "image", "images": "clip"}
 # Containers pass `mask_interpolation` on to their steps, and the rest only concerns checks of the input.
 _DERIVED = (
     *("mask_interpolation", "check_each_transform", "transforms_ps"),
@@ -58,6 +59,8 @@ class Chain(ours.RandomApply):
     _points: PointParams | None
     _mask_fill: float | None
     """NaN if the steps disagree."""
+    _pictures: tuple[tuple[str, str], ...] = ()
+    """The additional targets that are images or clips, with our kinds."""
     _gives_bytes = False
     """Whether it ends in `ToTensorV2` with nothing to make floats of uint8 images."""
 
@@ -68,6 +71,7 @@ class Chain(ours.RandomApply):
             if held and own and held != own:
                 raise ArgumentError(f"two Albumentations chains in one must agree, but have {held} and {own}")
         keyword_log.kinds |= self._kinds
+        trace.in_pixels += ("An Albumentations chain with additional images",) * bool(self._pictures)
         keyword_log.boxes, keyword_log.points = (
             keyword_log.boxes or self._boxes,
             keyword_log.points or self._points,
@@ -92,7 +96,9 @@ class Chain(ours.RandomApply):
         for kind, params in (("bboxes", self._boxes), ("keypoints", self._points)):
             if params is not None and getattr(params, "remove_invisible", True):
                 ragged += [*(key for key, held in self._kinds.items() if held == kind), *params.label_fields]
-        return Options(ragged=tuple(ragged)).over(super()._options())
+        return Options(ragged=tuple(ragged), kinds=(("images", "clip"), *self._pictures)).over(
+            super()._options()
+        )
 
     def _detail_needed(self, size: np.ndarray) -> np.ndarray | None:
         return np.ones(len(size))
@@ -113,10 +119,14 @@ def compose(step: Any, translator: Translator) -> Transform:
     if translator.form == Form("Tensor"):
         chain._gives_bytes, translator.form = True, Form("Tensor", torch.uint8)
 
-    chain._kinds = {kind: kind for kind in _KINDS} | step.additional_targets
+    additional = {key: kind for key, kind in step.additional_targets.items() if kind not in _PICTURES}
+    chain._pictures = tuple(
+        (key, _PICTURES[kind]) for key, kind in step.additional_targets.items() if key not in additional
+    )
+    chain._kinds = {kind: kind for kind in _KINDS} | additional
     chain._boxes = _params(step, "bboxes", BoxParams, BOX_FORMATS)
     chain._points = _params(step, "keypoints", PointParams, POINT_FORMATS, derived=["angle_in_degrees"])
-    for key, kind in step.additional_targets.items():
+    for key, kind in additional.items():
         params = {"bboxes": chain._boxes, "keypoints": chain._points}.get(kind)
         if kind not in _KINDS or (params and params.label_fields):
             unfit = "" if params is None else " beside label_fields"
