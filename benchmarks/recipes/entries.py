@@ -152,7 +152,7 @@ def _several(
 ) -> list[Entry]:
     theirs = {name: dataset(read, v2) for name, read in TORCHVISION.items()}
     theirs["Albumentations"] = dataset(_read_with_opencv, albumentations)
-    counts = job.worker_counts(bytes_per_value=4 * pictures.FRAMES)
+    counts = job.worker_counts(bytes_per_value=4 * pictures.FRAMES)  # a clip's
     peers = [
         peer
         for name, each in theirs.items()

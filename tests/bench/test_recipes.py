@@ -20,7 +20,8 @@ def first_batch(contender):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_both_sides_make_batches_of_one_kind(name, rectangles):
-    peers, (ours, _) = RECIPES[name].entries(Job(rectangles, torch.device("cpu"), BATCH, SIZE, [0]))
+    batch = 2 if name == "clips" else BATCH
+    peers, (ours, _) = RECIPES[name].entries(Job(rectangles, torch.device("cpu"), batch, SIZE, [0]))
     images, targets = first_batch(ours)
     views, targets = (
         images if name == "dino" else [images],
@@ -28,7 +29,7 @@ def test_both_sides_make_batches_of_one_kind(name, rectangles):
     )
     assert len(views) == (10 if name == "dino" else 1)
     for their_images, their_targets in map(first_batch, peers):
-        assert len(their_targets) == len(targets) == BATCH
+        assert len(their_targets) == len(targets) == batch
         for view, theirs in zip(views, their_images if name == "dino" else [their_images], strict=True):
             assert (view.shape, view.dtype) == (theirs.shape, theirs.dtype)
             assert (view.min() < 0) == (theirs.min() < 0) == (name not in ("ssd", "super-resolution"))
