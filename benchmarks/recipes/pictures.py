@@ -14,7 +14,6 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
-import gpuaug
 from benchmarks.recipes import chains
 from gpuaug import transforms as T
 from gpuaug.bench.photos import Photo

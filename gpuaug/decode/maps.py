@@ -22,9 +22,11 @@ def decode_map(file: EncodedImage, is_flow: bool) -> np.ndarray:
     if reader := next((reader for magic, reader in _READERS.items() if data.startswith(magic)), None):
         try:
             values = reader(data, is_flow).astype(np.float32, order="C")
-        except (ValueError, TypeError, EOFError, struct.error) as error:
+        except (ValueError, TypeError, EOFError, MemoryError, struct.error) as error:
             raise ImageError(name, f"cannot be read as an array: {error}") from error
-        check_size(name, *(1, 1, *values.shape)[-2:], file._max_pixels)
+        if values.ndim < 2:
+            raise ImageError(name, f"holds an array of the shape {values.shape}, which is no picture")
+        check_size(name, values.shape[-2], values.shape[-1], file._max_pixels)
         return values
     if is_flow:
         raise ImageError(name, "flow must be a .flo, .pfm or .npy file; give any other as a (2, H, W) array")

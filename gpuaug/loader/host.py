@@ -259,9 +259,9 @@ class _Reading:
                 item = item.member.item(item.position)
         if type(item) is Routed:
             item, self._routes[slot] = item
-        if type(item) is tuple and len(item) == 2 and type(item[0]) is EncodedImage and type(item[1]) is int:
-            self._rests[slot] = {1: item[1]}  # the usual case, without the general one's checks
+        if type(item) is tuple and len(item) == 2 and type(item[0]) is EncodedImage:  # the usual case
             self._encoded[slot], self._images[slot] = item[0], self._opener.open(item[0])
+            self._rests[slot] = self._reader.read_rest({1: item[1]}, self._images[slot].name)
             return
         if self._settings.passes_blanks and _is_blank(item):
             self._samples.blanks[slot] = item

@@ -18,6 +18,7 @@ from gpuaug.targets.clips import PerFrame
 from gpuaug.targets.columns import PER_BOX
 from gpuaug.targets.images import Path, Picture
 from gpuaug.targets.kinds import NAMED_KINDS, OBJECT_KINDS
+from gpuaug.targets.trees import ATOMS
 
 # The axes of one frame's value, for the kinds that show by theirs whether there is one for each frame.
 _AXES = {"boxes": 2, "rotated_boxes": 2, "masks": 3}
@@ -50,9 +51,12 @@ class ItemReader:
                 'declare that with Compose(kinds={0: "clip"}).'
             )
         first = self._picture(image, (), name)
-        pictures = [Picture((), [None, *first.frames[1:]], True)] if first.is_clip else []
-        rest = self._level(rest, (), name, pictures, len(first.frames) if first.is_clip else 0)
-        return first.frames[0], {**rest, Key.PICTURES: pictures} if pictures else rest
+        return first.frames[0], self.read_rest(rest, name, first.frames if first.is_clip else ())
+
+    def read_rest(self, rest: dict[Any, Any], name: str, clip: Sequence[Any] = ()) -> dict[Any, Any]:
+        pictures = [Picture((), [None, *clip[1:]], True)] if clip else []
+        rest = self._level(rest, (), name, pictures, len(clip))
+        return {**rest, Key.PICTURES: pictures} if pictures else rest
 
     def _level(self, target: Any, path: Path, name: str, pictures: list[Picture], frames: int) -> Any:
         """The same dict, unless something in it is to be opened, or has an entry for each of the `frames`."""
@@ -60,7 +64,7 @@ class ItemReader:
         by_frame = frames and any(_is_by_frame(self._kinds.get(key), target[key]) for key in target)
         for key, value in target.items():
             kind, new = self._kinds.get(key), value
-            if value is None or kind == "passthrough":
+            if value is None or kind == "passthrough" or (kind is None and type(value) in ATOMS):
                 continue
             if kind in ("image", "clip"):
                 pictures.append(new := self._picture(value, (*path, key), f"{name}: {key!r}"))

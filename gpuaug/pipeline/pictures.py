@@ -172,7 +172,8 @@ def _checked_ratio(frames: list[Inputs], path: Path, first: Plan) -> Ratio:
     for frame, other in zip(frames[1:], later, strict=True):
         for row in np.flatnonzero((other != size).any(axis=1))[:1]:
             raise InputError(
-                f"{frame.name[row]} is {_shown(other[row])}, but its clip's first frame is {_shown(size[row])}"
+                f"{frame.name[row]} is {_shown(other[row])}, but its clip's first frame is "
+                f"{_shown(size[row])}"
             )
     ratio = Ratio.of(first.trace.source_size, size)
     for row in np.flatnonzero(~ratio.fits)[:1]:

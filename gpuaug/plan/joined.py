@@ -1,6 +1,6 @@
 """The programs of several pictures as one, stage by stage, so that more pictures take no more launches."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,7 @@ _COLUMNS: dict[type, tuple[str, ...]] = {
 }
 
 
-def structure(program: Program) -> Hashable:
+def structure(program: Program) -> tuple[Any, ...]:
     """Equal for programs of one chain that can be joined."""
     facts = ("channels", "as_bytes", "kind")
     stages = (*program.stages, program.final)

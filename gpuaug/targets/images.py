@@ -1,4 +1,4 @@
-"""A column of further images or clips. They are planned and drawn with the first, in `pipeline/pictures.py`."""
+"""A column of further images or clips. They are drawn with the first, by `pipeline/pictures.py`."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Path = tuple[Hashable, ...]
 class Picture:
     """One sample's image or clip. Each frame is a `Probed` file, or a name and a tensor.
 
-    The first image's clip has `None` for its first frame, which stands for the sample in the batch's `Inputs`.
+    The first image's clip has `None` for its first frame, which is in the batch's `Inputs`.
     """
 
     path: Path

@@ -58,7 +58,10 @@ class Maps:
             if name == "kornia":  # whose nearest, in a warp, is exact only for bytes
                 job = replace(self.nearest, colour=np.zeros_like(self.nearest.colour))
                 masks = MaskJob(source, self.source_size, job, self.invalid, source.dtype)
-                blended, nearest = self._drawn(self.blended, source, name), masks.draw(source.device, name)
+                blended, nearest = (
+                    self._drawn(self.blended, source, name),
+                    masks.draw(source.device, "kornia"),
+                )
             else:
                 blended, nearest = self._drawn(
                     concatenated([self.blended, self.nearest]), source, name
@@ -104,8 +107,8 @@ def checked(column: Column, plan: Plan) -> tuple[list[Tensor], Ratio]:
         sample = int(ratio.fits.argmin())
         raise column.error(
             sample,
-            f"must have the shape (..., H, W) in the proportions of the image's {tuple(first[sample, ::-1].tolist())}, "
-            f"not {tuple(maps[sample].shape)}",
+            f"must have the shape (..., H, W) in the proportions of the image's "
+            f"{tuple(first[sample, ::-1].tolist())}, not {tuple(maps[sample].shape)}",
         )
     if len(leading := {tuple(each.shape[:-2]) for each in maps}) > 1:
         raise InputError(f"{column.title} differs in channels between samples: {sorted(leading)}")

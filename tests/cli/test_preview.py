@@ -124,7 +124,7 @@ def test_other_pictures_are_drawn_beneath_their_image(tmp_path, capsys):
     for name in ("image/a.png", "clip/a/0.png", "clip/a/1.png"):
         Image.new("RGB", (192, 96), (0, 200, 0)).save(tmp_path / name)
     np.save(tmp_path / "map/a.npy", np.arange(48.0)[None].repeat(24, axis=0))
-    np.save(tmp_path / "flow/a.npy", np.zeros((48, 96, 2)) + (3, 0))
+    np.save(tmp_path / "flow/a.npy", np.full((48, 96, 2), (3.0, 0)))
     assert preview(root, tmp_path / "sheet.png", "--preset", "letterbox_eval", *flags) == 0
     _, image, depth, flow, clip = np.array_split(halves(tmp_path / "sheet.png")[1], 5)
     assert image[190, 160].tolist() == clip[105, 240].tolist() == [0, 200, 0]
