@@ -152,7 +152,7 @@ def _is_too_large(
     """Float images between passes can be far larger than the files, so they have a budget too."""
     if not any(program.stages for program in programs) or len(inputs) == 1:
         return False
-    floats = inputs.channels * max(program.intermediate_pixels() for program in programs)
+    floats = inputs.channels * max(program.intermediate_pixels for program in programs)
     return floats > decoding.budget and not recipe.transform._depends_on_batch()
 
 
