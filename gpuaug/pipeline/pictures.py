@@ -100,8 +100,7 @@ def plan_pictures(
             raise InputError(f"the frames of {_title(path)} differ in their channels or dtype")
     for end in ends:
         end.trace.forbid_moves("a sample's other frames and images")
-    is_plain = not any(end.trace.covers or end.trace.distortions for end in ends)
-    shares_calls = is_plain and not recipe.transform._uses_global_generator()
+    shares_calls = not (recipe.transform._uses_global_generator() or any(end.trace.covers for end in ends))
     return [_as_one(group, frames, len(images), shares_calls) for group in groups.values()]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuaug.plan.effects import Effect
 from gpuaug.plan.program import (
     CURVE,
     LAYER_FIELDS,
@@ -44,13 +45,14 @@ def joined(
 ) -> Program:
     """One program over `count` images, among which each has its `sources`. Each must end in a pass.
 
-    Without `shares_calls`, each program's operations run apart, for a function that draws for a whole batch.
+    Without `shares_calls`, a function is called for each program apart, since it may draw for a whole batch.
     """
     images, curves = list(sources), [np.zeros(0, np.int64)] * len(programs)
     curve_count, stages = 0, list[Stage]()
     for side_by_side in zip(*((*program.stages, program.final) for program in programs), strict=True):
         own = list(map(_renumbered, side_by_side, images, curves))
-        stages += own if isinstance(own[0], Operation) and not shares_calls else [concatenated(own)]
+        is_function = isinstance(own[0], Operation) and not isinstance(own[0].function, Effect)
+        stages += own if is_function and not shares_calls else [concatenated(own)]
         for index, stage in enumerate(own):
             made = np.arange(len(getattr(stage, _COLUMNS[type(stage)][0])))
             if isinstance(stage, Measure | Curves):

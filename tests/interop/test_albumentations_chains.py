@@ -241,7 +241,9 @@ REFUSED = {
     "Equalize has mask=": lambda: [A.Equalize(mask=np.ones((4, 4), np.uint8))],
     "CoarseDropout has fill='inpaint_ns'": lambda: [A.CoarseDropout(fill="inpaint_ns")],
     "Pad has arguments that we cannot follow (fill": lambda: [A.Pad(1, (1, 2, 3, 4))],
-    "Compose has additional_targets={'b': 'image'}": lambda: A.Compose([], additional_targets={"b": "image"}),
+    "Compose has additional_targets={'b': 'volume'}": lambda: A.Compose(
+        [], additional_targets={"b": "volume"}
+    ),
     "Compose records": lambda: A.Compose([], save_applied_params=True),
     "ReplayCompose has no": lambda: A.ReplayCompose([]),
     "KeypointParams has format='xya'": lambda: A.Compose([A.NoOp()], keypoint_params={"format": "xya"}),

@@ -187,6 +187,27 @@ def test_invalid_flow_stays_invalid_under_a_mirror():
     assert moved[:, 0, -1].tolist() == [5, 5] and moved[:, 0, 0].tolist() == [-2, 5]
 
 
+def test_a_picture_that_leaves_the_canvas_is_all_invalid():
+    chain = T.Compose([T.Pad((20, 0, -20, 0))], kinds={"depth": "map", "flow": "flow"})
+    _, moved = chain(noise(3, 16, 16), {"depth": noise(16, 16), "flow": noise(2, 16, 16)})
+    assert moved["depth"].isnan().all() and moved["flow"].isnan().all()
+
+
+def test_views_and_blends_take_the_other_pictures_along():
+    small = noise(4, 1, 16, 16)
+    target = [{"large": own.repeat_interleave(2, 1).repeat_interleave(2, 2), "depth": own} for own in small]
+    kinds = {"large": "image", "depth": "map"}
+    views = T.Compose([T.Views([T.RandomCrop(8), T.RandomCrop(4), T.RandomCrop(8)])], kinds=kinds)
+    for view, moved in zip(*views(small, target), strict=True):
+        assert torch.equal(view, torch.stack([own["large"][:, ::2, ::2] for own in moved]))
+        assert torch.equal(view, torch.stack([own["depth"] for own in moved]))
+    target = [{"large": own["large"], "label": label} for label, own in enumerate(target)]
+    clips, moved = T.Compose([T.MixUp(num_classes=4)], kinds=kinds)(small[:, None], target)
+    for clip, own in zip(clips, moved, strict=True):
+        torch.testing.assert_close(own["large"][:, ::2, ::2], clip[0])
+        torch.testing.assert_close(torch.tensordot(own["label"], small, 1), clip[0])
+
+
 def moving_square(frames=3):
     clip, targets = torch.zeros(frames, 1, 48, 64), []
     for frame in range(frames):
