@@ -99,6 +99,8 @@ def plan_pictures(
         if sum(any(member[0] == path for member in group) for group in groups.values()) > 1:
             raise InputError(f"the frames of {_title(path)} differ in their channels or dtype")
     for end in ends:
+        if end.trace.for_one_image:
+            raise InputError(f"{end.trace.for_one_image} cannot take a clip or a second image")
         end.trace.forbid_moves("a sample's other frames and images")
     shares_calls = not (recipe.transform._uses_global_generator() or any(end.trace.covers for end in ends))
     return [_as_one(group, frames, len(images), shares_calls) for group in groups.values()]

@@ -134,6 +134,8 @@ class Trace:
         """Kept by an Albumentations chain."""
         self.in_pixels: tuple[str, ...] = ()
         """The steps that have a matrix, but make their pixels themselves, and only at the image's size."""
+        self.for_one_image: str | None = None
+        """A step whose library would treat further images by the first one's values, which we cannot."""
         self.unwraps = False
         """Whether `tv_tensors` come out as plain tensors."""
         self._regions: Regions | None = None

@@ -1,4 +1,4 @@
-"""What else a torchvision v2 chain is given beside its image: boxes, masks, labels, and things that pass."""
+"""What else a torchvision v2 chain is given beside its first image: more images, boxes, masks and labels."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gpuaug import _private
 from gpuaug.images import plain, torchvision_kind
+from gpuaug.takeover.further_images import FurtherImage
 from gpuaug.takeover.pending import Pending
 from gpuaug.takeover.steps import Step, leaves
 from gpuaug.targets import rotated
@@ -22,6 +23,9 @@ _LEAVE_TARGETS = {
     *("RandomAutocontrast", "RandomEqualize", "RandomGrayscale", "RandomInvert", "RandomPhotometricDistort"),
     *("RandomChannelPermutation", "RandomPosterize", "RandomSolarize"),
 }
+# The policies refuse a second image, and the noise is drawn anew for it.
+_FOR_ONE_IMAGE = {"AugMix", "AutoAugment", "GaussianNoise", "RandAugment", "TrivialAugmentWide"}
+_GIVE_PLAIN_TENSORS = {"PILToTensor", "ToPureTensor", "ToTensor"}
 
 
 class Target(NamedTuple):
@@ -40,6 +44,8 @@ class Arguments:
     structure: Any
     image_at: int
     targets: dict[int, Target]
+    further: Sequence[int] = ()
+    """Where the other images are."""
 
     @property
     def key(self) -> Hashable:
@@ -58,6 +64,7 @@ class Arguments:
         result = list(self.leaves)
         for at, part in zip((self.image_at, *self.targets), parts, strict=False):
             result[at] = part
+        result = [leaf.original() if isinstance(leaf, FurtherImage) else leaf for leaf in result]
         return _private.unflatten(result, self.structure)
 
     def take_apart(self, result: Any) -> list[Any]:
@@ -65,16 +72,29 @@ class Arguments:
         return [flat[at] for at in (self.image_at, *self.targets)]
 
 
-def lone_image(inputs: Any) -> Arguments | None:
-    """`None` unless v2's rules find exactly one image, and nothing else that they would convert."""
+def find_images(inputs: Any) -> Arguments | None:
+    """`None` unless v2's rules find an image. They pass over plain tensors after the first."""
     flat, structure = _private.flatten(inputs)
     arrays = [at for at, leaf in enumerate(flat) if isinstance(leaf, Tensor | np.ndarray | Image.Image)]
     if any(isinstance(flat[at], Pending) for at in arrays):
         return None
     images = [at for at in arrays if torchvision_kind(flat[at]) not in _MOVING]
-    if not images or any(type(flat[at]) is not Tensor for at in images[1:]):
-        return None
-    return Arguments(flat, structure, images[0], {})
+    further = [at for at in images[1:] if type(flat[at]) is not Tensor]
+    return Arguments(flat, structure, images[0], {}, further) if images else None
+
+
+def choose_images(arguments: Arguments, steps: Sequence[Step], promised: Any, resamples: bool) -> bool:
+    """Make targets of the further images, and say whether `steps` treat them just as they do the first."""
+    names = [type(leaf).__name__ for step in steps for leaf in leaves(step.real)]
+    first = arguments.leaves[arguments.image_at]
+    if isinstance(first, np.ndarray) or _FOR_ONE_IMAGE & {*names} or _GIVE_PLAIN_TENSORS & {*names[:-1]}:
+        return False
+    for at in arguments.further:
+        image = FurtherImage.like(first, [arguments.leaves[at]])
+        if image is None or (resamples and image.frames[0].looks_like_mask()):
+            return False
+        arguments.leaves[at], arguments.targets[at] = image, Target(f"input {at}", *promised)
+    return True
 
 
 def choose_targets(arguments: Arguments, inputs: Any, steps: Sequence[Step], may_move: bool) -> bool:

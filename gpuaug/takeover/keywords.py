@@ -25,12 +25,14 @@ from gpuaug.takeover import arrays, causes, expressions, notes, one_sample, requ
 from gpuaug.takeover.arguments import Target
 from gpuaug.takeover.calls import Call
 from gpuaug.takeover.expressions import HEIGHT, WIDTH
+from gpuaug.takeover.further_images import FurtherImage
 from gpuaug.takeover.notes import NeedsValuesError, Notes, Value
 from gpuaug.takeover.steps import Segment, Step, leaves
 from gpuaug.takeover.tape import Tape
+from gpuaug.takeover.undecoded_arrays import UndecodedArray
 
 MASKS, COORDINATES = ("mask", "masks"), ("bboxes", "keypoints")
-PICTURES = ("image", "images", "volume", "volumes")
+IMAGES, VOLUMES = ("image", "images"), ("volume", "volumes")
 _UNFOLLOWED = ("mask3d", "masks3d")
 TARGETS = (*MASKS, *COORDINATES, *_UNFOLLOWED)
 # OpenCV makes int32 of int64 in some steps only, and refuses booleans in others.
@@ -58,6 +60,8 @@ def can_move(real: Any, data: dict[str, Any]) -> bool:
                 return False
             if not all(fits(mask, (2,)) and mask.dtype == value[0].dtype for mask in value):
                 return False
+        if kind in IMAGES and not frames_of(kind, value, is_named=key == kind):
+            return False
         if kind in _UNFOLLOWED or (kind == "mask" and not fits(value, (2, 3))):
             return False
         if kind in COORDINATES and (
@@ -65,6 +69,31 @@ def can_move(real: Any, data: dict[str, Any]) -> bool:
         ):
             return False
     return True
+
+
+def frames_of(kind: str, value: Any, is_named: bool = True) -> list[Any]:
+    """The arrays of an image or a clip, if it is one. Only under its own name may a clip be a list."""
+    is_stack = type(value) is np.ndarray and value.ndim == 4
+    if kind == "images" and not (is_stack or (is_named and type(value) in (list, tuple))):
+        return []
+    frames = [*value] if kind == "images" else [value]
+    return frames if all(type(each) in (np.ndarray, UndecodedArray) for each in frames) else []
+
+
+def are_files(real: Any, key: str, value: Any) -> bool:
+    """Whether it is an image or a clip that is yet to be decoded."""
+    kind = real.additional_targets.get(key, key)
+    return kind in IMAGES and {*map(type, frames_of(kind, value))} == {UndecodedArray}
+
+
+def hollowed(real: Any, data: dict[str, Any]) -> dict[str, Any]:
+    """With a `hollow_image` for each image and clip."""
+    result = dict(data)
+    for key, kind in kinds_of(real, data).items():
+        if kind in IMAGES:
+            value = data[key]
+            result[key] = hollow_image((len(value), *value[0].shape) if kind == "images" else value.shape)
+    return result
 
 
 @functools.lru_cache(1024)
@@ -75,16 +104,17 @@ def hollow_image(shape: tuple[int, ...]) -> np.ndarray:
 
 @dataclass
 class Keywords:
-    """What moves with the image: `cells` go to the table of targets, and `targets` are the masks."""
+    """What moves with the image: `cells` and `images` go to the table, and `targets` have pixels."""
 
     cells: dict[Hashable, Tensor] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
     kinds: dict[str, str] = field(default_factory=dict)
+    images: dict[str, FurtherImage] = field(default_factory=dict)
 
     @property
     def key(self) -> Hashable:
         """Equal for calls whose targets can share a table."""
-        return tuple(
+        return tuple((key, len(image.frames)) for key, image in self.images.items()) + tuple(
             (key, cell.dtype, cell.shape[:-2] if self.kinds[str(key)] == "mask" else ())
             for key, cell in self.cells.items()
         )
@@ -94,7 +124,7 @@ class Keywords:
         return {key: self.cells[key].numpy() for key, kind in self.kinds.items() if kind in COORDINATES}
 
     def row(self) -> dict[Hashable, Any]:
-        return self.cells
+        return dict((*self.cells.items(), *self.images.items()))
 
 
 @dataclass(eq=False)
@@ -123,7 +153,7 @@ class KeywordCall(Call):
         assert self.segment is not None
         keywords = self.arguments = _keywords_of(self.whole, data)  # type: ignore[assignment]
         self._plain, self._rules = self.segment, containers.rules_for_converted(self.whole)
-        if self._rules is None:
+        if self._rules is None or not self._take_images(given, channels):
             return None
         if keywords.cells:
             self.segment = _with_targets(self._plain, tuple(keywords.kinds.items()), *self._rules)
@@ -140,21 +170,48 @@ class KeywordCall(Call):
         data["image"] = hollow_image(self.size or data["image"].shape)
         stand_ins = [self._stand_in(part) for part in range(len(self.notes.values))]
         for key, masks in zip(keywords.targets, stand_ins[1:], strict=True):
-            is_listed = type(given[key]) is not np.ndarray
+            is_listed = type(given[key]) in (list, tuple)
             data[key] = [masks[number] for number in range(len(data[key]))] if is_listed else masks
         return self.whole.postprocess(data) | {"image": stand_ins[0]}
+
+    def _take_images(self, given: dict[str, Any], channels: int | None) -> bool:
+        """Add the further images to the targets, if all are RGB and are read as the first is."""
+        assert self.segment is not None and self.segment.form.dtype is not None
+        for key, kind in kinds_of(self.whole, given).items():
+            if kind in IMAGES and key != "image":
+                image = FurtherImage.like(given["image"], frames_of(kind, given[key]), kind == "images")
+                steps = leaves(self.whole)
+                if (
+                    image is None
+                    or channels != 3
+                    or not all(getattr(s, "brightness_by_max", 1) for s in steps)
+                ):
+                    return False
+                if {*map(requests.reading_of, image.frames)} != {requests.reading_of(self.source)}:
+                    return False
+                self._keywords.images[key] = image
+                self._keywords.targets[key] = Target(key, Tensor, self.segment.form.dtype)
+        return True
 
     def _results(self, channels: int, is_array: bool) -> list[Value]:
         """We draw channels first. Albumentations has them last, until `ToTensorV2`."""
         assert self.segment is not None and self.segment.form.dtype is not None
         described: list[tuple[Any, ...]] = [(self.segment.form.dtype, (channels,), is_array)]
         for key, target in self._keywords.targets.items():
+            if image := self._keywords.images.get(key):
+                described.append((target.dtype, (len(image.frames),) * image.is_clip + (channels,), is_array))
+                continue
             are_last = self._keywords.kinds[key] == "mask" and (
                 is_array or not self.steps[-1].real.transpose_mask
             )
             described.append((target.dtype, tuple(self._keywords.cells[key].shape[:-2]), are_last))
         return [
-            Value(is_array, dtype, (HEIGHT, WIDTH, *planes), ("arrange", ("result", number), (1, 2, 0)))
+            Value(
+                is_array,
+                dtype,
+                (*planes[:-1], HEIGHT, WIDTH, planes[-1]),
+                ("arrange", ("result", number), (1, 2, 0) if len(planes) == 1 else (0, 2, 3, 1)),
+            )
             if planes and are_last
             else Value(is_array, dtype, (*planes, HEIGHT, WIDTH), ("result", number))
             for number, (dtype, planes, are_last) in enumerate(described)
@@ -240,7 +297,8 @@ class KeywordCall(Call):
         """There are no boxes or keypoints, or it would have been planned."""
         keywords, processors = self._keywords, self.whole.processors.values()
         data: dict[str, Any] = {name: [] for each in processors for name in each.params.label_fields or ()}
-        for key in keywords.targets:
+        data |= {key: image.original() for key, image in keywords.images.items()}
+        for key in keywords.targets.keys() - keywords.images.keys():
             mask = keywords.cells[key].numpy()
             data[key] = mask.transpose(1, 2, 0) if keywords.kinds[key] == "mask" and mask.ndim == 3 else mask
         result = self.whole(image=self.source.original(), **data)

@@ -308,7 +308,7 @@ class Listener:
 
     def _record_arguments(self, chain: Chain, start: int, inputs: Any) -> Any:
         """The stand-ins; or why the real steps must run from here; or `None` to try a later start."""
-        arguments: Arguments | None = call_arguments.lone_image(inputs)
+        arguments: Arguments | None = call_arguments.find_images(inputs)
         if arguments is None or (form := form_of(image := arguments.leaves[arguments.image_at])) is None:
             return None
         segment, steps = chain.segment(start, form), chain.steps[start:]
@@ -317,6 +317,13 @@ class Listener:
         if isinstance(image, Tensor) and not segment.resamples:  # taking the targets along would cost more
             return causes.TOO_LITTLE
         if not call_arguments.choose_targets(arguments, inputs, steps, self.moves_targets):
+            return None
+        for at in arguments.further:
+            if type(arguments.leaves[at]) is JpegImageFile:
+                self._defer(arguments.leaves[at])
+        if arguments.further and not (
+            self.moves_targets and call_arguments.choose_images(arguments, steps, promised, segment.resamples)
+        ):
             return None
         has_masks = any(target.kind.__name__ == "Mask" for target in arguments.targets.values())
         if has_masks and segment.resamples and not chain.generators:
@@ -331,14 +338,27 @@ class Listener:
         if args or type(real).__name__ != "Compose" or real.p < 1 or real.save_applied_params:
             self._refuse(chain, causes.unknown("the Compose has p below 1, or saves its parameters"))
             return run(*args, **data)
-        waiting = {"image": data["image"]} if type(data.get("image")) is UndecodedArray else {}
+        if "image" not in data and (frames := keywords.frames_of("images", data.get("images"))):
+            result = self._keywords(
+                chain, lambda image, **rest: run(**rest), (), {"image": frames[0], **data}
+            )
+            return {key: value for key, value in result.items() if key != "image"}
+        waiting = {key: value for key, value in data.items() if keywords.are_files(real, key, value)}
         data = arrays.realised(data | dict.fromkeys(waiting), "as a chain's input") | waiting
         form = form_of(data.get("image"))
         kinds = {kind for key, kind in keywords.kinds_of(real, data).items() if key != "image"}
-        if form is None or form.container != "array" or kinds & {*keywords.PICTURES, "force_apply"}:
-            self._refuse(
-                chain, causes.unusable(described(data.get("image")) if form is None else "two images")
-            )
+        if form is None or form.container != "array" or kinds & {*keywords.VOLUMES, "force_apply"}:
+            self._refuse(chain, causes.unusable(described(data.get("image")) if form is None else "a volume"))
+            return run(**data)
+        if not kinds.isdisjoint(keywords.IMAGES):
+            may_move = self.moves_targets and (self._may_plan or not real.processors)
+            if (
+                may_move
+                and keywords.can_move(real, data)
+                and self._tail(chain, data["image"], form, True) == 0
+            ):
+                return self._record_keywords(chain, 0, real, data) or run(**data)
+            self._refuse(chain, causes.unusable("several images, and only some of its steps could be ours"))
             return run(**data)
         has_targets = bool(real.processors) or not kinds.isdisjoint(keywords.TARGETS)
         start = self._tail(chain, data["image"], form, moves=True)
@@ -391,7 +411,7 @@ class Listener:
         """`None` if `whole`, which is the chain from `start` on, must run for real."""
         image = given["image"]
         segment = (form := form_of(image)) and chain.segment(start, form)
-        cause, data = causes.unusable(described(image)), given | {"image": keywords.hollow_image(image.shape)}
+        cause, data = causes.unusable(described(image)), keywords.hollowed(whole, given)
         whole.preprocess(data)  # which raises for bad targets, just as the call would
         if form and segment and start + segment.count == len(chain.steps):
             facts = {"whole": whole, "may_plan": self._may_plan, "gives_arrays": self._collates_arrays}

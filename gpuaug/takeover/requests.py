@@ -21,6 +21,7 @@ from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Colour
 from gpuaug.render.backends import Backend
 from gpuaug.takeover.arguments import Arguments
+from gpuaug.takeover.further_images import with_pictures
 from gpuaug.takeover.input_image import InputImage
 from gpuaug.takeover.steps import Segment
 from gpuaug.targets.table import Table
@@ -77,7 +78,7 @@ def gathered(
     groups: dict[Hashable, list[int]] = {}
     for number in sorted(range(len(requests)), key=lambda n: (requests[n].turn, requests[n].slot)):
         source, segment, _, _, arguments = requests[number]
-        key = (segment, source.channels, _reading(source), arguments.key if arguments else ())
+        key = (segment, source.channels, reading_of(source), arguments.key if arguments else ())
         groups.setdefault(key, []).append(number)
     rows: dict[int, int] = {}
     images: list[Any] = []
@@ -88,11 +89,15 @@ def gathered(
         for row, (number, request) in enumerate(zip(numbers, group, strict=True)):
             places[number] = len(jobs), row
             if rows.setdefault(id(request.source.held), len(images)) == len(images):
-                images.append(_image(request, options, position))
-        targets = [cells for request in group if request.arguments and (cells := request.arguments.row())]
+                images.append(_image(request, options, position, request.source))
+        targets = [
+            with_pictures(cells, functools.partial(_image, request, options, position))
+            for request in group
+            if request.arguments and (cells := request.arguments.row())
+        ]
         jobs.append(
             Job(
-                _recipe_for(group[0].segment, options, bool(targets), *_reading(group[0].source)),
+                _recipe_for(group[0].segment, options, bool(targets), *reading_of(group[0].source)),
                 np.array([rows[id(request.source.held)] for request in group]),
                 np.array([request.draws for request in group]),
                 Table.of(targets).packed() if targets else None,
@@ -101,13 +106,12 @@ def gathered(
     return Inputs.of(images, None), jobs, places
 
 
-def _reading(source: InputImage) -> tuple[bool, bool]:
+def reading_of(source: InputImage) -> tuple[bool, bool]:
     """Whether the chain is given a file's pixels as BGR, and whether as floats."""
     return source.is_bgr, source.reading is not None and source.reading.is_unit
 
 
-def _image(request: Request, options: JobOptions, position: BatchPosition) -> Any:
-    source = request.source
+def _image(request: Request, options: JobOptions, position: BatchPosition, source: InputImage) -> Any:
     if not source.is_file:
         return f"sample {position.start + request.slot} of the epoch", source.tensor()
     if options.caches:

@@ -24,6 +24,7 @@ from gpuaug.pipeline.jobs import Job, render_on_host
 from gpuaug.pipeline.placeholders import Computed, Deferred, Placeholder, Rendered, Values
 from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.takeover import pending
+from gpuaug.targets.images import UndrawnImages
 from gpuaug.targets.masks import InstanceMasks
 from gpuaug.targets.semantic import SemanticMasks
 from gpuaug.targets.table import Packed, Table
@@ -81,7 +82,7 @@ class Tape:
         ]
 
     def targets(self, number: int) -> Table:
-        """A job's moved targets, which stay on the host. Only its masks are left for the device half."""
+        """A job's moved targets, which stay on the host. Only its pictures are left for the device half."""
         order: Any = self.jobs[number].order
         masks = Table(len(order.shapes))
 
@@ -93,6 +94,10 @@ class Tape:
                 elif isinstance(cell, InstanceMasks | SemanticMasks) and key not in table.gaps:
                     cells[key] = _mask_placeholders(cell, number, len(masks.cells))
                     masks.cells[len(masks.cells)] = cell
+                elif isinstance(cell, UndrawnImages):
+                    column, leading = len(masks.cells), (cell.frames,) if cell.frames else ()
+                    images, masks.cells[column] = self.images(number, Tensor), cell
+                    cells[key] = [replace(each, shape=(*leading, *each.shape), key=column) for each in images]
                 elif not isinstance(cell, list | Packed):
                     cells[key] = cell.draw(_CPU)
             return replace(table, cells=cells)

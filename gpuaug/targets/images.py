@@ -26,10 +26,12 @@ class Picture:
 
 @dataclass(frozen=True)
 class UndrawnImages:
-    """Holds the column's place until the batch has been rendered."""
+    """Holds the column's place until the batch has been rendered. Unless 0, each has `frames`."""
 
     path: Path
+    frames: int
 
 
 def carry_images(column: Column, plan: Plan, options: Options) -> None:
-    column.write(UndrawnImages(column.example.path))
+    picture = column.example
+    column.write(UndrawnImages(picture.path, len(picture.frames) * picture.is_clip))

@@ -9,6 +9,7 @@ from gpuaug.options import Options
 from gpuaug.targets import rotated
 from gpuaug.targets.clips import FRAMES, PerFrame
 from gpuaug.targets.columns import PER_BOX, Column
+from gpuaug.targets.images import Picture
 from gpuaug.targets.kinds import NAMED_KINDS, OBJECT_KINDS
 from gpuaug.targets.table import Table
 
@@ -87,6 +88,8 @@ def _under(root: Hashable, levels: Iterator[list[Column]]) -> Iterator[list[Colu
 def _role(column: Column, declared: str | None, options: Options, by_key: bool) -> str:
     if PerFrame in column.types:
         return FRAMES
+    if Picture in column.types:
+        return "image"
     if column.kind == "BoundingBoxes" and column.example.format.name in rotated.FORMATS:
         return "rotated_boxes"
     if declared is not None:

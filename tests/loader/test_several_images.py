@@ -1,5 +1,7 @@
 """Several images in one call of another library's chain, against what that library gives."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpuaug
+from gpuaug.pipeline import pictures
 
 A = pytest.importorskip("albumentations")
 
@@ -38,8 +41,9 @@ class Calls(torch.utils.data.Dataset):
 def batches(dataset, **options):
     """Ours, torch's, and whether ours was taken over."""
     loader = gpuaug.DataLoader(dataset, 4, **options)
-    (ours,), (theirs,) = loader, torch.utils.data.DataLoader(dataset, 4)
-    return ours, theirs, "batch-wise" in str(loader)
+    with mock.patch.object(pictures, "with_images", wraps=pictures.with_images) as spy:
+        (ours,), (theirs,) = loader, torch.utils.data.DataLoader(dataset, 4)
+    return ours, theirs, spy.called
 
 
 def assert_close(ours, theirs):
@@ -116,6 +120,16 @@ def a_clip(chain, *paths):
     return chain(images=np.stack(arrays(*paths, paths[0])))
 
 
+def a_list_of_files(chain, *paths):
+    import cv2
+
+    return torch.stack(chain(images=[cv2.imread(path) for path in paths])["images"])
+
+
+def a_touched_clip(chain, *paths):
+    return a_clip(chain, *paths)["images"].numpy()
+
+
 @pytest.mark.parametrize("call", [a_pair, a_clip])
 def test_albumentations_as_the_transform(files, call):
     chain = by_keyword(additional_targets={"right": "image"})
@@ -123,8 +137,8 @@ def test_albumentations_as_the_transform(files, call):
     assert_close(ours, next(iter(torch.utils.data.DataLoader(Calls(files, chain, call), 4))))
 
 
-@pytest.mark.parametrize("call", [a_pair, a_pair_by_opencv, a_clip])
+@pytest.mark.parametrize("call", [a_pair, a_pair_by_opencv, a_clip, a_list_of_files, a_touched_clip])
 def test_albumentations_with_one_import(files, call):
     ours, theirs, is_ours = batches(Calls(files, by_keyword(additional_targets={"right": "image"}), call))
-    assert is_ours
+    assert is_ours == (call is not a_touched_clip)
     assert_close(ours, theirs)

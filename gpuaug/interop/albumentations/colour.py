@@ -61,6 +61,7 @@ class RandomBrightnessContrast(PixelStep):
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         gain, offset = 1 + draws.uniform(*self.contrast_limit), draws.uniform(*self.brightness_limit)
         if not self.brightness_by_max:
+            plan.trace.for_one_image = "RandomBrightnessContrast with brightness_by_max=False"
             plan.operate(functools.partial(_brighten_by_mean, np.stack([gain, offset], axis=1)))
             return
         if self.ensure_safe_range:
