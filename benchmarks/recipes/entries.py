@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 import gpuaug
 from benchmarks.peers import torchvision_tensors
-from benchmarks.recipes import chains, tiles
+from benchmarks.recipes import chains, pictures, tiles
 from gpuaug.bench.contenders import (
     BASELINE,
     Job,
@@ -159,6 +159,32 @@ def satellite(job: Job) -> list[Entry]:
     return [peers, _ours(job, tiles.Tiles(files, tiles.undecoded), chain)]
 
 
+def _several(
+    job: Job, dataset: Callable[..., Any], v2: Any, albumentations: Any, transform: Any
+) -> list[Entry]:
+    theirs = {name: dataset(read, v2) for name, read in TORCHVISION.items()}
+    theirs["Albumentations"] = dataset(_read_with_opencv, albumentations)
+    counts = job.worker_counts(bytes_per_value=4 * pictures.FRAMES)  # a clip's
+    peers = [
+        peer
+        for name, each in theirs.items()
+        for peer in on_plain_torch_loader(job, BASELINE, name, each, counts)
+    ]
+    return [peers, _ours(job, dataset(gpuaug.read), transform)]
+
+
+def super_resolution(job: Job) -> list[Entry]:
+    dataset = partial(pictures.Pairs, pictures.pair_files(job.photos.samples, job.size))
+    makers = (pictures.torchvision_pairs, pictures.albumentations_pairs, pictures.our_pairs)
+    return _several(job, dataset, *(make(job.size) for make in makers))
+
+
+def clips(job: Job) -> list[Entry]:
+    dataset = partial(pictures.Clips, pictures.frame_files(job.photos.samples))
+    makers = (pictures.torchvision_clips, pictures.albumentations_clips, pictures.our_clips)
+    return _several(job, dataset, *(make(job.size) for make in makers))
+
+
 @dataclass(frozen=True)
 class Recipe:
     """`goal` is how many times as fast as its library gpuaug should be. It `needs` these modules."""
@@ -178,5 +204,7 @@ RECIPES = {
     "satellite": Recipe("13-band tiles with masks", 16, 224, 2, satellite, ("albumentations",)),
     "ssd": Recipe("SSD", 32, 300, 2, ssd),
     "albumentations": Recipe("Albumentations", 64, 224, 1.5, albumentations, ("albumentations",)),
+    "super-resolution": Recipe("Super-resolution pairs", 32, 192, 2, super_resolution, ("albumentations",)),
+    "clips": Recipe("Clips of 16 JPEG frames", 4, 224, 2, clips, ("albumentations",)),
     "segmentation": Recipe("Semantic segmentation", 16, 512, 2, segmentation, ("albumentations",)),
 }

@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from gpuaug.cli._arguments import add_dataset_arguments, dataset_options, positive
+from gpuaug.cli._beside import Beside, coloured, tiled
 from gpuaug.cli._sheet import Cell, draw_sheet
 from gpuaug.cli._terminal import tell
 from gpuaug.datasets import Dataset, load
@@ -41,6 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--samples", type=positive, default=6, metavar="N", help="rows (default: 6)")
     parser.add_argument("--draws", type=positive, default=3, metavar="N", help="versions a row (default: 3)")
     parser.add_argument("--seed", type=int, default=0, help="chooses samples and draws (default: 0)")
+    parser.add_argument(
+        "--beside",
+        type=Beside.parse,
+        action="append",
+        default=[],
+        metavar="KIND=FOLDER",
+        help="also draw each image's second image, map, flow or clip, which has its name in this folder",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -60,23 +69,29 @@ def run(arguments: argparse.Namespace) -> int:
     has_targets = bool(targets[0])
     preset = arguments.preset or ("tiny_yolo" if has_targets else "imagenet_train")
     fill = _NOTHING if dataset._has_mask_files else None
-    augment = getattr(presets, preset)(keypoint_pairs=dataset.keypoint_pairs, mask_fill=fill)
+    kinds = {each: each.kind for each in arguments.beside}
+    augment = getattr(presets, preset)(keypoint_pairs=dataset.keypoint_pairs, mask_fill=fill, kinds=kinds)
+    targets = [
+        own | {each: each.read(path) for each in kinds}
+        for own, (path, _, _) in zip(targets, samples, strict=True)
+    ]
 
     rows = []
-    for name, image, target in samples:
+    for (path, image, target), own in zip(samples, targets, strict=True):
+        name = os.path.basename(path)
         labels = [] if isinstance(target, dict) else [target] if isinstance(target, int) else target.nonzero()
         caption = f"{', '.join(dataset.classes[label] for label in labels)}: {name}".removeprefix(": ")
         rows.append([_cell(image, target, caption)])
+        rows += [[_cell_beside(each, own, own, None)] for each in kinds]
     for draw in progress(range(arguments.draws), "Augmenting"):
         seed = arguments.seed * _MAX_DRAWS + draw
-        if has_targets:
-            images, moved = augment(pixels, targets, seed=seed)
-        else:
-            images, moved = augment(pixels, seed=seed), targets
-        for row, image, target in zip(rows, images, moved, strict=True):
-            row.append(_cell(_as_bytes(image, preset), target, f"{preset} {draw + 1}"))
+        row = iter(rows)
+        for image, moved, own in zip(*augment(pixels, targets, seed=seed), targets, strict=True):
+            next(row).append(_cell(_as_bytes(image, preset), moved, f"{preset} {draw + 1}"))
+            for each in kinds:
+                next(row).append(_cell_beside(each, moved, own, preset))
     draw_sheet(rows, dataset.classes).save(output)
-    print(f"Wrote {plain(output)}: {len(rows)} of {len(dataset)} images, through {preset}.")
+    print(f"Wrote {plain(output)}: {len(samples)} of {len(dataset)} images, through {preset}.")
     return 0
 
 
@@ -104,7 +119,7 @@ def _samples(dataset: Dataset, count: int, seed: int) -> list[Sample]:
             image, target = dataset[position]
             if dataset._has_mask_files:
                 target = {"mask": target["mask"].decode()}
-            samples.append((os.path.basename(image.path or ""), _viewable(image.decode()), target))
+            samples.append((image.path or "", _viewable(image.decode()), target))
         except ImageError as error:
             tell(f"warning: left out {plain(error)}")
             skipped += 1
@@ -131,6 +146,17 @@ def _as_bytes(image: Tensor, preset: str) -> Tensor:
     if preset in _NORMALISED:
         image = image * torch.tensor(_IMAGENET_STD).view(3, 1, 1) + torch.tensor(_IMAGENET_MEAN).view(3, 1, 1)
     return image.mul(255).round().clamp(0, 255).to(torch.uint8)
+
+
+def _cell_beside(beside: Beside, target: Any, original: Any, preset: str | None) -> Cell:
+    picture = target[beside]
+    if beside.kind in ("map", "flow"):
+        picture = coloured(beside.kind, picture, original[beside])
+    elif preset is not None:
+        picture = _as_bytes(picture, preset)
+    height, width = picture.shape[-2:]
+    caption = f"{beside.kind} from {beside.folder.name}, {height}x{width}"
+    return _cell(tiled(picture) if beside.kind == "clip" else picture, None, caption)
 
 
 def _cell(image: Tensor, target: Any, caption: str) -> Cell:
