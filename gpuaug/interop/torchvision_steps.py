@@ -177,6 +177,7 @@ STEPS: dict[str, Builder] = {
     "RandomOrder": _random_order,
     # Geometry
     "CenterCrop": same_name,
+    "ElasticTransform": same_name,
     "Pad": same_name,
     "RandomAffine": same_name,
     "RandomCrop": _random_crop,

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuaug.plan import matrices, polygons
+from gpuaug.plan import legs, matrices, polygons
 from gpuaug.plan.covers import are_covered
 from gpuaug.plan.outlines import Outlines
-from gpuaug.plan.regions import Regions, expand_ranges
-from gpuaug.plan.trace import BoxFilter, Clamp, Discard, JudgedRegions, Move, Reformat, Trace
+from gpuaug.plan.regions import expand_ranges
+from gpuaug.plan.trace import BoxFilter, Clamp, Discard, Distortion, JudgedRegions, Move, Reformat, Trace
 
 # xyxy from each of `BOX_FORMATS`, as a matrix on the right.
 _TO_XYXY = np.array(
@@ -39,24 +39,46 @@ class Instances:
     """The row of the trace's regions that carries each."""
     origin: np.ndarray
     """Its row among all the input batch's objects."""
+    earlier: np.ndarray
+    """`(K, distortions)`: its region before each of the trace's distortions, or -1."""
     showing: np.ndarray | None = None
     """After a paste, `(K, 5)`: an xyxy box around what is not hidden, and that part's share."""
 
     @classmethod
-    def on(cls, regions: Regions, counts: np.ndarray) -> "Instances":
-        region, origin = expand_ranges((np.cumsum(counts) - counts)[regions.source], counts[regions.source])
-        return cls(regions.sample[region], region, origin)
+    def on(cls, trace: Trace, counts: np.ndarray) -> "Instances":
+        origin, earlier = np.arange(counts.sum()), np.zeros((counts.sum(), 0), np.int64)
+        for regions in (*(distortion.before for distortion in trace.distortions), trace.regions):
+            region, rows = expand_ranges((np.cumsum(counts) - counts)[regions.source], counts[regions.source])
+            instances = cls(regions.sample[region], region, origin[rows], earlier[rows])
+            if regions is not trace.regions:
+                is_gone = isinstance(regions, JudgedRegions) and was_dropped(regions, instances)
+                earlier = np.column_stack([instances.earlier, np.where(is_gone, -1, region)])
+                origin, counts = instances.origin, np.bincount(instances.sample, minlength=len(counts))
+        return instances
 
     @classmethod
-    def all(cls, regions: Regions, counts: np.ndarray) -> "Instances":
+    def all(cls, trace: Trace, counts: np.ndarray) -> "Instances":
         """Every object of unmixed samples; its region is -1 if nothing of its image is left."""
-        sample, region = np.repeat(np.arange(len(counts)), counts), np.full(len(counts), -1)
-        region[regions.sample] = np.arange(len(regions))
-        return cls(sample, region[sample], np.arange(len(sample)))
+        every = (*(distortion.before for distortion in trace.distortions), trace.regions)
+        sample, rows = np.repeat(np.arange(len(counts)), counts), np.full((len(counts), len(every)), -1)
+        for leg, regions in enumerate(every):
+            rows[regions.sample, leg] = np.arange(len(regions))
+        return cls(sample, rows[sample, -1], np.arange(len(sample)), rows[sample, :-1])
 
     def take(self, keep: np.ndarray) -> "Instances":
         showing = None if self.showing is None else self.showing[keep]
-        return Instances(self.sample[keep], self.region[keep], self.origin[keep], showing)
+        return Instances(self.sample[keep], self.region[keep], self.origin[keep], self.earlier[keep], showing)
+
+    def outlines_on_last_leg(self, trace: Trace, given: Outlines) -> tuple[Outlines, np.ndarray]:
+        """What is left of each one's outline after the last distortion, and what share of it that is."""
+        outlines, share = given.take(self.origin), np.ones(len(self.origin))
+        for distortion, rows, sample in legs.earlier(trace, self.earlier, self.sample):
+            seen = outlines.clipped(legs.half_planes(distortion.before, rows))
+            share *= seen.area() / outlines.area().clip(1e-12)
+            outlines = legs.distorted_outlines(
+                distortion, sample, seen.moved(legs.forward(distortion.before, rows))
+            )
+        return outlines, share
 
 
 @dataclass(frozen=True)
@@ -81,6 +103,8 @@ def _ranks(ascending: np.ndarray) -> np.ndarray:
 
 def move_boxes(trace: Trace, instances: Instances, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The tightest xyxy box around what is left of each instance, and which of them to keep."""
+    if trace.distortions:
+        return _move_distorted_boxes(trace, instances, boxes)
     regions, boxes = trace.regions, boxes[instances.origin]
     seen = polygons.clip(regions.in_source()[instances.region], boxes)
     moved = polygons.bounds(matrices.move(np.linalg.inv(regions.matrix)[instances.region], seen))
@@ -93,6 +117,22 @@ def move_boxes(trace: Trace, instances: Instances, boxes: np.ndarray) -> tuple[n
     if (showing := instances.showing) is not None:
         moved = moved.clip(showing[:, [0, 1, 0, 1]], showing[:, [2, 3, 2, 3]])
         visibility = visibility * showing[:, 4]
+    return moved, survivors(trace, instances, moved[:, 2:] - moved[:, :2], visibility)
+
+
+def _move_distorted_boxes(
+    trace: Trace, instances: Instances, boxes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their sides bend, so they go as outlines."""
+    regions, rows = trace.regions, instances.region
+    whole, share = instances.outlines_on_last_leg(trace, Outlines.of_corners(polygons.from_boxes(boxes)))
+    seen, limits = whole.clipped(legs.half_planes(regions, rows)), polygons.bounds(regions.region)[rows]
+    moved = (
+        seen.moved(legs.forward(regions, rows))
+        .bounds()
+        .clip(limits[:, [0, 1, 0, 1]], limits[:, [2, 3, 2, 3]])
+    )
+    visibility = share * seen.area() / whole.area().clip(1e-12)
     return moved, survivors(trace, instances, moved[:, 2:] - moved[:, :2], visibility)
 
 
@@ -145,6 +185,9 @@ def move_boxes_stepwise(
                 formats = np.where(applies, entry.format, formats)
             case Clamp():
                 clamps = clamped or entry.always
+            case Distortion():
+                bent = _torchvision_shift(entry, sample, np.ceil(polygons.from_boxes(corners).round(4)))
+                corners, clamps = np.where(applies[:, None], polygons.bounds(bent), corners), clamped
             case Move():
                 matrix, size, clamps = entry.matrix[sample], entry.size, clamped and entry.clamps_boxes
                 if whole and not entry.clamps_boxes and not matrix[:, :2, 2].any():
@@ -171,28 +214,40 @@ def move_keypoints(trace: Trace, instances: Instances, points: np.ndarray) -> tu
 
     Where there is a visibility, a point that is cut off or pasted over becomes (0, 0, 0), as in COCO.
     """
-    regions, shown = trace.regions, instances.region >= 0
-    rows = instances.region[shown]
-    forward = np.linalg.inv(regions.matrix)[rows] if trace.mixers else trace.total_matrix()[instances.sample]
+    regions, rows = trace.regions, instances.region
+    start, inside, mirrored = legs.points_to_last_leg(
+        trace, instances.earlier, instances.sample, points[..., :2]
+    )
+    forward = legs.forward(regions, rows) if trace.mixers else trace.total_matrix()[instances.sample]
     moved = points.copy()
-    moved[..., :2] = matrices.move(forward, points[..., :2])
+    moved[..., :2] = matrices.move(forward, start)
     if points.shape[-1] == 3:
-        edges = polygons.half_planes(regions.in_source())[rows]
-        distance = points[shown, :, :2] @ edges[..., :2].transpose(0, 2, 1) + edges[:, None, :, 2]
-        inside = np.zeros(points.shape[:2], bool)
-        inside[shown] = (distance >= -1e-6).all(axis=2)
-        for beneath in trace.beneath(instances.region):
-            inside &= ~are_covered(points[..., :2], beneath)
+        inside &= legs.are_inside(regions, rows, start)
+        for beneath in trace.beneath(rows):
+            inside &= ~are_covered(start, beneath)
         moved[(points[..., 2] <= 0) | ~inside] = 0
-    return moved, np.linalg.det(forward) < 0
+    return moved, mirrored ^ (np.linalg.det(forward) < 0)
 
 
-def torchvision_point_matrices(trace: Trace) -> np.ndarray:
-    """Each sample's matrix for torchvision's keypoints, which a flip takes to `W - 1 - x`."""
-    total = np.eye(3)[None].repeat(len(trace.source_size), axis=0)
+def move_torchvision_points(
+    trace: Trace, sample: np.ndarray, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """torchvision's `(K, 2)` keypoints, which a flip takes to `W - 1 - x`; and which samples were mirrored."""
+    points, mirrored = points[:, None], np.zeros(len(trace.source_size), bool)
     for entry in trace.history:
         if isinstance(entry, Move):
-            total = entry.matrix @ total
+            matrix = entry.matrix
             if not entry.clamps_boxes:  # a resize or a flip
-                total = matrices.shift(-1.0 * (entry.matrix[:, [0, 1], [0, 1]] < 0)) @ total
-    return total
+                matrix = matrices.shift(-1.0 * (matrix[:, [0, 1], [0, 1]] < 0)) @ matrix
+            points, mirrored = matrices.move(matrix[sample], points), mirrored ^ (np.linalg.det(matrix) < 0)
+        elif isinstance(entry, Distortion):
+            bent = _torchvision_shift(entry, sample, np.trunc(points.round(4)))
+            points = np.where(entry.active[sample, None, None], bent, points)
+    return points[:, 0], mirrored
+
+
+def _torchvision_shift(distortion: Distortion, sample: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """torchvision moves `(K, J, 2)` whole pixels back by their own shifts, which nearly undoes those."""
+    pixels = pixels.clip(0, distortion.size[sample, None] - 1)
+    shift = legs.remap_of(distortion).shift(sample.repeat(pixels.shape[1]), pixels.reshape(-1, 2))
+    return pixels - shift.reshape(pixels.shape)

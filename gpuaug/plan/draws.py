@@ -94,6 +94,10 @@ class _Pinned(Draws):
         return np.full((len(self._keys), count), PINNED_UNIT * 2.0**64).astype(np.uint64)
 
 
+def is_pinned(draws: Draws) -> bool:
+    return isinstance(draws, _Pinned)
+
+
 def draws_for(positions: ArrayLike, seed: int, epoch: int = 0, rank: int = 0) -> Draws:
     """The streams of the samples at `positions` in an epoch."""
     steps = np.asarray(positions, dtype=np.uint64) * np.uint64(GOLDEN)

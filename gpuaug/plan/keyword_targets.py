@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuaug.plan import matrices, polygons
+from gpuaug.plan import legs, matrices, polygons
 from gpuaug.plan.keyword_log import TIE, BoxParams, Check, Holes, PointParams, Reading
-from gpuaug.plan.trace import Move, Trace
+from gpuaug.plan.outlines import Outlines
+from gpuaug.plan.regions import Regions
+from gpuaug.plan.trace import Distortion, Move, Trace
 
 _LAG = 0.498
 """Just under half a pixel, so that a corner on a border falls on the same side after a flip."""
@@ -24,7 +26,7 @@ def read_last_move_as(trace: Trace, reading: Reading) -> None:
         trace.keyword_log.readings[len(trace.history) - 1] = reading
 
 
-def _timeline(trace: Trace) -> Iterator[tuple[Reading | Check | Holes, np.ndarray, np.ndarray]]:
+def _timeline(trace: Trace) -> Iterator[tuple[Reading | Distortion | Check | Holes, np.ndarray, np.ndarray]]:
     """Each move and event in turn, with the samples that it concerns and their size after it."""
     assert trace.keyword_log is not None
     size = trace.source_size
@@ -32,7 +34,9 @@ def _timeline(trace: Trace) -> Iterator[tuple[Reading | Check | Holes, np.ndarra
         yield from (
             (event, event.active, size) for place, event in trace.keyword_log.events if place == index
         )
-        if isinstance(move, Move):
+        if isinstance(move, Distortion):
+            yield move, move.active, size
+        elif isinstance(move, Move):
             size = move.size
             yield (
                 trace.keyword_log.readings.get(index) or Reading(move.matrix, move.matrix),
@@ -43,17 +47,23 @@ def _timeline(trace: Trace) -> Iterator[tuple[Reading | Check | Holes, np.ndarra
 
 def trace_of_masks(trace: Trace) -> Trace:
     """The trace with Albumentations' lag of resized masks. Mixed and mirrored pictures have no one matrix."""
-    if trace.mixers or trace.distortions or trace.mirrored:
+    if trace.mixers or trace.mirrored:
         return trace
     assert trace.keyword_log is not None
-    lagged = np.eye(3)[None].repeat(len(trace.source_size), axis=0)
+    lagged = identity = np.eye(3)[None].repeat(len(trace.source_size), axis=0)
+    (result := copy.copy(trace)).history = [*trace.history]
     for index, move in enumerate(trace.history):
         if isinstance(move, Move):
             lags = getattr(trace.keyword_log.readings.get(index), "masks_lag", False) & move.active
             lagged = matrices.shift(np.outer(lags, (_LAG, _LAG))) @ move.matrix @ lagged
-    regions, result = trace.regions, copy.copy(trace)
-    result._regions = replace(regions, matrix=np.linalg.inv(lagged)[regions.sample])
+        elif isinstance(move, Distortion):
+            result.history[index], lagged = replace(move, before=_under(move.before, lagged)), identity
+    result._regions, result._pending = _under(trace.regions, lagged), []
     return result
+
+
+def _under(regions: Regions, matrix: np.ndarray) -> Regions:
+    return replace(regions, matrix=np.linalg.inv(matrix)[regions.sample])
 
 
 def follow_boxes(
@@ -70,6 +80,8 @@ def follow_boxes(
             boxes[rows] = moved = _enclosed(event.boxes[owner], before, event.ellipse)
             if event.drops_boxes_outside:
                 keep[rows] = ((moved[:, 2:] > 0) & (moved[:, :2] < size[owner])).all(axis=1)
+        elif isinstance(event, Distortion):
+            boxes[rows] = _round_distorted(event, owner, before)
         elif isinstance(event, Holes):
             boxes[rows], keep[rows] = _less_holes(before, event.boxes[owner], params)
         elif event.final or params.check_each_transform:
@@ -89,6 +101,8 @@ def follow_points(
         before, owner = points[rows], sample[rows]
         if isinstance(event, Reading):
             points[rows] = matrices.move(event.points[owner], before[:, None])[:, 0].round(9)
+        elif isinstance(event, Distortion):
+            points[rows] = legs.distorted_points(event, owner, before + 0.5) - 0.5
         elif not params.remove_invisible:
             continue
         elif isinstance(event, Holes):
@@ -110,6 +124,16 @@ def _enclosed(matrix: np.ndarray, boxes: np.ndarray, ellipse: bool) -> np.ndarra
     centre = matrices.move(matrix, (boxes[:, :2] + radii)[:, None])[:, 0]
     reach = np.linalg.norm(matrix[:, :2, :2] * radii[:, None], axis=2)
     return np.concatenate([centre - reach, centre + reach], axis=1)
+
+
+def _round_distorted(distortion: Distortion, sample: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """From the first to the last pixel that shows any of a box's, its far sides' included."""
+    frame = np.tile(distortion.size[sample], 2)
+    pixels = np.rint(boxes).clip(0, frame - 1) + np.array([0, 0, 1, 1])
+    outlines = legs.distorted_outlines(distortion, sample, Outlines.of_corners(polygons.from_boxes(pixels)))
+    # Albumentations leaves a box of which nothing shows where it was. Ours is empty, and so is dropped.
+    seen = outlines.clipped(polygons.half_planes(polygons.frames(distortion.size[sample])))
+    return (np.ceil(seen.bounds() - 0.5) - np.array([0, 0, 1, 1])).clip(0)
 
 
 def _less_holes(boxes: np.ndarray, holes: np.ndarray, params: BoxParams) -> tuple[np.ndarray, np.ndarray]:

@@ -106,6 +106,16 @@ class Outlines:
         x, y, depth = (self._evaluate(matrices[:, row]) for row in range(3))
         return replace(self, x=x / depth, y=y / depth)
 
+    def subdivided(self, longest: np.ndarray) -> "Outlines":
+        """With corners added along the edges, so that none is longer than its object's `longest`."""
+        dx, dy = self.x[self._next] - self.x, self.y[self._next] - self.y
+        parts = np.ceil(np.hypot(dx, dy) / longest[self.object_of_point]).clip(1).astype(np.int64)
+        edge, part = expand_ranges(np.zeros_like(parts), parts)
+        x, y = (
+            start[edge] + along[edge] * part / parts[edge] for start, along in ((self.x, dx), (self.y, dy))
+        )
+        return replace(self, x=x, y=y, ring=self.ring[edge])
+
     def clipped(self, half_planes: np.ndarray) -> "Outlines":
         """Each object's part inside its `(V, 3)` lines, by Sutherland and Hodgman's method."""
         outlines = self

@@ -16,6 +16,7 @@ from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion, UprightRun
 from gpuaug.plan.program import STEP_WIDTH, Colour, Filter, Program, Rim
 from gpuaug.plan.regions import repeated
+from gpuaug.plan.remap import Remap
 from gpuaug.plan.scene import Piece, Scene, Style
 from gpuaug.plan.trace import Move, Trace
 
@@ -204,6 +205,11 @@ class Plan:
         self._end_run()
         if self.active.any():
             self._scene.operate(function, self.active, partner)
+
+    def distort(self, name: str, remap: Remap, for_masks: Remap | None = None) -> None:
+        """Draw the pictures and remap them. Masks show the same past the rim, unless they have their own."""
+        self.operate(remap)
+        self.trace.distort(name, self.size, self.active, for_masks or remap)
 
     def pictures(self) -> np.ndarray:
         """Draw the pictures, and give their numbers, for `combine`."""

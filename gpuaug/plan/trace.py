@@ -12,6 +12,7 @@ from gpuaug.plan.covers import Beneath, Cover
 from gpuaug.plan.keyword_log import KeywordLog
 from gpuaug.plan.motion import Motion
 from gpuaug.plan.regions import Regions, repeated
+from gpuaug.plan.remap import Remap
 from gpuaug.plan.scene import Piece
 
 BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH")
@@ -89,13 +90,28 @@ class CoveredRegions(JudgedRegions):
 
 @dataclass(frozen=True)
 class Distortion:
-    """Pixels moved without a matrix. Semantic masks can follow if `function(samples, images)` repeats it."""
+    """Pixels moved without a matrix. The trace's regions start anew after it, from whole canvases.
+
+    All targets can follow a `Remap`, and semantic masks a `function(samples, images)` that repeats the move.
+    """
 
     name: str
     before: Regions
     size: np.ndarray
-    samples: np.ndarray
-    function: Callable[..., Any] | None
+    active: np.ndarray
+    work: Remap | Callable[..., Any] | None
+
+    def repeated(self, times: int) -> "Distortion":
+        """For unmixed samples, unless `times` is 1."""
+        if times == 1:
+            return self
+        count, work = len(self.size), self.work
+        assert isinstance(work, Remap | None)
+        before, work = (
+            self.before.repeated(count, times),
+            work and work.take(np.arange(count * times) % count),
+        )
+        return replace(repeated(self, times), before=replace(before, source=before.sample), work=work)
 
 
 @dataclass
@@ -108,8 +124,7 @@ class Call:
 class Trace:
     def __init__(self, size: np.ndarray) -> None:
         self.source_size = size
-        self.history: list[Move | BoxFilter | Clamp | Reformat | Discard] = []
-        self.distortions: list[Distortion] = []
+        self.history: list[Move | BoxFilter | Clamp | Reformat | Discard | Distortion] = []
         self.covers: list[Cover] = []
         self.calls: list[Call] = []
         self.label_weights: np.ndarray | None = None
@@ -138,6 +153,10 @@ class Trace:
         self._pending: list[Motion] = []
 
     @property
+    def distortions(self) -> list[Distortion]:
+        return [entry for entry in self.history if isinstance(entry, Distortion)]
+
+    @property
     def moved(self) -> bool:
         """Whether boxes need work: the chain has geometry or a filter."""
         return any(not isinstance(entry, Reformat) for entry in self.history) or self.reshaped
@@ -145,14 +164,17 @@ class Trace:
     @property
     def reshaped(self) -> bool:
         """Whether the chain has geometry, even if no sample drew it."""
-        return bool(self.mixers or self.distortions) or any(isinstance(entry, Move) for entry in self.history)
+        return bool(self.mixers) or any(isinstance(entry, Move | Distortion) for entry in self.history)
 
-    def total_matrix(self) -> np.ndarray:
-        """From each source to its canvas, for a chain without mixers."""
-        total = np.eye(3)[None].repeat(len(self.source_size), axis=0)
+    def total_matrix(self, leg: int = -1) -> np.ndarray:
+        """From each source to its canvas, for a chain without mixers. Each distortion starts a new `leg`."""
+        totals = [identity := np.eye(3)[None].repeat(len(self.source_size), axis=0)]
         for entry in self.history:
-            total = entry.matrix @ total if isinstance(entry, Move) else total
-        return total
+            if isinstance(entry, Move):
+                totals[-1] = entry.matrix @ totals[-1]
+            elif isinstance(entry, Distortion):
+                totals.append(identity)
+        return totals[leg]
 
     @property
     def regions(self) -> Regions:
@@ -174,11 +196,14 @@ class Trace:
 
     def repeated(self, times: int) -> "Trace":
         """A trace to go on with separately, as if the batch had come `times` over. If mixed, only once."""
-        assert times == 1 or not (self.mixers or self.distortions)
+        assert times == 1 or not self.mixers
         trace = repeated(self, times)
-        trace.history = [repeated(entry, times) for entry in self.history]
+        trace.history = [
+            entry.repeated(times) if isinstance(entry, Distortion) else repeated(entry, times)
+            for entry in self.history
+        ]
         trace._pending = [repeated(motion, times) for motion in self._pending]
-        trace.mixers, trace.distortions = dict(self.mixers), list(self.distortions)
+        trace.mixers = dict(self.mixers)
         trace.calls, trace.covers = list(self.calls), list(self.covers)
         trace.keyword_log = self.keyword_log and self.keyword_log.repeated(times)
         if self._regions is not None and times > 1:
@@ -193,6 +218,7 @@ class Trace:
 
     def keep_only(self, active: np.ndarray, region: np.ndarray, rank: np.ndarray, most: int) -> None:
         """Of the active samples' boxes, keep the `rank`-th of the image in each `region`."""
+        self._refuse_choosing()
         regions = self.regions
         dropped = active[regions.sample, None].repeat(most, axis=1)
         dropped[region, rank] = False
@@ -242,6 +268,8 @@ class Trace:
     ) -> None:
         """Each `sample` gains the `rank`-th object of a `region`, moved by its own `matrix`, on top."""
         self._refuse_pixel_mask()
+        if self.distortions:
+            raise InputError(f"CopyPaste cannot be in one chain with {self.distortions[0].name}")
         own = CoveredRegions.of(self.regions, most)
         pairs, row = np.unique(sample * len(own) + region, return_inverse=True)
         borrower, lent = np.divmod(pairs, max(len(own), 1))
@@ -270,11 +298,21 @@ class Trace:
         self.class_count = class_count or self.class_count
 
     def distort(
-        self, name: str, size: np.ndarray, samples: np.ndarray, function: Callable[..., Any] | None
+        self, name: str, size: np.ndarray, active: np.ndarray, work: Remap | Callable[..., Any] | None
     ) -> None:
         self._refuse_pixel_mask()
-        self.distortions.append(Distortion(name, self.regions, size, samples, function))
+        if self.covers:
+            raise InputError(f"CopyPaste cannot be in one chain with {name}")
+        self.history.append(Distortion(name, self.regions, size, active, work))
         self._regions = whole_regions(size)
+
+    def _refuse_choosing(self) -> None:
+        """Verdicts go by an object's place in its own image, which a distorted mixture no longer tells."""
+        if self.mixers and self.distortions:
+            raise InputError(
+                f"a step that chooses by the boxes cannot follow both {next(iter(self.mixers))} and "
+                f"{self.distortions[0].name}; put {self.distortions[0].name} after it"
+            )
 
     def _refuse_pixel_mask(self) -> None:
         if self.unpadded is not None:

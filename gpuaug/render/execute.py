@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from gpuaug import _cuda
 from gpuaug.pixels import Pixels
 from gpuaug.plan.program import Curves, Measure, Operation, Pass, Patches, Program, Stage
-from gpuaug.render.canvas import Allocator, Canvas
+from gpuaug.render.canvas import Allocator, Canvas, allocate
 from gpuaug.render.context import RenderContext
 from gpuaug.render.measures import measure
 from gpuaug.render.operations import operate
@@ -35,6 +36,16 @@ def render(
         with torch.autocast(context.device.type, enabled=False):
             return render(program, sources, context, serve)
     return _Execution(program, sources, context, serve).run()
+
+
+def render_flat(program: Program, sources: Pixels, context: RenderContext) -> Tensor:
+    """The last pass's images, end to end."""
+    assert isinstance(program.final, Pass)
+    flat = allocate(
+        program.final.channels * int(program.final.size.prod(axis=1).sum()), context.dtype, context.device
+    )
+    render(program, sources, replace(context, allocator=lambda *_: flat))
+    return flat
 
 
 class _Execution:

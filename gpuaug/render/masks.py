@@ -16,10 +16,8 @@ from gpuaug.plan.layers import Layers
 from gpuaug.plan.outlines import Spans
 from gpuaug.plan.program import Filter, Pass
 from gpuaug.plan.regions import Regions
-from gpuaug.plan.trace import Distortion
 from gpuaug.render.backends import Backend, choose_renderer, renderer
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.eager.coverage import centres
 from gpuaug.render.spans import _places, zeros
 from gpuaug.render.threads import RenderThreads
 
@@ -49,21 +47,17 @@ class MaskJob:
         planes = [math.prod(mask.shape[:-2]) for mask in masks]
         source_size = np.array([mask.shape[:-3:-1] for mask in masks]).reshape(-1, 2).repeat(planes, axis=0)
         source = torch.cat([mask.detach().reshape(-1) for mask in masks])
-        blank = Layers.whole(regions.sample, regions.source, source_size[regions.source])
-        nearest = np.full(len(regions), Filter.NEAREST)
-        layers = replace(blank, matrix=regions.matrix, region=regions.region, filter=nearest)
-        everyone = np.arange(len(size))
-        backdrop = Layers.solid(everyone, polygons.frame_boxes(size), np.zeros((len(size), 3)))
-        job = Layers.stack([backdrop, layers]).to_pass(everyone, size, 1, as_bytes=False)
-        return cls(_narrowed(source, fill), source_size, job, fill, source.dtype)
+        return cls(
+            _narrowed(source, fill), source_size, plane_pass(source_size, regions, size), fill, source.dtype
+        )
 
     def draw(self, device: torch.device, backend: Backend) -> Tensor:
         """The new planes, end to end."""
-        name = _renderer_for(self.source, device, backend)
+        name = renderer_for(self.source, device, backend)
         # Kornia takes many launches, so without Triton the host draws what it holds.
-        if name == "kornia" and self.source.is_cpu and _renderer_for(self.source, _CPU, backend) == "numba":
+        if name == "kornia" and self.source.is_cpu and renderer_for(self.source, _CPU, backend) == "numba":
             name = "numba"
-        flat = self._on_host() if name == "numba" else self._as_pictures(name, device)
+        flat = self._on_host() if name == "numba" else self._by_renderer(name, device)
         if self.hidden is not None:
             area = self.job.size.prod(axis=1)
             flat.index_fill_(
@@ -77,12 +71,24 @@ class MaskJob:
         importlib.import_module("gpuaug.render.cpu.masks").draw(self.job, source, self.source_size, flat)
         return flat
 
-    def _as_pictures(self, name: str, device: torch.device) -> Tensor:
+    def _by_renderer(self, name: str, device: torch.device) -> Tensor:
+        job, images = self.as_pictures(device)
+        canvas = Canvas.blank(job.size, 1, torch.uint8, device)
+        renderer(name)(job, images, None, canvas, RenderThreads(1))
+        return self.from_pictures(canvas.flat)
+
+    @property
+    def fill_levels(self) -> np.ndarray:
+        """Each byte of the fill, from 0 to 1."""
+        return (
+            torch.tensor([self.fill], dtype=self.source.dtype, device="cpu").view(torch.uint8).numpy() / 255
+        )
+
+    def as_pictures(self, device: torch.device) -> tuple[Pass, Pixels]:
         """Each byte of the values is drawn as a grey picture of its own, which is exact for any dtype."""
         job, size, depth = self.job, self.source_size, self.source.itemsize
-        fill = torch.tensor([self.fill], dtype=self.source.dtype, device="cpu").view(torch.uint8).numpy()
         job = job.repeated(depth, len(size))
-        job = replace(job, colour=job.colour + fill.repeat(len(self.job.source))[:, None] / 255)
+        job = replace(job, colour=job.colour + self.fill_levels.repeat(len(self.job.source))[:, None])
 
         area, count = size.prod(axis=1), depth * len(size)
         offset = np.arange(depth)[:, None] + depth * (area.cumsum() - area)
@@ -91,12 +97,22 @@ class MaskJob:
         images.lay(
             np.arange(count), source, offset.ravel(), *(np.tile(a, (depth, 1)) for a in (size, strides))
         )
-        canvas = Canvas.blank(job.size, 1, torch.uint8, device)
-        renderer(name)(job, images, None, canvas, RenderThreads(1))
-        return canvas.flat.view(depth, -1).T.reshape(-1).view(self.source.dtype)
+        return job, images
+
+    def from_pictures(self, flat: Tensor) -> Tensor:
+        return flat.view(self.source.itemsize, -1).T.reshape(-1).view(self.source.dtype)
 
 
-def _renderer_for(source: Tensor, device: torch.device, backend: Backend) -> str:
+def plane_pass(source_size: np.ndarray, regions: Regions, size: np.ndarray) -> Pass:
+    blank = Layers.whole(regions.sample, regions.source, source_size[regions.source])
+    nearest = np.full(len(regions), Filter.NEAREST)
+    layers = replace(blank, matrix=regions.matrix, region=regions.region, filter=nearest)
+    everyone = np.arange(len(size))
+    backdrop = Layers.solid(everyone, polygons.frame_boxes(size), np.zeros((len(size), 3)))
+    return Layers.stack([backdrop, layers]).to_pass(everyone, size, 1, as_bytes=False)
+
+
+def renderer_for(source: Tensor, device: torch.device, backend: Backend) -> str:
     is_fake = _private.is_fake(source) or (device.type == "cuda" and not _cuda.is_real_gpu(device))
     return "kornia" if backend == "kornia" or is_fake else choose_renderer("auto", device)
 
@@ -109,41 +125,8 @@ def _narrowed(values: Tensor, fill: float) -> Tensor:
     return values
 
 
-def move_semantic(masks: Sequence[Tensor], regions: Regions, size: np.ndarray, fill: float) -> MaskJob:
-    """One mask for each sample. All have the same leading axes."""
-    depth = math.prod(masks[0].shape[:-2])
-    rows, level = np.divmod(np.arange(len(regions) * depth), depth)
-    sample, source = (column[rows] * depth + level for column in (regions.sample, regions.source))
-    planes = Regions(sample, source, regions.matrix[rows], regions.region[rows])
-    return MaskJob.of(masks, planes.take(np.argsort(sample, kind="stable")), size.repeat(depth, axis=0), fill)
-
-
 def split(flat: Tensor, size: np.ndarray, leading: Sequence[Sequence[int]]) -> list[Tensor]:
     """Each sample's planes, with its `leading` axes."""
     shapes = [(*axes, height, width) for axes, (width, height) in zip(leading, size.tolist(), strict=True)]
     parts = flat.split_with_sizes([math.prod(shape) for shape in shapes])
     return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
-
-
-def distort(masks: list[Tensor], distortion: Distortion, fill: float) -> list[Tensor]:
-    """Take masks through a distortion, by distorting an image of each pixel's coordinates."""
-    assert distortion.function is not None
-    moved, sizes = list(masks), distortion.size[distortion.samples]
-    for width, height in np.unique(sizes, axis=0).tolist():
-        samples = distortion.samples[(sizes == (width, height)).all(axis=1)]
-        like = moved[0].new_empty(0, dtype=torch.float32)
-        x, y = centres(0, width, like) / width, centres(0, height, like)[:, None] / height
-        ruler = torch.stack(torch.broadcast_tensors(x, y, like.new_ones(1)))
-        with torch.autocast(like.device.type, enabled=False):
-            bent = distortion.function(samples, ruler.repeat(len(samples), 1, 1, 1))
-        for sample, (x, y, present) in zip(samples.tolist(), bent, strict=True):
-            picked = _pick(moved[sample], x / present * width, y / present * height)
-            moved[sample] = picked.masked_fill(present < 0.5, fill)
-    return moved
-
-
-def _pick(mask: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    height, width = mask.shape[-2:]
-    index = y.nan_to_num(0).clamp(0, height - 1).long() * width + x.nan_to_num(0).clamp(0, width - 1).long()
-    flat = mask.flatten(-2)
-    return flat.gather(-1, index.flatten().expand(*flat.shape[:-1], -1)).unflatten(-1, index.shape)

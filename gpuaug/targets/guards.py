@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from gpuaug.errors import InputError
 from gpuaug.options import Options
+from gpuaug.plan.remap import Remap
 from gpuaug.plan.trace import Trace
 from gpuaug.targets.columns import Column
 from gpuaug.targets.kinds import KINDS, OBJECT_KINDS
@@ -54,7 +55,9 @@ def refuse_unmovable(roles: set[str], trace: Trace) -> None:
             advice = "; use DetectionMixUp" if name == "MixUp" and clash[0] != "mask" else ""
             raise InputError(f"{name} cannot mix samples that have {_NOUNS.get(clash[0], clash[0])}{advice}")
     for distortion in trace.distortions:
-        movable = {"label"} if distortion.function is None else {"label", "mask"}
+        movable = {"label"} if distortion.work is None else {"label", "mask"}
+        if isinstance(distortion.work, Remap):
+            movable |= {*OBJECT_KINDS, "skeleton", "points"}
         if clash := sorted(roles - movable):
             noun = _NOUNS.get(clash[0], clash[0])
             raise InputError(f"{distortion.name} moves pixels without a matrix, so {noun} cannot follow it")

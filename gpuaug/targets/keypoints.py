@@ -8,8 +8,7 @@ import torch
 from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.options import Options
-from gpuaug.plan import matrices
-from gpuaug.plan.boxes import move_keypoints, torchvision_point_matrices
+from gpuaug.plan.boxes import move_keypoints, move_torchvision_points
 from gpuaug.plan.plan import Plan
 from gpuaug.targets.columns import Column
 from gpuaug.targets.objects import Objects, to_numpy
@@ -54,11 +53,17 @@ def carry_skeleton(column: Column, plan: Plan, options: Options) -> None:
 
 def carry_torchvision_points(column: Column, plan: Plan, options: Options) -> None:
     """`KeyPoints` of any shape in a translated chain. As in torchvision, none is dropped with a box."""
-    results = []
-    matrix, pairs = torchvision_point_matrices(plan.trace), options.keypoint_pairs
-    for sample, points in enumerate(column.tensors()):
-        moved = matrices.move(matrix[sample, None], to_numpy(points).reshape(1, -1, 2)).reshape(points.shape)
-        if pairs and moved.ndim > 1 and moved.size and np.linalg.det(matrix[sample]) < 0:
+    results, given, pairs = [], column.tensors(), options.keypoint_pairs
+    rows = [to_numpy(points).reshape(-1, 2) for points in given]
+    counts = np.array([*map(len, rows)])
+    joined, mirrored = move_torchvision_points(
+        plan.trace, np.arange(len(rows)).repeat(counts), np.vstack(rows)
+    )
+    for points, flat, is_mirrored in zip(
+        given, np.split(joined, counts.cumsum()[:-1]), mirrored, strict=True
+    ):
+        moved = flat.reshape(points.shape)
+        if pairs and moved.ndim > 1 and moved.size and is_mirrored:
             moved = moved[..., mirror_order(column.title, moved.shape[-2], pairs, True), :]
         results.append(_cuda.upload(torch.from_numpy(moved).float(), points.device))
     wrapping = column.wrapping(plan.size)

@@ -13,7 +13,7 @@ from gpuaug.plan.boxes import Instances, from_xyxy, move_boxes, to_xyxy
 from gpuaug.plan.keyword_log import BoxParams, KeywordLog
 from gpuaug.plan.keyword_targets import follow_boxes, follow_points, trace_of_masks
 from gpuaug.plan.plan import Plan
-from gpuaug.plan.trace import BoxFilter, Move, Reformat
+from gpuaug.plan.trace import BoxFilter, Distortion, Move, Reformat
 from gpuaug.targets import guards
 from gpuaug.targets.columns import Column
 from gpuaug.targets.kinds import OBJECT_KINDS, objects_of
@@ -151,15 +151,15 @@ def _carry_boxes(column: Column, objects: Objects) -> None:
         _refuse(column, objects, rows, ~is_valid, problem)
     boxes[~is_valid] = 0
 
-    if trace.mixers or not all(isinstance(entry, Move | Reformat) for entry in trace.history):
+    if trace.mixers or not all(isinstance(entry, Move | Reformat | Distortion) for entry in trace.history):
         # Our own steps have mixed or judged the boxes, so the thresholds judge only those at the end.
         (judged := copy.copy(trace)).history = [*trace.history]
         judged.history.append(BoxFilter(np.ones(len(plan), bool), min_visibility=params.min_visibility))
-        instances = Instances.on(trace.regions, np.array(objects.counts))
+        instances = Instances.on(trace, np.array(objects.counts))
         boxes, keep = move_boxes(judged, instances, boxes)
         keep &= params.accepts(boxes)
     else:
-        instances = Instances.all(trace.regions, np.array(objects.counts))
+        instances = Instances.all(trace, np.array(objects.counts))
         boxes, keep = follow_boxes(trace, params, sample, boxes)
     objects.instances = instances = instances.take(keep := keep & is_valid[instances.origin])
     rows, frame = rows[instances.origin], np.tile(plan.size[instances.sample], 2)
@@ -177,7 +177,7 @@ def _carry_points(column: Column, objects: Objects, options: Options) -> None:
             f"to be mixed or swapped in pairs, {column.title} must have the shape (objects, points, 2 or 3)"
         )
     rows, device = _rows(column, objects, len(params.format))
-    objects.instances = instances = Instances.all(trace.regions, np.array(objects.counts))
+    objects.instances = instances = Instances.all(trace, np.array(objects.counts))
     axes = [params.format.index(axis) for axis in "xy"]
     points = rows[:, axes]
     if params.remove_invisible:

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from gpuaug.errors import InputError
-from gpuaug.plan import matrices
+from gpuaug.plan import legs, matrices
 from gpuaug.plan.covers import without
 from gpuaug.plan.outlines import Outlines, Spans
 from gpuaug.plan.polygons import from_boxes
 from gpuaug.plan.regions import Regions
 from gpuaug.render.backends import Backend
+from gpuaug.render.distorted_masks import DistortedMasks, Leg, mask_job
 from gpuaug.render.masks import MaskJob
 from gpuaug.targets import polygons
 from gpuaug.targets.columns import Column
@@ -27,7 +28,7 @@ _PLANES = 16
 class InstanceMasks:
     """Without any object there is no `job`."""
 
-    job: MaskJob | None
+    job: MaskJob | DistortedMasks | None
     stacks: Stacks
     dtype: torch.dtype
     home: torch.device
@@ -52,15 +53,32 @@ def carry_instance_masks(column: Column, objects: Objects) -> None:
         objects.judge = None  # so that the objects are judged only once
     size, like = reduced(plan.size, stride), max(masks, key=len)
     hidden, instances = _hidden(column, objects, size), objects.instances
-    shown = np.flatnonzero(instances.region >= 0)
-    rows, regions, job = instances.region[shown], plan.trace.regions, None
+    job = None
     if len(instances.sample):
-        matrix = regions.matrix[rows] @ matrices.stretch(np.full((len(rows), 2), float(stride)))
-        planes = Regions(shown, instances.origin[shown], matrix, regions.region[rows] / stride)
         stacks = [mask.to(like.dtype) for mask in masks if len(mask)]
-        job = replace(MaskJob.of(stacks, planes, size[instances.sample], 0), hidden=hidden)
+        job = mask_job(stacks, _legs(objects, size), plan.trace.distortions, 0)
+        if isinstance(job, MaskJob):  # a paste does not go with a distortion
+            job = replace(job, hidden=hidden)
     layout = Stacks(size, objects.counts_after(), column.wrapping(size))
     column.write(InstanceMasks(job, layout, like.dtype, like.device, objects.options.backend))
+
+
+def _legs(objects: Objects, size: np.ndarray) -> list[Leg]:
+    """Each object has a plane on each leg. The last is of this `size`, which `mask_stride` has reduced."""
+    trace, instances, found = objects.plan.trace, objects.instances, list[Leg]()
+    ends = [
+        (distortion.before, distortion.size, rows, sample, 1)
+        for distortion, rows, sample in legs.earlier(trace, instances.earlier, instances.sample)
+    ]
+    ends.append((trace.regions, size, instances.region, instances.sample, objects.options.mask_stride))
+    for regions, canvas, rows, sample, stride in ends:
+        rows = rows[shown := np.flatnonzero(rows >= 0)]
+        matrix = regions.matrix[rows] @ matrices.stretch(np.full((len(rows), 2), float(stride)))
+        planes = Regions(
+            shown, shown if found else instances.origin[shown], matrix, regions.region[rows] / stride
+        )
+        found.append(Leg(planes, canvas[sample], sample))
+    return found
 
 
 def locate_masks(column: Column, objects: Objects) -> Outlines:

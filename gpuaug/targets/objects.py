@@ -10,7 +10,7 @@ from torch import Tensor
 from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.options import Options
-from gpuaug.plan import polygons
+from gpuaug.plan import legs
 from gpuaug.plan.boxes import Instances, survivors, was_dropped
 from gpuaug.plan.covers import uncovered
 from gpuaug.plan.outlines import Outlines
@@ -52,7 +52,7 @@ class Objects:
         self._measured: Column | None = None
         # In torchvision, not even boxes decide that an object has gone.
         keeps_all = not trace.mixers and (self.stepwise or self.judge is None)
-        self.instances = (Instances.all if keeps_all else Instances.on)(trace.regions, np.array(self.counts))
+        self.instances = (Instances.all if keeps_all else Instances.on)(trace, np.array(self.counts))
         if self.judge is None and isinstance(trace.regions, JudgedRegions) and trace.mixers:
             self.instances = self.instances.take(~was_dropped(trace.regions, self.instances))
 
@@ -63,9 +63,8 @@ class Objects:
         return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
     def forward(self) -> np.ndarray:
-        """Each instance's matrix from its image to its canvas."""
-        matrices = np.concatenate([np.linalg.inv(self.plan.trace.regions.matrix), np.eye(3)[None]])
-        return matrices[self.instances.region]
+        """Each instance's matrix to its canvas, from its image or from the last distortion."""
+        return legs.forward(self.plan.trace.regions, self.instances.region)
 
     def follow(
         self,
@@ -76,11 +75,8 @@ class Objects:
     ) -> Outlines:
         """What is left of each instance's outline, on its canvas. If `column` is the judge, some may go."""
         trace, instances = self.plan.trace, self.instances
-        whole = seen = given.take(instances.origin)
-        if trace.reshaped:
-            lines = polygons.half_planes(trace.regions.in_source())
-            nowhere = np.broadcast_to((0.0, 0.0, -1.0), (1, *lines.shape[1:]))
-            seen = whole.clipped(np.concatenate([lines, nowhere])[instances.region])
+        whole, share = instances.outlines_on_last_leg(trace, given)
+        seen = whole.clipped(legs.half_planes(trace.regions, instances.region)) if trace.reshaped else whole
         if trace.covers:
             seen = self._uncovered(column, seen)
         moved = seen.moved(self.forward())
@@ -89,7 +85,7 @@ class Objects:
             return moved
         bounds = moved.bounds().clip(0, np.tile(self.plan.size[instances.sample], 2))
         sides = bounds[:, 2:] - bounds[:, :2] if sides_of is None else sides_of(moved)
-        keep = survivors(trace, instances, sides, seen.area() / whole.area().clip(1e-12))
+        keep = survivors(trace, instances, sides, share * seen.area() / whole.area().clip(1e-12))
         if instances.showing is not None:
             keep &= instances.showing[:, 4] > 0
         if needs_pixels:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from gpuaug.plan import matrices, rotated
+from gpuaug.plan import legs, matrices, rotated
 from gpuaug.plan.outlines import Outlines
 from gpuaug.targets.boxes import torchvision_format
 from gpuaug.targets.columns import Column
@@ -28,7 +28,11 @@ def locate_rotated_boxes(column: Column, objects: Objects) -> Outlines:
 
 def _moved(column: Column, objects: Objects, corners: np.ndarray) -> tuple[Outlines, np.ndarray]:
     def fitted(outlines: Outlines) -> np.ndarray:
-        return rotated.around(outlines, matrices.move(objects.forward(), corners[objects.instances.origin]))
+        trace, instances = objects.plan.trace, objects.instances
+        start = legs.points_to_last_leg(
+            trace, instances.earlier, instances.sample, corners[instances.origin]
+        )[0]
+        return rotated.around(outlines, matrices.move(objects.forward(), start))
 
     outlines = objects.follow(column, Outlines.of_corners(corners), lambda each: fitted(each)[:, 2:4])
     return outlines, fitted(outlines)

@@ -11,20 +11,17 @@ from gpuaug.errors import ArgumentError, InputError
 from gpuaug.options import Options
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.regions import Regions
-from gpuaug.plan.trace import Distortion, Trace
+from gpuaug.plan.trace import Trace
 from gpuaug.render.backends import Backend
-from gpuaug.render.masks import MaskJob, distort, move_semantic, split
+from gpuaug.render.distorted_masks import DistortedMasks, Leg, mask_job
+from gpuaug.render.masks import MaskJob, split
 from gpuaug.targets.columns import Column
 from gpuaug.targets.table import Packed, Wrapping
 
 
 @dataclass(frozen=True)
 class SemanticMasks:
-    """`first` takes the masks up to the first distortion, or if there is none, to the end."""
-
-    first: MaskJob
-    distortions: list[Distortion]
-    regions: Regions
+    job: MaskJob | DistortedMasks
     size: np.ndarray
     leading: tuple[int, ...]
     wrapping: Wrapping | None
@@ -32,18 +29,13 @@ class SemanticMasks:
 
     @property
     def home(self) -> torch.device:
-        return self.first.source.device
+        return self.job.source.device
 
     def draw(self, device: torch.device | None) -> list[Tensor] | Packed:
-        device, fill, leading = device or self.home, self.first.fill, [self.leading] * len(self.size)
-        flat = self.first.draw(device, self.backend)
-        legs = [*((later.before, later.size) for later in self.distortions[1:]), (self.regions, self.size)]
-        for distortion, leg in zip(self.distortions, legs, strict=False):
-            masks = distort(split(flat, distortion.size, leading), distortion, fill)
-            flat = move_semantic(masks, *leg, fill).draw(device, self.backend)
+        flat = self.job.draw(device or self.home, self.backend)
         if (self.size == self.size[0]).all():
             return Packed(flat.view(len(self.size), *self.leading, *self.size[0, ::-1]), None, self.wrapping)
-        masks = split(flat, self.size, leading)
+        masks = split(flat, self.size, [self.leading] * len(self.size))
         return masks if self.wrapping is None else self.wrapping(masks)
 
 
@@ -56,12 +48,20 @@ def carry_semantic_mask(column: Column, plan: Plan, options: Options) -> None:
             )
     if len(kinds := {(mask.dtype, mask.shape[:-2]) for mask in masks}) > 1:
         raise InputError(f"{column.title} differs in dtype or channels between samples: {kinds}")
-    leg = next(((first.before, first.size) for first in trace.distortions), (trace.regions, plan.size))
-    job = move_semantic(
-        masks, *leg, _fill_for(masks[0].dtype, _chosen_fill(column, masks[0], trace, options))
-    )
+    ends = [*((each.before, each.size) for each in trace.distortions), (trace.regions, plan.size)]
+    legs = [_leg(regions, size, math.prod(masks[0].shape[:-2])) for regions, size in ends]
+    fill = _fill_for(masks[0].dtype, _chosen_fill(column, masks[0], trace, options))
     facts = (tuple(masks[0].shape[:-2]), column.wrapping(plan.size), options.backend)
-    column.write(SemanticMasks(job, trace.distortions, trace.regions, plan.size, *facts))
+    column.write(SemanticMasks(mask_job(masks, legs, trace.distortions, fill), plan.size, *facts))
+
+
+def _leg(regions: Regions, size: np.ndarray, depth: int) -> Leg:
+    """For masks of `depth` planes each."""
+    rows, level = np.divmod(np.arange(len(regions) * depth), depth)
+    sample, source = (column[rows] * depth + level for column in (regions.sample, regions.source))
+    planes = Regions(sample, source, regions.matrix[rows], regions.region[rows])
+    owner = np.arange(len(size)).repeat(depth)
+    return Leg(planes.take(np.argsort(sample, kind="stable")), size[owner], owner)
 
 
 def _chosen_fill(column: Column, mask: Tensor, trace: Trace, options: Options) -> float:

@@ -27,6 +27,12 @@ from gpuaug.transforms._detail import (
     RandomMotionBlur,
 )
 from gpuaug.transforms._detection import FixedSizeCrop, PadBatch, RandomIoUCrop
+from gpuaug.transforms._distortions import (
+    ElasticTransform,
+    RandomElasticDistortion,
+    RandomGridDistortion,
+    RandomLensDistortion,
+)
 from gpuaug.transforms._dropout import CoarseDropout
 from gpuaug.transforms._filters import (
     ClampBoundingBoxes,
@@ -86,6 +92,7 @@ __all__ = [
     "DetectionCutMix",
     "DetectionMixUp",
     "Draws",
+    "ElasticTransform",
     "FilterBoxes",
     "FixedSizeCrop",
     "GaussianBlur",
@@ -109,17 +116,20 @@ __all__ = [
     "RandomChannelPermutation",
     "RandomCrop",
     "RandomEdgeJitter",
+    "RandomElasticDistortion",
     "RandomEqualize",
     "RandomErasing",
     "RandomExposure",
     "RandomGamma",
     "RandomGrayscale",
+    "RandomGridDistortion",
     "RandomHSV",
     "RandomHorizontalFlip",
     "RandomHue",
     "RandomInvert",
     "RandomIoUCrop",
     "RandomJPEG",
+    "RandomLensDistortion",
     "RandomMedianBlur",
     "RandomMotionBlur",
     "RandomPerspective",

@@ -163,7 +163,7 @@ class OnBatch(Foreign):
         plan.keeps_unit &= is_kornias  # a function may well divide by 255
         if self._distorts:
             repeat = run if is_kornias and self._name in _PURE_DISTORTIONS else None
-            plan.trace.distort(self._name, plan.size, np.flatnonzero(chosen), repeat)
+            plan.trace.distort(self._name, plan.size, chosen, repeat)
         if is_kornias and self._name in ("Normalize", "Denormalize"):
             plan.normalised = np.where(plan.active, self._name == "Normalize", plan.normalised)
             plan.is_float = plan.is_float | plan.active

@@ -111,7 +111,7 @@ def plan_mixture(
         plan_slot(branches, *_joined(side_by_side, len(plan)))
     pictures = [plan.pictures(), *branches.pictures().reshape(len(chains), -1)]
     plan.combine(functools.partial(_weighted_sum, weights), np.stack(pictures, axis=1))
-    plan.trace.distort("AugMix", plan.size, np.flatnonzero(plan.active), None)
+    plan.trace.distort("AugMix", plan.size, plan.active, None)
 
 
 def _joined(parts: Sequence[tuple[Slot, Warping]], count: int) -> tuple[Slot, Warping]:

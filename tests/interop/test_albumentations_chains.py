@@ -223,7 +223,8 @@ def without(step, name):
 
 
 REFUSED = {
-    "GridDistortion has no": lambda: [A.OneOf([A.GridDistortion()])],
+    "Superpixels has no": lambda: [A.OneOf([A.Superpixels()])],
+    "GridDistortion has border_mode=3": lambda: [A.GridDistortion(border_mode=cv2.BORDER_WRAP)],
     "MyFlip has no": lambda: [MyFlip()],
     "Lambda has no": lambda: [A.Lambda()],
     "Resize has interpolation=3": lambda: [A.Resize(4, 4, cv2.INTER_AREA)],

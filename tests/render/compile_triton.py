@@ -32,7 +32,7 @@ def launch_everything():
         ):
             T.Compose([T.RandomHue(0.1)], dtype=dtype, memory_format=layout)(images)
         steps = [T.RandomEqualize(p=1), T.GaussianBlur(count | 1), T.GaussianNoise(), T.RandomMedianBlur(3)]
-        T.Compose([*steps, T.RandomCLAHE(grid_size=count)])(images)
+        T.Compose([*steps, T.RandomCLAHE(grid_size=count), T.RandomGridDistortion(count)])(images)
 
 
 def compiled_for(capability):

@@ -26,7 +26,7 @@ def test_every_variant_compiles_without_spills_and_stores_side_by_side(capabilit
     variants = json.loads(subprocess.check_output(command, env=environment, cwd=ROOT))
     source = "".join(path.read_text() for path in (ROOT / "gpuaug/render/gpu").glob("*.py"))
     assert {variant["kernel"] for variant in variants} == set(re.findall(r"@kernel\ndef (\w+)", source))
-    assert len(variants) == 8 + 6  # a pass's dtypes and layouts, and one of each other kernel
+    assert len(variants) == 8 + 7  # a pass's dtypes and layouts, and one of each other kernel
     for variant in variants:
         assert variant["stack"] == variant["local"] == 0, variant
         # Neighbouring threads hold neighbouring elements of the output.

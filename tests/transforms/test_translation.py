@@ -152,7 +152,7 @@ class MyResize(v2.Resize):
 @pytest.mark.parametrize(
     ("steps", "culprit"),
     [
-        ([v2.ElasticTransform()], "ElasticTransform"),
+        ([v2.TenCrop(4)], "TenCrop"),
         ([v1.Lambda(abs)], "Lambda"),
         ([MyResize(4)], "MyResize"),
         ([v2.Resize(4, InterpolationMode.LANCZOS)], "Resize"),
@@ -173,8 +173,8 @@ def test_what_would_differ_is_refused_by_name(steps, culprit):
 
 def test_torchvision_steps_in_our_chain_draw_for_each_sample():
     assert len(np.unique(drawn_matrices(T.Compose([v2.RandomRotation(30)]), 8, 9, 9), axis=0)) == 8
-    with pytest.raises(gpuaug.ArgumentError, match="ElasticTransform"):
-        T.Compose([v2.ElasticTransform()])
+    with pytest.raises(gpuaug.ArgumentError, match="TenCrop"):
+        T.Compose([v2.TenCrop(4)])
 
 
 def test_fills_by_type():

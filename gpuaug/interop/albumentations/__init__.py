@@ -1,6 +1,6 @@
 """Albumentations' steps, with its draws and its numbers. To add one, derive from `step.Step`."""
 
-from gpuaug.interop.albumentations import colour, containers, crops, detail, values, warps
+from gpuaug.interop.albumentations import colour, containers, crops, detail, distortions, values, warps
 from gpuaug.interop.translator import Builder, Library
 
 STEPS: dict[str, Builder] = {
@@ -36,6 +36,10 @@ STEPS: dict[str, Builder] = {
     "SquareSymmetry": warps.D4.build,
     "Transpose": warps.Transpose.build,
     "VerticalFlip": warps.VerticalFlip.build,
+    # Distortions
+    "ElasticTransform": distortions.ElasticTransform.build,
+    "GridDistortion": distortions.GridDistortion.build,
+    "OpticalDistortion": distortions.OpticalDistortion.build,
     # Colour
     "ChannelDropout": colour.ChannelDropout.build,
     "ChannelShuffle": colour.ChannelShuffle.build,

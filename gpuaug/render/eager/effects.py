@@ -16,8 +16,10 @@ from torch import Tensor
 from gpuaug.pixels import Pixels
 from gpuaug.plan import effects
 from gpuaug.plan.effects import NOISE_BITS, NOISE_FACTORS, TO_XYZ, Effect
+from gpuaug.plan.remap import Remap
 from gpuaug.render.canvas import Canvas
 from gpuaug.render.eager.coverage import send
+from gpuaug.render.eager.remap import remap
 from gpuaug.render.gather import padded, trimmed
 
 # Pixels worked on at once: a CPU wants temporaries that fit its cache, and a GPU few, large launches.
@@ -125,4 +127,5 @@ _FORMS: dict[type, Callable[[Any, np.ndarray, Gather], Tensor]] = {
     effects.Clahe: _clahe,
     effects.Jpeg: _jpeg,
     effects.Noise: _noise,
+    Remap: remap,
 }

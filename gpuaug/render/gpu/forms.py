@@ -15,8 +15,9 @@ from gpuaug.errors import GpuaugWarning, UnavailableError
 from gpuaug.pixels import Pixels
 from gpuaug.plan.effects import Clahe, Convolution, Effect, Median, Noise
 from gpuaug.plan.program import Colour, Measure
+from gpuaug.plan.remap import Grid, Remap
 from gpuaug.render.canvas import Canvas
-from gpuaug.render.gpu import clahe, convolution, measures, median, noise
+from gpuaug.render.gpu import clahe, convolution, measures, median, noise, remap
 from gpuaug.render.measures import measure
 
 FORMS: dict[type, ModuleType] = {
@@ -25,14 +26,17 @@ FORMS: dict[type, ModuleType] = {
     Noise: noise,
     Median: median,
     Clahe: clahe,
+    Remap: remap,
 }
 
 _WEIGHTS = np.random.default_rng(0).uniform(-0.3, 0.7, (2, 4, 3))
+_NODES = np.random.default_rng(0).uniform(-2, 2, (2, 6, 7))
 _EXAMPLES: dict[type, Effect] = {
     Convolution: Convolution(_WEIGHTS[:, 0], _WEIGHTS[:, 1:] / 2, clamps=True, keeps_rim=True),
     Noise: Noise(np.array([2**62 + 1, 5]), np.array([0.1, 0]), np.array([0.1, 0.3])),
     Median: Median(np.array([3, 3])),
     Clahe: Clahe(np.array([40.0, 9.0]), (2, 1)),
+    Remap: Remap.of([[Grid(nodes, (4, 3)) for nodes in _NODES]] * 2, np.array([(14, 9), (6, 5)]), np.ones(2)),
 }
 _MEASURED = {Colour.CONTRAST: 1, Colour.STRETCH: 2, Colour.EQUALISE: 256}
 """How much of a curve each kind fills."""

@@ -11,10 +11,11 @@ import torch
 
 from gpuaug.pixels import Pixels
 from gpuaug.plan import effects
+from gpuaug.plan import remap as remap_data
 from gpuaug.render.canvas import Allocator, Canvas
 from gpuaug.render.cpu import powers, simd
 from gpuaug.render.cpu.caching import cached
-from gpuaug.render.cpu.effects import clahe, convolution, jpeg, lab, median, noise, rows
+from gpuaug.render.cpu.effects import clahe, convolution, jpeg, lab, median, noise, remap, rows
 from gpuaug.render.cpu.simd import advance
 from gpuaug.render.threads import RenderThreads
 
@@ -24,6 +25,7 @@ _FORMS: dict[type, ModuleType] = {
     effects.Clahe: clahe,
     effects.Jpeg: jpeg,
     effects.Noise: noise,
+    remap_data.Remap: remap,
 }
 
 
@@ -62,6 +64,6 @@ def _entry_point(form: ModuleType) -> Callable[..., None]:
             form.apply(image, advance(simd.floats_at(settings), index * columns), simd.floats_at(scratch))
 
     # Numba names its files after the function, and notices changes to this file only.
-    source = "".join(map(inspect.getsource, (form, rows, lab, powers, simd, effects)))
+    source = "".join(map(inspect.getsource, (form, rows, lab, powers, simd, effects, remap_data)))
     run.__qualname__ = f"run_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     return cached(run)
