@@ -107,6 +107,15 @@ class Plan:
         finally:
             self.active = before
 
+    @contextmanager
+    def pixels_only(self) -> Iterator[None]:
+        """For moves that end where they began, and that targets are therefore not to follow."""
+        self._end_run()
+        trace, self.trace = self.trace, Trace(self.size)
+        yield
+        self._end_run()
+        self.trace = trace
+
     def warp(
         self,
         matrix: np.ndarray,

@@ -13,7 +13,7 @@ from gpuaug.plan.trace import Trace
 from gpuaug.targets import guards
 from gpuaug.targets.columns import Column
 from gpuaug.targets.keypoints import carry_skeleton, carry_torchvision_points
-from gpuaug.targets.keywords import CARRIED, carry_keywords
+from gpuaug.targets.keywords import CARRIED, carry_keywords, locate_keyword_boxes
 from gpuaug.targets.kinds import KINDS, OBJECT_KINDS, objects_of
 from gpuaug.targets.labels import find_class_label, mix_labels
 from gpuaug.targets.lookalikes import find_lookalike
@@ -105,6 +105,9 @@ def find_boxes(
     """The boxes, where the plan so far has taken them; `None` if the targets have no place for any."""
     guarded = guarded or not plan.trace.keeps_torchvision_boxes
     levels = list(groups(replace(given, cells=dict(given.cells)), names, options, by_key=guarded))
+    for level in levels if plan.trace.keyword_log else ():
+        if (boxes := locate_keyword_boxes(level, plan, options)) is not None:
+            return boxes
     roles = ("boxes", "rotated_boxes", "polygons", *["masks"] * (with_outlines or options.tight_boxes))
     found = [own for level in levels if (own := [column for column in level if column.role in roles])]
     if len(found) > 1:
@@ -126,6 +129,4 @@ def _current_boxes(columns: list[Column], plan: Plan, options: Options, with_out
     located = [locate(column, objects) for column in wanted if (locate := KINDS[column.role].locate)]
     boxes = located[0].bounds() if isinstance(located[0], Outlines) else located[0]
     outlines = next((each for each in reversed(located) if isinstance(each, Outlines)), None)
-    counts, instances = np.array(objects.counts), objects.instances
-    rank = instances.origin - (counts.cumsum() - counts).repeat(counts)[instances.origin]
-    return CurrentBoxes(instances.sample, boxes, instances.region, rank, int(counts.max()), outlines)
+    return objects.current(boxes, outlines)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpuaug.errors import InputError
 from gpuaug.options import Options
-from gpuaug.plan.boxes import Instances, from_xyxy, move_boxes, to_xyxy
+from gpuaug.plan.boxes import CurrentBoxes, Instances, from_xyxy, move_boxes, to_xyxy
 from gpuaug.plan.keyword_log import BoxParams, KeywordLog
 from gpuaug.plan.keyword_targets import follow_boxes, follow_points, trace_of_masks
 from gpuaug.plan.plan import Plan
@@ -134,7 +134,29 @@ def _refuse(column: Column, objects: Objects, rows: np.ndarray, bad: np.ndarray,
         raise column.error(objects.sample_of(row), f"holds {rows[row].round(6).tolist()}, which {problem}")
 
 
+def locate_keyword_boxes(level: list[Column], plan: Plan, options: Options) -> CurrentBoxes | None:
+    """A dict's "bboxes", where the plan so far has taken them."""
+    column = next((column for column in level if column.key == "bboxes"), None)
+    if column is None or plan.trace.keyword_log is None or plan.trace.keyword_log.boxes is None:
+        return None
+    if column.example is None:
+        nothing = np.zeros(0, np.int64)
+        return CurrentBoxes(nothing, np.zeros((0, 4)), nothing, nothing, 0)
+    boxes = _moved_boxes(column, objects := _objects(column, [], plan, options))[1]
+    return objects.current(boxes)
+
+
 def _carry_boxes(column: Column, objects: Objects) -> None:
+    plan, format = objects.plan, _box_params(objects.plan).format
+    rows, boxes, device = _moved_boxes(column, objects)
+    sample = objects.instances.sample
+    unit = np.tile(plan.size[sample], 2) if format in _RELATIVE else 1
+    rows[:, :4] = from_xyxy(boxes / unit, plan.trace.box_formats(_LAYOUTS[format])[sample])
+    objects.deal(column, torch.from_numpy(rows).float(), device)
+
+
+def _moved_boxes(column: Column, objects: Objects) -> tuple[np.ndarray, np.ndarray, torch.device]:
+    """For those that stay: their rows as they came, and their xyxy boxes by now. The others leave `objects`."""
     plan, trace, params = objects.plan, objects.plan.trace, _box_params(objects.plan)
     rows, device = _rows(column, objects, 4)
     sample = np.repeat(np.arange(len(plan)), objects.counts)
@@ -162,10 +184,7 @@ def _carry_boxes(column: Column, objects: Objects) -> None:
         instances = Instances.all(trace, np.array(objects.counts))
         boxes, keep = follow_boxes(trace, params, sample, boxes)
     objects.instances = instances = instances.take(keep := keep & is_valid[instances.origin])
-    rows, frame = rows[instances.origin], np.tile(plan.size[instances.sample], 2)
-    layout = trace.box_formats(_LAYOUTS[params.format])[instances.sample]
-    rows[:, :4] = from_xyxy(boxes[keep] / (frame if is_relative else 1), layout)
-    objects.deal(column, torch.from_numpy(rows).float(), device)
+    return rows[instances.origin], boxes[keep], device
 
 
 def _carry_points(column: Column, objects: Objects, options: Options) -> None:

@@ -11,7 +11,7 @@ from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.options import Options
 from gpuaug.plan import legs
-from gpuaug.plan.boxes import Instances, survivors, was_dropped
+from gpuaug.plan.boxes import CurrentBoxes, Instances, survivors, was_dropped
 from gpuaug.plan.covers import uncovered
 from gpuaug.plan.outlines import Outlines
 from gpuaug.plan.plan import Plan
@@ -170,6 +170,12 @@ class Objects:
     def deal(self, column: Column, results: Tensor, home: torch.device) -> None:
         """Give each sample its share of `results`, which has a row for each instance."""
         column.write(Packed(results, self.counts_after(), column.wrapping(self.plan.size), home))
+
+    def current(self, boxes: np.ndarray, outlines: Outlines | None = None) -> CurrentBoxes:
+        """`boxes` has a row for each instance."""
+        counts, instances = np.array(self.counts), self.instances
+        rank = instances.origin - (counts.cumsum() - counts).repeat(counts)[instances.origin]
+        return CurrentBoxes(instances.sample, boxes, instances.region, rank, int(counts.max()), outlines)
 
     def counts_after(self) -> list[int]:
         return np.bincount(self.instances.sample, minlength=len(self.counts)).tolist()

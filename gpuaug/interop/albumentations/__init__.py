@@ -1,6 +1,18 @@
 """Albumentations' steps, with its draws and its numbers. To add one, derive from `step.Step`."""
 
-from gpuaug.interop.albumentations import colour, containers, crops, detail, distortions, values, warps
+from gpuaug.interop.albumentations import (
+    canvas,
+    colour,
+    containers,
+    crops,
+    detail,
+    distortions,
+    overlays,
+    safe_crops,
+    tiles,
+    values,
+    warps,
+)
 from gpuaug.interop.translator import Builder, Library
 
 STEPS: dict[str, Builder] = {
@@ -12,6 +24,7 @@ STEPS: dict[str, Builder] = {
     "Sequential": containers.sequential,
     "SomeOf": containers.some_of,
     # Crops, pads and resizes
+    "BBoxSafeRandomCrop": safe_crops.BBoxSafeRandomCrop.build,
     "CenterCrop": crops.CenterCrop.build,
     "Crop": crops.Crop.build,
     "LongestMaxSize": crops.LongestMaxSize.build,
@@ -21,6 +34,7 @@ STEPS: dict[str, Builder] = {
     "RandomCropFromBorders": crops.RandomCropFromBorders.build,
     "RandomResizedCrop": crops.RandomResizedCrop.build,
     "RandomScale": crops.RandomScale.build,
+    "RandomSizedBBoxSafeCrop": safe_crops.RandomSizedBBoxSafeCrop.build,
     "RandomSizedCrop": crops.RandomSizedCrop.build,
     "Resize": crops.Resize.build,
     "SmallestMaxSize": crops.SmallestMaxSize.build,
@@ -40,6 +54,7 @@ STEPS: dict[str, Builder] = {
     "ElasticTransform": distortions.ElasticTransform.build,
     "GridDistortion": distortions.GridDistortion.build,
     "OpticalDistortion": distortions.OpticalDistortion.build,
+    "RandomGridShuffle": tiles.RandomGridShuffle.build,
     # Colour
     "ChannelDropout": colour.ChannelDropout.build,
     "ChannelShuffle": colour.ChannelShuffle.build,
@@ -50,6 +65,7 @@ STEPS: dict[str, Builder] = {
     "Posterize": colour.Posterize.build,
     "RandomBrightnessContrast": colour.RandomBrightnessContrast.build,
     "RandomGamma": colour.RandomGamma.build,
+    "RandomToneCurve": colour.RandomToneCurve.build,
     "RGBShift": colour.RGBShift.build,
     "Solarize": colour.Solarize.build,
     "ToGray": colour.ToGray.build,
@@ -58,18 +74,28 @@ STEPS: dict[str, Builder] = {
     "Blur": detail.Blur.build,
     "CLAHE": detail.CLAHE.build,
     "Defocus": detail.Defocus.build,
+    "Downscale": canvas.Downscale.build,
     "Emboss": detail.Emboss.build,
     "GaussianBlur": detail.GaussianBlur.build,
     "GaussNoise": detail.GaussNoise.build,
+    "GlassBlur": overlays.GlassBlur.build,
     "ImageCompression": detail.ImageCompression.build,
+    "ISONoise": overlays.ISONoise.build,
     "MedianBlur": detail.MedianBlur.build,
     "MotionBlur": detail.MotionBlur.build,
     "MultiplicativeNoise": detail.MultiplicativeNoise.build,
     "Sharpen": detail.Sharpen.build,
+    # Weather
+    "RandomFog": overlays.RandomFog.build,
+    "RandomRain": overlays.RandomRain.build,
+    "RandomShadow": overlays.RandomShadow.build,
+    "RandomSnow": overlays.RandomSnow.build,
+    "RandomSunFlare": overlays.RandomSunFlare.build,
     # Dropout and conversions
     "CoarseDropout": values.CoarseDropout.build,
     "NoOp": values.NoOp.build,
     "Normalize": values.Normalize.build,
+    "PixelDropout": overlays.PixelDropout.build,
     "ToFloat": values.ToFloat.build,
     "ToTensorV2": values.ToTensorV2.build,
 }

@@ -11,6 +11,7 @@ from gpuaug.errors import InputError
 from gpuaug.interop.albumentations.step import Choices, Step
 from gpuaug.interop.translator import Translator, UntranslatableError
 from gpuaug.plan import matrices, polygons
+from gpuaug.plan.draws import Draws
 from gpuaug.plan.keyword_log import Reading
 from gpuaug.plan.keyword_targets import read_last_move_as
 from gpuaug.plan.plan import Piece, Plan
@@ -96,6 +97,25 @@ class Resizing(Resampling):
         )
         points = matrix if point_scale is None else matrices.stretch(point_scale[:, None].repeat(2, axis=1))
         read_last_move_as(plan.trace, Reading(matrix, points, masks_lag=self._masks_lag))
+
+
+class Downscale(Step):
+    scale_range: tuple[float, float]
+    interpolation_pair: dict[str, int]
+
+    def _enter(self, step: Any, translator: Translator) -> None:
+        if translator.form.normalised or not {*self.interpolation_pair.values()} <= {0, 1, 2}:
+            raise UntranslatableError(step, "needs values from 0 to 1, and nearest, linear or cubic filters")
+
+    def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
+        scale, size = draws.uniform(*self.scale_range, (1,)).repeat(2, axis=1), plan.size
+        small = np.rint(size * scale).astype(np.int64).clip(1)
+        with plan.pixels_only():
+            for way, factor, end in (("downscale", scale, small), ("upscale", size / small, size)):
+                inter = Inter(self.interpolation_pair[way])
+                lag = 0.5 * (inter == Inter.NEAREST)
+                plan.warp(matrices.stretch(factor), end, filter=_FILTERS[inter], fill="edge", lag=lag)
+                plan.settle(as_bytes=True)
 
 
 class Bordered(Step):

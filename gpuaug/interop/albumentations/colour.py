@@ -16,7 +16,7 @@ from gpuaug.errors import InputError
 from gpuaug.interop.albumentations.canvas import fill_colour
 from gpuaug.interop.albumentations.step import Choices, PixelStep, between
 from gpuaug.interop.translator import Translator, UntranslatableError
-from gpuaug.plan.draws import Draws
+from gpuaug.plan.draws import Draws, normal
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Colour
 from gpuaug.transforms._arguments import Range
@@ -29,7 +29,7 @@ def _line(plan: Plan, gain: Any, offset: Any) -> None:
     plan.recolour(Colour.TWO_LINES, 0, gain, offset, gain, offset)
 
 
-def _needs_rgb(plan: Plan, step: object) -> None:
+def needs_rgb(plan: Plan, step: object) -> None:
     if plan.channels != 3:
         raise InputError(f"{type(step).__name__} needs RGB images, but these are grey")
 
@@ -80,6 +80,18 @@ class RandomGamma(PixelStep):
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         plan.recolour(Colour.GAMMA, draws.uniform(*self.gamma_limit) / 100)
+
+
+class RandomToneCurve(PixelStep):
+    scale: float
+    per_channel: bool
+
+    def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
+        curves = 3 if self.per_channel and plan.channels == 3 else 1
+        low, high = ((middle + self.scale * normal(draws, (curves, 1))).clip(0, 1) for middle in (0.25, 0.75))
+        level = np.arange(256) / 255
+        bezier = 3 * level * (1 - level) * ((1 - level) * low + level * high) + level**3
+        plan.look_up(np.rint(bezier * 255) / 255)
 
 
 class RGBShift(PixelStep):
@@ -147,7 +159,7 @@ class ChannelDropout(PixelStep):
     _choices: ClassVar[Choices] = {"channel_drop_range": ((1, 1), (1, 2), (2, 2))}
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
-        _needs_rgb(plan, self)
+        needs_rgb(plan, self)
         rank = draws.uniform(shape=(3,)).argsort(axis=1).T
         dropped = rank < between(draws, *self.channel_drop_range)
         plan.recolour(Colour.LINEAR, *~dropped, *(dropped * fill_colour(plan, self.fill).T))
@@ -177,7 +189,7 @@ class Posterize(PixelStep):
         if len(ranges) == 1:
             plan.recolour(Colour.POSTERISE, 256 // steps[:, 0], steps[:, 0] / 255)
         else:
-            _needs_rgb(plan, self)
+            needs_rgb(plan, self)
             plan.look_up(np.arange(256) // steps[..., None] * steps[..., None] / 255)
 
 

@@ -114,7 +114,7 @@ class Defocus(PixelStep):
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
         radius, sigma = between(draws, *self.radius), draws.uniform(*self.alias_blur)
-        softening = _opencv_gaussian(np.where(radius <= 8, 3, 5), sigma)
+        softening = opencv_gaussian(np.where(radius <= 8, 3, 5), sigma)
         # The disc is softened inside a square of its own, and mirrored at that square's rim.
         radius, reach, taps = radius[:, None, None], max(self.radius[1], 8), softening.shape[1]
         rim, offsets = np.maximum(radius, 8), np.arange(-reach, reach + 1)
@@ -132,7 +132,7 @@ _FIXED_GAUSSIANS = {3: (1, 2, 1), 5: (1, 4, 6, 4, 1), 7: (2, 7, 14, 18, 14, 7, 2
 }
 
 
-def _opencv_gaussian(side: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+def opencv_gaussian(side: np.ndarray, sigma: np.ndarray) -> np.ndarray:
     kernel = neighbours.gaussian_kernel(side, np.where(sigma > 0, sigma, 0.15 * side + 0.35))
     for own, weights in _FIXED_GAUSSIANS.items():
         if (rows := (side == own) & (sigma <= 0)).any():
