@@ -21,9 +21,16 @@ from gpuaug.interop.versions import VERSIONS
 
 _FOLLOWED = {*VERSIONS, "albucore"}
 """The packages whose code is followed."""
-_TRUSTED = {*_FOLLOWED, *sys.stdlib_module_names, "PIL", "cv2", "numpy", "stringzilla", "torch"} - {
-    "unittest"
-}
+_TRUSTED = {
+    *_FOLLOWED,
+    *sys.stdlib_module_names,
+    "PIL",
+    "cv2",
+    "numpy",
+    "simsimd",
+    "stringzilla",
+    "torch",
+} - {"unittest"}
 """Those too, and the ones that they import names from."""
 _ENTRIES = ("__call__", "forward", "targets", "preprocess", "filter", "postprocess")
 """The methods by which a step, or a part of one, is called."""
