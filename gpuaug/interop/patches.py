@@ -27,7 +27,7 @@ _TRUSTED = {
     "PIL",
     "cv2",
     "numpy",
-    "simsimd",
+    "SimSIMD",
     "stringzilla",
     "torch",
 } - {"unittest"}
