@@ -134,7 +134,7 @@ class Remap(Effect):
         spans = ((grid[START], grid[START] + grid[COUNT] * grid[COUNT + 1]) for grid in self.grids[sample])
         reach = max(np.abs(self.nodes[start:stop]).max() for start, stop in spans)
         found = wanted
-        for steps in (12, 3, 3, 3, 3):
+        for steps in (12, 3, 3, 3, 3, 3):
             lattice = (np.indices((2 * steps + 1,) * 2).reshape(2, -1).T - steps) * (reach / steps)
             tries = (found[:, None] + lattice).reshape(-1, 2)
             read = (tries + self.shift(np.full(len(tries), sample), tries)).reshape(len(found), -1, 2)

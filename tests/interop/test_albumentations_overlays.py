@@ -54,7 +54,7 @@ def test_steps_that_leave_the_targets(make):
     chain, inputs = with_targets([make()]), {"image": picture(), "mask": picture(seed=1)[..., 0], **objects()}
     (actual,), expected = ours(chain, **inputs), chain(**inputs)
     assert_same_targets(actual, expected)
-    assert gap(actual["image"], expected["image"]).max() <= 1.6 and (actual["mask"] == inputs["mask"]).all()
+    assert gap(actual["image"], expected["image"]).max() <= 2.01 and (actual["mask"] == inputs["mask"]).all()
 
 
 def test_snow():

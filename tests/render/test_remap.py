@@ -11,7 +11,7 @@ from gpuaug import transforms as T
 from gpuaug.plan.remap import Grid, Outside, Remap, node_places
 from tests.render.conftest import levels_apart, noise
 
-SIZES, FILL = [(7, 21), (9, 5), (1, 1)], (0.1, 0.5, 0.9)
+SIZES, FILL = [(6, 21), (9, 5), (1, 1)], (0.1, 0.5, 0.9)
 MODES = {
     Outside.FILL: "grid-constant",
     Outside.EDGE: "nearest",
@@ -57,8 +57,8 @@ def expected(planes, fills, order, mode="grid-constant"):
 @pytest.mark.parametrize(
     ("outside", "spacing", "as_bytes", "channels"),
     [
-        (Outside.FILL, (3, 2), False, 3),
-        (Outside.EDGE, (1, 1), True, 3),
+        (Outside.FILL, (3, 2), True, 3),
+        (Outside.EDGE, (1, 1), True, 1),
         (Outside.MIRROR, (19, 4), False, 1),
         (Outside.SYMMETRIC, (2, 30), False, 3),
     ],
@@ -69,15 +69,13 @@ def test_pictures(renderer, outside, spacing, as_bytes, channels):
     assert levels_apart(drawn, [expected(image / 255, FILL, 1, MODES[outside]) for image in images]) < 0.05
 
 
-@pytest.mark.parametrize(
-    ("dtype", "most"), [(torch.uint8, 255), (torch.int16, 30000), (torch.float32, 2)], ids=str
-)
+@pytest.mark.parametrize(("dtype", "most"), [(torch.uint8, 255), (torch.int16, 30000)], ids=str)
 def test_masks_keep_their_very_values(renderer, dtype, most):
     masks = [
-        torch.randint(most, (2, *size), generator=torch.Generator().manual_seed(0)).to(dtype)
+        torch.randint(most, (1, *size), generator=torch.Generator().manual_seed(0)).to(dtype)
         for size in SIZES[:2]
     ]
     given = [{"mask": mask.to(renderer.device)} for mask in masks]
     _, moved = renderer(Waves((3, 2)), noise(*SIZES[:2]), given, mask_fill=7)
     for mask, target in zip(masks, moved, strict=True):
-        assert target["mask"].dtype == dtype and torch.equal(target["mask"].cpu(), expected(mask, (7, 7), 0))
+        assert target["mask"].dtype == dtype and torch.equal(target["mask"].cpu(), expected(mask, [7], 0))

@@ -27,6 +27,7 @@ STEPS = {
     "median": T.RandomMedianBlur((1, 7)),
     "clahe": T.RandomCLAHE((1, 60), (2, 3), p=0.8),
     "jpeg": T.RandomJPEG((1, 100), p=0.8),
+    "remap": T.RandomElasticDistortion((0, 0.1), 0.3, fill=70, p=0.8),
     "erasing": T.RandomErasing(0.8, value="random"),
 }
 every_step = pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)

@@ -43,6 +43,7 @@ class _Distortion(Bordered, Resampling):
         # OpenCV takes one number for the first channel alone, and here Albumentations does not repeat it.
         fill = self.fill if arguments.is_sequence(self.fill) or plan.channels == 1 else (self.fill, 0, 0)
         nearest = self.interpolation == Inter.NEAREST
+        plan.settle(as_bytes=True)  # as OpenCV would have them, and far quicker to gather
         plan.distort(name, replace(remap, fill=fill_colour(plan, fill), outside=outside, nearest=nearest))
         if self.mask_interpolation != Inter.NEAREST:
             block_masks(plan, f"{name} has mask_interpolation={self.mask_interpolation}")

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpuaug import _cuda
 from gpuaug.errors import InputError
 from gpuaug.interop.albumentations.canvas import block_masks, fill_colour
 from gpuaug.interop.albumentations.colour import needs_rgb
@@ -22,6 +21,7 @@ from gpuaug.interop.translator import Translator, UntranslatableError
 from gpuaug.plan.draws import Draws, sample_seeds
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.program import Colour
+from gpuaug.render.eager.coverage import send
 from gpuaug.transforms import _arguments as arguments
 from gpuaug.transforms import _neighbours as neighbours
 from gpuaug.transforms._arguments import Range
@@ -42,9 +42,7 @@ def _cv2() -> Any:
 
 
 def _sent(maps: Maps, samples: np.ndarray, like: Tensor) -> Tensor:
-    return _cuda.upload(
-        torch.from_numpy(np.stack([maps[sample] for sample in samples.tolist()])), like.device
-    )
+    return send(np.stack([maps[sample] for sample in samples.tolist()]), like)
 
 
 class _Mapped(PixelStep):
@@ -66,8 +64,7 @@ class _Mapped(PixelStep):
 
 def _blended(maps: Maps, colour: np.ndarray, samples: np.ndarray, images: Tensor) -> Tensor:
     """Each map is how many 255ths of a pixel become its sample's `colour`."""
-    colour = colour[samples, : images.shape[1], None, None].astype(np.float32)
-    towards = _cuda.upload(torch.from_numpy(colour), images.device).to(images.dtype)
+    towards = send(colour[samples, : images.shape[1], None, None], images)
     return torch.lerp(images, towards, _sent(maps, samples, images).to(images.dtype).div_(255))
 
 
@@ -295,7 +292,7 @@ class ISONoise(_Mapped):
 
 def _speckled(chances: Maps, intensities: Maps, samples: np.ndarray, images: Tensor) -> Tensor:
     """A Poisson number of specks lightens each pixel. Their rate, at most 1, grows with the image's contrast."""
-    old, intensity = _lightness(images), _sent(intensities, samples, images).to(images.dtype)
+    old, intensity = _lightness(images), _sent(intensities, samples, images)
     rate, counts = (
         old.std(dim=(2, 3), correction=0, keepdim=True) * intensity,
         torch.arange(7, device=old.device),

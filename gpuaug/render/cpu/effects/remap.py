@@ -12,7 +12,7 @@ from gpuaug.render.cpu.simd import LANES, advance, clamp, compiled, inlined, loa
 # The numbers: the address of the nodes, these settings, both grids, and the fill.
 _OUTSIDE, _NEAREST, _PITCH, _FILLS, _GRIDS = range(2, 7)
 _FILL = _GRIDS + 2 * GRID_WIDTH
-_LINES = 9
+_LINES = 11
 _WEIGHTS = tuple(map(tuple, CATMULL_ROM.T.astype(np.float32)))
 
 
@@ -97,6 +97,22 @@ def _read_floats(image: Any, plane: Any, nearest: int, lines: Any, pitch: int, o
 
 
 @inlined
+def _read_packed(image: Any, lines: Any, pitch: int, out: Any) -> None:
+    """RGB bytes into three lines. Two loads that overlap hold two pixels, and no byte beyond them."""
+    stride, source = image[rows.ROW_STRIDE], simd.bytes_at(image[rows.ADDRESS])
+    below = stride * (image[rows.HEIGHT] > 1)
+    for x in range(0, image[rows.WIDTH], LANES):
+        at = simd.offsets(load(lines, pitch + x), stride, load(lines, x), np.int64(3))
+        a, b = simd.gather(source, at), simd.gather(advance(source, np.int64(2)), at)
+        c, d = simd.gather(advance(source, below), at), simd.gather(advance(source, below + 2), at)
+        across, down = load(lines, 2 * pitch + x), load(lines, 3 * pitch + x)
+        for channel in range(3):
+            upper = _between(simd.byte_of(a, channel), simd.byte_of(b, channel + 1), across)
+            lower = _between(simd.byte_of(c, channel), simd.byte_of(d, channel + 1), across)
+            store(out, channel * pitch + x, _between(upper, lower, down) * (1 / 255))
+
+
+@inlined
 def _read_bytes(image: Any, plane: Any, nearest: int, lines: Any, pitch: int, out: Any) -> None:
     """One at a time, because a gather would read past the last byte."""
     stride, step = image[rows.ROW_STRIDE], image[rows.COLUMN_STRIDE]
@@ -118,7 +134,14 @@ def apply(image: Any, numbers: Any, scratch: Any) -> None:
     # The lines: the columns and the rows to read, the weights along each, and these.
     pitch = np.int64(whole[_PITCH])
     inside, dx, dy = advance(scratch, 4 * pitch), advance(scratch, 5 * pitch), advance(scratch, 6 * pitch)
-    blended, out = advance(scratch, 7 * pitch), advance(scratch, 8 * pitch)
+    blended, results = advance(scratch, 7 * pitch), advance(scratch, 8 * pitch)
+    layout = (
+        image[rows.ITEM_SIZE],
+        image[rows.CHANNELS],
+        image[rows.CHANNEL_STRIDE],
+        image[rows.COLUMN_STRIDE],
+    )
+    is_packed = layout == (1, 3, 1, 3) and width > 1 and not nearest
     for y in range(height):
         _shifts(nodes, advance(whole, _GRIDS), y, width, blended, dx)
         _shifts(nodes, advance(whole, _GRIDS + GRID_WIDTH), y, width, blended, dy)
@@ -132,11 +155,14 @@ def apply(image: Any, numbers: Any, scratch: Any) -> None:
             store(scratch, 2 * pitch + x, across)
             store(scratch, 3 * pitch + x, down)
             store(inside, x, share_x * share_y)
+        if is_packed:
+            _read_packed(image, scratch, pitch, results)
         for channel in range(image[rows.CHANNELS]):
+            out = advance(results, channel * pitch * is_packed)
             address = image[rows.ADDRESS] + channel * image[rows.CHANNEL_STRIDE] * image[rows.ITEM_SIZE]
             if image[rows.ITEM_SIZE] == 4:
                 _read_floats(image, simd.floats_at(address), nearest, scratch, pitch, out)
-            else:
+            elif not is_packed:
                 _read_bytes(image, simd.bytes_at(address), nearest, scratch, pitch, out)
             fill = numbers[_FILL + min(channel, whole[_FILLS] - 1)]
             for x in range(0, width, LANES):
