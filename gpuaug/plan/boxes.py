@@ -232,7 +232,7 @@ def move_keypoints(trace: Trace, instances: Instances, points: np.ndarray) -> tu
 def move_torchvision_points(
     trace: Trace, sample: np.ndarray, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """torchvision's `(K, 2)` keypoints, which a flip takes to `W - 1 - x`; and which samples were mirrored."""
+    """torchvision's `(K, 2)` keypoints, which a flip takes to `W - 1 - x`; and the mirrored samples."""
     points, mirrored = points[:, None], np.zeros(len(trace.source_size), bool)
     for entry in trace.history:
         if isinstance(entry, Move):

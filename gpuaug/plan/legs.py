@@ -30,7 +30,7 @@ def half_planes(regions: Regions, rows: np.ndarray) -> np.ndarray:
 def earlier(
     trace: Trace, rows: np.ndarray, last: np.ndarray
 ) -> Iterator[tuple[Distortion, np.ndarray, np.ndarray]]:
-    """Each distortion, with each object's region and sample just before it. `last` is its sample in the end."""
+    """Each distortion, with each object's region and sample just before it. `last` is its final sample."""
     for distortion, own in zip(trace.distortions, rows.T, strict=True):
         yield distortion, own, np.where(own < 0, last, np.append(distortion.before.sample, 0)[own])
 

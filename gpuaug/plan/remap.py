@@ -144,7 +144,7 @@ class Remap(Effect):
 
 
 def taps(grids: np.ndarray, axis: int, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes around some pixels along one axis, and their weights. Both gain a first axis, for the taps."""
+    """The nodes around some pixels along one axis, and their weights. The taps are a new first axis."""
     place, last = pixels / grids[..., SPACING + axis], grids[..., COUNT + axis] - 1
     if not last.any():
         return np.zeros((1, *place.shape), np.int64), np.ones((1, *place.shape))

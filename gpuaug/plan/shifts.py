@@ -73,7 +73,7 @@ def along_axes(columns: np.ndarray, rows: np.ndarray) -> list[Grid]:
 def radial(
     size: np.ndarray, centre: np.ndarray, unit: np.ndarray, square: float, fourth: float
 ) -> list[Grid]:
-    """A pixel at `r` units from the pixel `centre` is read `square * r**2 + fourth * r**4` times further out."""
+    """A pixel `r` units from `centre` is read from `1 + square * r**2 + fourth * r**4` times as far out."""
     across, down = (-(-size // LENS_CELLS)).tolist()
     x, y = node_places(size[0], across) - centre[0], node_places(size[1], down)[:, None] - centre[1]
     squared = (x / unit[0]) ** 2 + (y / unit[1]) ** 2

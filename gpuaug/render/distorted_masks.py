@@ -1,4 +1,4 @@
-"""Masks under distortions. Their bytes are drawn as pictures, so whatever distorts an image serves them too."""
+"""Masks under distortions. Their bytes are drawn as pictures, so what distorts an image serves them too."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -156,7 +156,7 @@ def _carry_boxes(column: Column, objects: Objects) -> None:
 
 
 def _moved_boxes(column: Column, objects: Objects) -> tuple[np.ndarray, np.ndarray, torch.device]:
-    """For those that stay: their rows as they came, and their xyxy boxes by now. The others leave `objects`."""
+    """Of those that stay, the rows as they came and the xyxy boxes by now. The others leave `objects`."""
     plan, trace, params = objects.plan, objects.plan.trace, _box_params(objects.plan)
     rows, device = _rows(column, objects, 4)
     sample = np.repeat(np.arange(len(plan)), objects.counts)

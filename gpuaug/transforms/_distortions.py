@@ -28,7 +28,7 @@ def drawn_remap(plan: Plan, draws: Draws, shifts_of: Shifts, detail: np.ndarray 
 
 
 class ElasticTransform(Transform):
-    """Shift each pixel by uniform noise that is blurred by `sigma` and scaled by `alpha`, as torchvision does."""
+    """Shift each pixel by noise that is blurred by `sigma` and scaled by `alpha`, as torchvision does."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class _Distortion(RandomTransform):
 
 
 class RandomElasticDistortion(_Distortion):
-    """Shift the pixels by smooth noise. Lengths are shares of the shorter side, so any resolution looks alike.
+    """Shift the pixels by smooth noise. Lengths are shares of the shorter side, to suit any resolution.
 
     Args:
         strength: The range of the shifts' standard deviation.
@@ -147,8 +147,8 @@ class RandomLensDistortion(_Distortion):
     """Bend the image about its middle, as a lens does.
 
     Args:
-        strength: The range of `k`. A pixel at `r`, which is 1 in a corner, shows what lay `1 + k * r**2` times
-            as far out. Above 0 that is a barrel, and below a pincushion.
+        strength: The range of `k`. A pixel at `r`, which is 1 in a corner, shows what lay `1 + k * r**2`
+            times as far out. Above 0 that is a barrel, and below a pincushion.
         fill: A level from 0 to 255, three of them, or "edge".
         p: Each sample's chance.
     """

@@ -1,4 +1,4 @@
-"""Weather, safe crops and other steps against the real ones: under the same draws, and the draws themselves."""
+"""Weather, safe crops and other steps against the real ones: under the same draws, and their draws."""
 
 import albumentations as A
 import cv2

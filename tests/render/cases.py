@@ -48,9 +48,15 @@ CASES = {
     "rotation": Case(T.RandomRotation(40, "bilinear", expand=True, fill=128)),
     "perspective": Case(T.RandomPerspective(0.6, p=0.9, fill=30)),
     "elastic": Case(T.ElasticTransform(20, 2, fill=90)),
-    "elastic-distortion": Case(T.RandomElasticDistortion((0.02, 0.05), 0.3, fill=(9, 99, 199))),
-    "grid-distortion": Case(T.RandomGridDistortion(3, p=0.8)),
-    "lens": Case(T.RandomLensDistortion((-0.2, 0.5), fill="edge")),
+    "distortions": Case(
+        T.OneOf(
+            [
+                T.RandomElasticDistortion((0.02, 0.05), 0.3, fill=(9, 99, 199)),
+                T.RandomGridDistortion(3),
+                T.RandomLensDistortion((-0.2, 0.5), fill="edge"),
+            ]
+        )
+    ),
     "hue": Case(T.RandomHue(0.5)),
     "saturation": Case(T.RandomSaturation((0, 2))),
     "exposure": Case(T.RandomExposure((0.5, 2))),

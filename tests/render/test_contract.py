@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from gpuaug import presets
 from gpuaug import transforms as T
 from gpuaug.plan.plan import Plan
+from gpuaug.plan.remap import Remap
 from tests.render.cases import CASES
 from tests.render.conftest import Renderer, has_views, levels_apart, noise
 from tests.transforms.helpers import bounds_of
@@ -82,11 +83,11 @@ def test_another_seed_gives_other_draws(case):
 
 @pytest.fixture
 def only_geometry(monkeypatch):
-    """Steps that change values leave them alone, so that paint stays recognisable. Blends are kept."""
+    """Steps that change values leave them alone, so paint stays recognisable. Blends and remaps stay."""
     operate = Plan.operate
 
     def blend(plan, function, partner=None, *others, **options):
-        if partner is not None:
+        if partner is not None or isinstance(function, Remap):
             operate(plan, function, partner, *others, **options)
 
     monkeypatch.setattr(Plan, "operate", blend)

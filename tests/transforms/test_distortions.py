@@ -1,4 +1,4 @@
-"""Distortions: torchvision's numbers, and painted marks that stay with their targets through random chains."""
+"""Distortions: torchvision's numbers, and painted marks that stay with their targets in random chains."""
 
 import pickle
 import random
@@ -80,7 +80,8 @@ def test_elastic_shifts_have_torchvisions_distribution(alpha, sigma):
 
     torch.manual_seed(0)
     theirs = v1.ElasticTransform(alpha, sigma)
-    expected = torch.cat([theirs.get_params(theirs.alpha, theirs.sigma, [14, 13]) for _ in range(300)])
+    with torch.backends.mkldnn.flags(enabled=False):  # which takes long to start on so small a picture
+        expected = torch.cat([theirs.get_params(theirs.alpha, theirs.sigma, [14, 13]) for _ in range(300)])
     actual = shifts_of(translate_for_loader(theirs), 300, 14, 13)
     assert distance(features(actual).numpy(), features(expected * torch.tensor([6.5, 7])).numpy(), 0) < 0.17
 

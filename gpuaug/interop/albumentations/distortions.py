@@ -95,7 +95,7 @@ class GridDistortion(_Distortion):
         return shifts.along_axes(*map(self._read_from, size.tolist(), factors))
 
     def _read_from(self, length: int, factors: np.ndarray) -> np.ndarray:
-        """A cell's first pixel is read from its start, and its last from its end. The last cell is the rest."""
+        """A cell's pixels are read from its start to its end, both included. The last has what is left."""
         side = length // self.num_steps
         pixels = (length - side * np.arange(len(factors))).clip(0, side)
         if self.normalized:

@@ -291,7 +291,7 @@ class ISONoise(_Mapped):
 
 
 def _speckled(chances: Maps, intensities: Maps, samples: np.ndarray, images: Tensor) -> Tensor:
-    """A Poisson number of specks lightens each pixel. Their rate, at most 1, grows with the image's contrast."""
+    """A Poisson number of specks lightens each pixel. Their rate, at most 1, grows with the contrast."""
     old, intensity = _lightness(images), _sent(intensities, samples, images)
     rate, counts = (
         old.std(dim=(2, 3), correction=0, keepdim=True) * intensity,
