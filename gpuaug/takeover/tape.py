@@ -292,7 +292,7 @@ def _mask_placeholders(cell: InstanceMasks | SemanticMasks, job: int, key: int) 
         size, wrapping, dtype = cell.stacks.size, cell.stacks.wrapping, cell.dtype
         leading: list[tuple[int, ...]] = [(count,) for count in cell.stacks.counts or ()]
     else:
-        size, wrapping, dtype = cell.size, cell.wrapping, cell.first.dtype
+        size, wrapping, dtype = cell.size, cell.wrapping, cell.job.dtype
         leading = [cell.leading] * len(size)
     kind = Tensor if wrapping is None or wrapping.unwraps else type(wrapping.like)
     shapes = ((*axes, height, width) for axes, (width, height) in zip(leading, size.tolist(), strict=True))

@@ -222,6 +222,17 @@ def test_views_share_an_earlier_distortion():
             assert share_differing(moved["mask"], picture[0] > 0.5) < 0.02
 
 
+def test_a_worker_plans_what_the_training_process_would():
+    images, targets = scene(random.Random(0))
+    chain = T.Compose([*DISTORTIONS, T.Resize((40, 40))], keypoint_pairs=())
+    items = list(zip(images, targets, strict=True))
+    alone, with_worker = (
+        list(gpuaug.DataLoader(items, batch_size=3, transform=chain, seed=0, num_workers=workers))
+        for workers in (0, 1)
+    )
+    torch.testing.assert_close(with_worker, alone, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("step", DISTORTIONS, ids=repr)
 def test_a_samples_result_does_not_depend_on_its_batch(step):
     images = [noise(3, HEIGHT, WIDTH), noise(3, 50, 33)]

@@ -87,7 +87,7 @@ class RandomToneCurve(PixelStep):
     per_channel: bool
 
     def _plan_chosen(self, plan: Plan, draws: Draws) -> None:
-        curves = 3 if self.per_channel and plan.channels == 3 else 1
+        curves = plan.channels if self.per_channel else 1
         low, high = ((middle + self.scale * normal(draws, (curves, 1))).clip(0, 1) for middle in (0.25, 0.75))
         level = np.arange(256) / 255
         bezier = 3 * level * (1 - level) * ((1 - level) * low + level * high) + level**3

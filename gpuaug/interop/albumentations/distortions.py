@@ -41,7 +41,8 @@ class _Distortion(Bordered, Resampling):
         name, outside = type(self).__name__, _OUTSIDE[Border(self.border_mode)]
         remap = drawn_remap(plan, draws, self._shifts, self._detail(plan.size.min(axis=1)))
         # OpenCV takes one number for the first channel alone, and here Albumentations does not repeat it.
-        fill = self.fill if arguments.is_sequence(self.fill) or plan.channels == 1 else (self.fill, 0, 0)
+        is_red = plan.channels > 1 and not arguments.is_sequence(self.fill) and self.fill != 0
+        fill = (self.fill, 0, 0) if is_red else self.fill
         nearest = self.interpolation == Inter.NEAREST
         plan.settle(as_bytes=True)  # as OpenCV would have them, and far quicker to gather
         plan.distort(name, replace(remap, fill=fill_colour(plan, fill), outside=outside, nearest=nearest))
