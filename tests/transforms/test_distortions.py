@@ -80,8 +80,7 @@ def test_elastic_shifts_have_torchvisions_distribution(alpha, sigma):
 
     torch.manual_seed(0)
     theirs = v1.ElasticTransform(alpha, sigma)
-    with torch.backends.mkldnn.flags(enabled=False):  # which takes long to start on so small a picture
-        expected = torch.cat([theirs.get_params(theirs.alpha, theirs.sigma, [14, 13]) for _ in range(300)])
+    expected = torch.cat([theirs.get_params(theirs.alpha, theirs.sigma, [14, 13]) for _ in range(300)])
     actual = shifts_of(translate_for_loader(theirs), 300, 14, 13)
     assert distance(features(actual).numpy(), features(expected * torch.tensor([6.5, 7])).numpy(), 0) < 0.17
 
