@@ -27,7 +27,7 @@ MAPPED = [
     case("RandomRain", (-3, 6), drop_color=(90, 150, 200), blur_value=3),
     case("RandomRain", drop_length=5, drop_width=2, rain_type="heavy", brightness_coefficient=1),
     case("RandomSunFlare", src_radius=40, src_color=(250, 200, 100), num_flare_circles_range=(2, 6)),
-    case("RandomFog", 0.3, (0.5, 1)),
+    case("RandomFog", 0.3, (0.8, 1)),
     case("PixelDropout", 0.2, drop_value=(9, 99, 199)),
     case("GlassBlur", 0.6, 2),
 ]
