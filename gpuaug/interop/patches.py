@@ -23,6 +23,7 @@ _FOLLOWED = {*VERSIONS, "albucore"}
 """The packages whose code is followed."""
 _IMPORTED = {
     "PIL",
+    "SimSIMD",
     "cv2",
     "httpx",
     "httpx2",

@@ -16,6 +16,7 @@ from gpuaug.plan.layers import Layers
 from gpuaug.plan.motion import Motion, UprightRun
 from gpuaug.plan.program import ANY_BANDS, Colour, Filter, Program, Rim, planes_for, step_width
 from gpuaug.plan.regions import repeated
+from gpuaug.plan.remap import Remap
 from gpuaug.plan.scene import Piece, Scene, Style
 from gpuaug.plan.trace import Move, Trace
 
@@ -129,6 +130,15 @@ class Plan:
         finally:
             self.active = before
 
+    @contextmanager
+    def pixels_only(self) -> Iterator[None]:
+        """For moves that end where they began, and that targets are therefore not to follow."""
+        self._end_run()
+        trace, self.trace = self.trace, Trace(self.size)
+        yield
+        self._end_run()
+        self.trace = trace
+
     def warp(
         self,
         matrix: np.ndarray,
@@ -240,6 +250,11 @@ class Plan:
         self._end_run()
         if self.active.any():
             self._scene.operate(function, self.active, partner)
+
+    def distort(self, name: str, remap: Remap, for_masks: Remap | None = None) -> None:
+        """Draw the pictures and remap them. Masks show the same past the rim, unless they have their own."""
+        self.operate(remap)
+        self.trace.distort(name, self.size, self.active, for_masks or remap)
 
     def pictures(self) -> np.ndarray:
         """Draw the pictures, and give their numbers, for `combine`."""
