@@ -21,7 +21,13 @@ _GAINED: dict[str, dict[str, Any]] = {
     "transforms:Transform": {"_void": 255},
     "transforms:Mosaic": {"degrees": (0.0, 0.0), "shear": 0.0, "perspective": 0.0},
     "transforms:Letterbox": {"stride": None},
-    "datasets:Dataset": {"_mask_paths": None, "mask_fill": 255},
+    "datasets:Dataset": {
+        "_mask_paths": None,
+        "mask_fill": 255,
+        "_captions": None,
+        "_shown": None,
+        "_in_doubt": False,
+    },
     "loader:DataLoader": {"take_over": True, "_tally": None, "_void": 255},
 }
 

@@ -31,7 +31,7 @@ class EncodedImage:
 
     The arguments are those of `read`, and `labelled_size`: the (height, width) that the image's
     annotation records. Where that fits only the stored or only the upright image, it overrules `exif`;
-    where it fits neither, reading the image raises `ImageError`.
+    where it fits neither, reading the image raises `ImageError`. So does a turned one if `exif` is `None`.
     """
 
     __slots__ = ("_exif", "_labelled_size", "_max_bytes", "_max_pixels", "_source", "_stands_in")
@@ -40,7 +40,7 @@ class EncodedImage:
         self,
         source: Source,
         *,
-        exif: bool = True,
+        exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
         max_bytes: int = MAX_BYTES,
         labelled_size: tuple[int, int] | None = None,

@@ -53,7 +53,7 @@ class Probed(Header):
     damage: str | None = None
 
 
-def orientation_to_apply(header: Header, exif: bool, labelled_size: tuple[int, int] | None) -> int:
+def orientation_to_apply(header: Header, exif: bool | None, labelled_size: tuple[int, int] | None) -> int:
     """The labels' recorded size tells which way up they were drawn; `exif` decides where it cannot."""
     if labelled_size is not None:
         fits_stored = labelled_size == (header.height, header.width)
@@ -69,4 +69,7 @@ def orientation_to_apply(header: Header, exif: bool, labelled_size: tuple[int, i
             )
         if fits_stored != fits_upright:
             exif = fits_upright
+    if exif is None and header.orientation != 1:
+        advice = "pass exif=True if its labels were drawn upright, or exif=False if on the stored pixels"
+        raise ImageError(header.name, f"it is turned by its EXIF orientation; {advice}")
     return header.orientation if exif else 1
