@@ -1,8 +1,10 @@
 """The arguments that say which dataset to open, and how."""
 
 import argparse
+import inspect
 from typing import Any
 
+from gpuaug.datasets import load
 from gpuaug.datasets._formats import NAMES
 from gpuaug.options import BOX_FORMATS
 
@@ -22,7 +24,7 @@ def add_dataset_arguments(parser: argparse.ArgumentParser, split_help: str) -> N
     parser.add_argument(
         "--exif",
         action=argparse.BooleanOptionalAction,
-        help="whether the labels follow the EXIF orientation (default: by recorded size, then by format)",
+        help="whether the labels follow the EXIF orientation (default: what the set shows)",
     )
     parser.add_argument("--max-pixels", type=positive, metavar="N", help="refuse larger images")
     parser.add_argument("--max-bytes", type=positive, metavar="N", help="refuse larger image files")
@@ -33,6 +35,9 @@ def add_dataset_arguments(parser: argparse.ArgumentParser, split_help: str) -> N
     parser.add_argument("--label-columns", nargs="+", metavar="NAME", help="of a label table")
     parser.add_argument("--box-columns", nargs="+", metavar="NAME", help="of a label table: four, or one")
     parser.add_argument("--box-format", choices=BOX_FORMATS, help="of those columns")
+    parser.add_argument("--caption-column", metavar="NAME", help="of a label table")
+    parser.add_argument("--rle-order", choices=("columns", "rows"), help="of a table's run lengths")
+    parser.add_argument("--mask-folder", metavar="NAME", help="which folder of masks to read")
     parser.add_argument("--encoding", metavar="NAME", help="of the label files, such as cp1252")
     parser.add_argument(
         "--on-error", choices=("raise", "skip"), default="raise", help="skip images whose labels are faulty"
@@ -40,23 +45,5 @@ def add_dataset_arguments(parser: argparse.ArgumentParser, split_help: str) -> N
 
 
 def dataset_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names: tuple[str, ...] = (
-        "images",
-        "format",
-        "classes",
-        "exif",
-        "max_pixels",
-        "max_bytes",
-        "encoding",
-        "on_error",
-    )
-    names += (
-        "masks",
-        "keypoints",
-        "rotated_boxes",
-        "image_column",
-        "label_columns",
-        "box_columns",
-        "box_format",
-    )
-    return {name: getattr(arguments, name) for name in names}
+    names = inspect.signature(load).parameters.keys() - {"path", "split"}
+    return {name: value for name, value in vars(arguments).items() if name in names}

@@ -9,7 +9,7 @@ from functools import cached_property
 from gpuaug.datasets import _mask_or_photo, _table_candidates
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing, image_stem, stem
 from gpuaug.datasets._source import canonical, spaced, split_words
-from gpuaug.datasets._text import read_part
+from gpuaug.datasets._text import read_bytes
 
 _SIDECARS = (".xml", ".txt", ".json", ".csv", ".mat", ".npy", ".npz", ".pts")
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".mat")
@@ -198,10 +198,8 @@ class Survey:
                 continue
             masks = _paths(listing, listing.images)
             # The byte of a PNG's header that says grey or palette.
-            is_plain = (
-                len(others) == 1 and other.ending(*_JPEG) and read_part(masks[0], 25, 1) in (b"\0", b"\3")
-            )
-            if is_plain or (
+            is_plain = read_bytes(masks[0], 26, only_start=True)[25:] in (b"\0", b"\3")
+            if (is_plain and len(others) == 1 and other.ending(*_JPEG)) or (
                 _mask_or_photo.has_few_colours(masks)
                 and _mask_or_photo.has_shades(_paths(other, other.images))
             ):

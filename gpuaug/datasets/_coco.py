@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.datasets._coco_json import Category, CocoFile, categories_of
+from gpuaug.datasets._coco_json import Category, CocoFile
 from gpuaug.datasets._coco_layout import JsonFile, choose_splits, describe, image_folder, json_files, root_of
 from gpuaug.datasets._files import stem
 from gpuaug.datasets._index import MAX_SIDE, Index, Objects
@@ -46,7 +46,7 @@ def find(path: str, request: Request) -> Source | None:
 def _read(where: JsonFile, request: Request, report: Report) -> Index:
     if request.masks:
         pycocotools_mask()
-    file = CocoFile(where.path, request.files, report)
+    file = CocoFile(where.path, request.files.encoding)
     contents = file.contents(masks=request.masks, keypoints=request.keypoints)
     images, annotations, categories = contents.images, contents.annotations, contents.categories
     if annotations is None or not (annotations or categories):
@@ -56,7 +56,7 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     ids = _unique_ids(file, "images", images)
     owners = _look_up(annotations, "image_id", dict(zip(ids, range(len(ids)), strict=True)))
     labels = _look_up(annotations, "category_id", label_of)
-    boxes, is_missing = _boxes(file, annotations, report)
+    boxes, is_missing, is_blank = _boxes(file, annotations, report)
     faults = {
         "category_id {0.category_id!r} is not among the categories": labels < 0,
         "has neither a bbox of four numbers nor an outline": is_missing,
@@ -72,7 +72,7 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     faulty = dict(file.unreadable)
     for message, found in faults.items():
         keep &= ~found
-        for row in np.flatnonzero(found).tolist():
+        for row in np.flatnonzero(found & ~is_blank).tolist():
             faulty.setdefault(row, message.format(annotations[row]))
 
     sizes = _sizes(file, images)
@@ -112,17 +112,22 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     return index
 
 
-def _boxes(file: CocoFile, annotations: Sequence[Any], report: Report) -> tuple[np.ndarray, np.ndarray]:
-    """Each `bbox`, or else the box around the outline; and which annotations have neither."""
+def _boxes(file: CocoFile, annotations: Sequence[Any], report: Report) -> tuple[np.ndarray, ...]:
+    """Each `bbox`, or else the box around the outline; which have neither; and which say that by `[]`."""
     written = [annotation.bbox or () for annotation in annotations]
     lengths = np.fromiter(map(len, written), np.int64, len(written))
     outlined = file.contents(masks=True, keypoints=False).annotations if (lengths == 0).any() else []
+    is_blank = np.zeros(len(written), bool)
     for row in np.flatnonzero(lengths != 4).tolist():
         box = None if lengths[row] else box_around(bytes(outlined[row].segmentation))
         written[row], lengths[row] = box or (0, 0, 0, 0), 4 if box else 0
         if box:
             report.add("odd_label", file.path, f"annotations[{row}] has no bbox, so its outline's is taken")
-    return np.fromiter(chain.from_iterable(written), float, 4 * len(written)).reshape(-1, 4), lengths != 4
+        elif annotations[row].bbox == () and _NO_SEGMENTATION.fullmatch(outlined[row].segmentation):
+            is_blank[row] = True  # as tiling tools write for an empty tile
+            report.add("zero_size_box", file.path, f"annotations[{row}] has an empty bbox and no outline")
+    boxes = np.fromiter(chain.from_iterable(written), float, 4 * len(written)).reshape(-1, 4)
+    return boxes, lengths != 4, is_blank
 
 
 def _column(entries: Sequence[Any], name: str) -> np.ndarray:
@@ -208,7 +213,11 @@ def _classes(
     keys: dict[tuple[str, int], object] = {}
     for member in sorted(family, key=lambda each: (not each.split.lower().startswith("train"), each.path)):
         try:
-            keys |= own if member == where else _by_name(categories_of(member.path, request.files))
+            keys |= (
+                own
+                if member == where
+                else _by_name(CocoFile(member.path, request.files.encoding).categories())
+            )
         except BadFile as error:
             report.add("unknown_classes", member.path, error.problem.message, error.problem.line)
     ids = [own.get(key) for key in keys]

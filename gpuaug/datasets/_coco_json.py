@@ -1,20 +1,14 @@
 """One COCO file. msgspec builds only the fields named here, so outlines cost no memory unless asked for."""
 
-import os
 import re
-from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
-from gpuaug.datasets._files import Files
-from gpuaug.datasets._json import STRING, JsonText
-from gpuaug.datasets._report import BadFile, Report
-from gpuaug.datasets._text import read_part
+from gpuaug.datasets._parsers import parse_json, read_json
+from gpuaug.datasets._report import BadFile
 
 _ENTRY = re.compile(r"\$\.(images|annotations|categories)\[(\d+)\]")
-_CATEGORIES = re.compile(rb'"categories"\s*:\s*(\[(?:[\s,]|\{(?:[^"{}]++|' + STRING + rb")*+\})++\])")
-_END_BYTES = 1 << 20
 
 
 class Image(msgspec.Struct, gc=False):
@@ -36,7 +30,7 @@ class Attributes(msgspec.Struct, gc=False):
 
 class Annotation(msgspec.Struct, gc=False):
     image_id: int | str
-    category_id: int | str
+    category_id: int | str | None
     bbox: tuple[float, ...] | None = None
     iscrowd: int | bool | None = 0
     attributes: Attributes | list[Any] | str | None = None
@@ -49,19 +43,15 @@ class Owner(msgspec.Struct):
     image_id: int | str
 
 
-class Categories(msgspec.Struct):
-    categories: list[Category] = []
-
-
 class Entries(msgspec.Struct):
     images: list[msgspec.Raw] = []
     annotations: list[msgspec.Raw] = []
     categories: list[msgspec.Raw] = []
 
 
-class CocoFile(JsonText):
-    def __init__(self, path: str, files: Files, report: Report) -> None:
-        super().__init__(path, files, report)
+class CocoFile:
+    def __init__(self, path: str, encoding: str | None) -> None:
+        self.path, self._data = path, read_json(path, encoding)
         self._lines: dict[str, list[int]] = {}
         self.unreadable: dict[int, str] = {}
         """The faults of the annotations that `contents` replaced by ones with only their `image_id`."""
@@ -72,12 +62,12 @@ class CocoFile(JsonText):
         extras += [("keypoints", list[float] | None, None)] if keypoints else []
         annotation: Any = msgspec.defstruct("Annotation", extras, bases=(Annotation,), gc=False)
         try:
-            return self.parse(_schema(annotation))
+            return self._parse(_schema(annotation))
         except BadFile as error:
             # A wrong value concerns one image; a missing field shows another kind of file.
             if "$.annotations[" not in str(error) or "missing required field" in str(error):
                 raise
-        contents = self.parse(_schema(msgspec.Raw))
+        contents = self._parse(_schema(msgspec.Raw))
         for row, raw in enumerate(contents.annotations):
             contents.annotations[row] = self._annotation(raw, row, annotation)
         return contents
@@ -86,20 +76,26 @@ class CocoFile(JsonText):
         try:
             return msgspec.json.decode(raw, type=schema, strict=False)
         except msgspec.ValidationError as error:
-            self.unreadable[row] = str(error).replace("got `null`", "got `null` or NaN").replace("`$.", "`")
+            self.unreadable[row] = str(error).replace("`$.", "`")
         try:
             return schema(msgspec.json.decode(raw, type=Owner, strict=False).image_id, "")
         except msgspec.ValidationError:
             raise self.fault("annotations", row, self.unreadable[row]) from None
 
-    def _refuse_value(self, message: str) -> NoReturn:
-        entry = _ENTRY.search(message)
-        if entry is None:
-            raise BadFile(self.path, None, f"not a COCO file of images and annotations: {message}") from None
+    def categories(self) -> list[Category]:
+        return self._parse(msgspec.defstruct("Contents", [("categories", list[Category], [])])).categories
+
+    def _parse(self, schema: Any) -> Any:
+        try:
+            return parse_json(self._data, schema, self.path)
+        except BadFile as error:
+            if not (message := str(error.__cause__ or "")):
+                raise
+        if (entry := _ENTRY.search(message)) is None:
+            raise BadFile(self.path, None, f"not a COCO file of images and annotations: {message}")
         if "missing required field" in message and entry[1] == "annotations":
             message += "; captions and panoptic segments are not read"
-        message = message.replace("got `null`", "got `null` or NaN")
-        raise BadFile(self.path, self.line(entry[1], int(entry[2])), message) from None
+        raise BadFile(self.path, self.line(entry[1], int(entry[2])), message)
 
     def line(self, section: str, position: int) -> int | None:
         """The line on which an entry of `images`, `annotations` or `categories` starts."""
@@ -124,14 +120,3 @@ class CocoFile(JsonText):
 def _schema(annotation: Any) -> Any:
     fields: list[Any] = [("images", list[Image]), ("annotations", list[annotation] | None, None)]
     return msgspec.defstruct("Contents", [*fields, ("categories", list[Category], [])])
-
-
-def categories_of(path: str, files: Files) -> list[Category]:
-    """Only the categories. They are at one end of the file, which saves reading a large split for them."""
-    if not files.encoding and os.path.isfile(path) and os.path.getsize(path) > 2 * _END_BYTES:
-        for end in (read_part(path, 0, _END_BYTES), read_part(path, -_END_BYTES, _END_BYTES)):
-            found = _CATEGORIES.findall(end)
-            if len(found) == 1:
-                with suppress(msgspec.DecodeError, UnicodeDecodeError):  # The full parse says what is wrong.
-                    return msgspec.json.decode(found[0], type=list[Category], strict=False)
-    return CocoFile(path, files, Report()).parse(Categories).categories

@@ -3,18 +3,18 @@
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from typing import Any
 
+from gpuaug.datasets._parsers import parse_json
 from gpuaug.datasets._report import BadFile
+from gpuaug.datasets._text import tidy
 
-# Of two separators that fit equally well, the earlier wins: a comma may be a decimal one.
-_SEPARATORS = "\t;,|"
+_SEPARATORS = ["\t", ";", ",", "|"]
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.I)
 _IMAGE_COLUMN = re.compile(r"([ _]?(image|img|file|path|name|id))+", re.I)
-_SAMPLED_ROWS = 50
+_SAMPLED_ROWS, _SAMPLED_CHARACTERS = 50, 8192
 
 Row = tuple[int, list[str]]
 """A line number, and the cells."""
@@ -32,11 +32,20 @@ class Sheet:
     path: str
     header: list[str]
     rows: list[Row]
-    has_header: bool
-    has_decimal_commas: bool
+    has_header: bool = True
+    has_decimal_commas: bool = False
 
     def column(self, position: int) -> list[str]:
         return [cells[position] for _, cells in self.rows]
+
+    def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each row by its columns' names, with the cells of JSON parsed."""
+        for line, cells in self.rows:
+            values = (
+                parse_json(tidy(c).encode(), Any, self.path, line) if c.startswith(("[{", '{"')) else c
+                for c in cells
+            )
+            yield line, dict(zip(self.header, values, strict=False))
 
 
 def parse_sheet(text: str, path: str, is_data: Callable[[list[str]], bool]) -> Sheet:
@@ -44,7 +53,7 @@ def parse_sheet(text: str, path: str, is_data: Callable[[list[str]], bool]) -> S
     if declared := _DECLARED_SEPARATOR.match(text):
         separator, text = declared[1], text[declared.end() - 1 :]
     else:
-        separator = max(_SEPARATORS, key=lambda each: _regularity(text, each))
+        separator = _separator(text)
     rows = _rows(text, separator, path)
     filled = [sum(map(bool, cells)) for _, cells in rows[:_SAMPLED_ROWS]]
     first_data = next(
@@ -67,17 +76,19 @@ def parse_sheet(text: str, path: str, is_data: Callable[[list[str]], bool]) -> S
     return Sheet(path, names, body, bool(header), separator == ";")
 
 
-def _regularity(text: str, separator: str) -> int:
-    """How many of the first rows this separator splits into the same number of cells."""
-    rows = islice(csv.reader(io.StringIO(text[: csv.field_size_limit()]), delimiter=separator), _SAMPLED_ROWS)
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    return max(widths.values(), default=0)
+def _separator(text: str) -> str:
+    """A table that has none is aligned with spaces, or else has one column."""
+    from clevercsv import Detector
+
+    start = text[:_SAMPLED_CHARACTERS].lstrip()
+    dialect = Detector().detect(start.rpartition("\n")[0] or start, _SEPARATORS) if start else None
+    return (dialect and dialect.delimiter) or (" " if " " in start.partition("\n")[0].strip() else ",")
 
 
 def _rows(text: str, separator: str, path: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     rows: list[Row] = []
-    line = 1
+    line, limit = 1, csv.field_size_limit(len(text) + csv.field_size_limit())  # for run lengths
     try:
         for written in reader:
             cells = [cell.strip() for cell in written]
@@ -88,4 +99,6 @@ def _rows(text: str, separator: str, path: str) -> list[Row]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise BadFile(path, line, f"not a table that can be read; is a quote left open? ({error})") from None
+    finally:
+        csv.field_size_limit(limit)
     return rows

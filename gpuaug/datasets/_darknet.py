@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
 from functools import partial
 
 from gpuaug.datasets._files import Files, is_image, stem
 from gpuaug.datasets._index import Index
-from gpuaug.datasets._report import BadFile, Report, plain, quoted, some
-from gpuaug.datasets._source import Request, Source, ending, is_split
+from gpuaug.datasets._report import BadFile, Report, quoted
+from gpuaug.datasets._source import Request, Source, ending, is_split, only_description
 from gpuaug.datasets._text import peek, rows
-from gpuaug.datasets._yolo_labels import Labelling, Pairs, listed_pairs, names_near, read_labels
+from gpuaug.datasets._yolo_labels import Pairs, Splits, listed_pairs, names_near, read_labels
 from gpuaug.datasets._yolo_rows import read_names, whole_number
-from gpuaug.errors import DatasetError
+from gpuaug.datasets._yolo_yaml import Description
 
 _SETTING = re.compile(r"^[ \t]*(train|valid)\s*=", re.I | re.M)
 
@@ -25,30 +24,24 @@ def find(path: str, request: Request) -> Source | None:
     if os.path.isdir(path):
         found = [os.path.join(path, name) for name in request.files[path].ending(".data")]
         found = [each for each in found if _SETTING.search(peek(each))]
-    if len(found) > 1:
-        names = some(map(os.path.basename, found))
-        raise DatasetError(f"{plain(path)} has several dataset descriptions; give the path of one: {names}")
-    if not found:
+    if not (described := only_description(found, path)):
         return None
-    described, files = found[0], request.files
+    files = request.files
     settings = _settings(described, files)
 
     def pairs(split: str, report: Report) -> Pairs:
         listed = _named_file(described, settings[split], files)
         return listed_pairs(listed, _bases(listed, described), request, report)
 
-    splits = {name: partial(pairs, name) for name in settings if is_split(name) and name != "eval"}
+    splits: Splits = {name: partial(pairs, name) for name in settings if is_split(name) and name != "eval"}
     if not splits:
         raise BadFile(described, None, "not a Darknet dataset: it has no `train =` or `valid =` line")
 
     def read(split: str, report: Report) -> Index:
-        names, count = _names(described, settings, files, report)
-        return read_labels(Labelling(described, names, dict(splits), count), split, request, report)
+        return read_labels(_description(described, settings, files), splits, split, request, report)
 
-    same = len({settings[name][1] for name in splits}) == 1
-    return Source(
-        "darknet", path, list(splits), read, ending(".txt"), default=next(iter(splits)) if same else None
-    )
+    default = next(iter(splits)) if len({settings[name][1] for name in splits}) == 1 else None
+    return Source("darknet", path, list(splits), read, ending(".txt"), default)
 
 
 def find_lists(path: str, request: Request) -> Source | None:
@@ -61,7 +54,7 @@ def find_lists(path: str, request: Request) -> Source | None:
         lists = {stem(os.path.basename(path)): path} if _lists_images(path) else {}
     if not lists:
         return None
-    splits = {
+    splits: Splits = {
         name: partial(listed_pairs, listed, _bases(listed, listed), request)
         for name, listed in (_lists_in(folder, files) | lists).items()
     }
@@ -70,13 +63,14 @@ def find_lists(path: str, request: Request) -> Source | None:
         return None
 
     def read(split: str, report: Report) -> Index:
-        names = names_near([folder], files, report)
-        return read_labels(Labelling(path, names, dict(splits)), split, request, report)
+        return read_labels(
+            Description(path, names=names_near([folder], files)), splits, split, request, report
+        )
 
     return Source("darknet", path, list(lists), read, ending(".txt"))
 
 
-def _have_labels(folder: str, splits: Mapping[str, Callable[[Report], Pairs]], files: Files) -> bool:
+def _have_labels(folder: str, splits: Splits, files: Files) -> bool:
     """Lists also divide sets of masks and of tables."""
     below = [listing for listing in files.walk(folder) if listing.path != folder]
     if any(listing.ending(".txt") for listing in below) or not any(listing.images for listing in below):
@@ -99,7 +93,7 @@ def _lists_images(path: str) -> bool:
 
 def _settings(path: str, files: Files) -> Settings:
     settings: Settings = {}
-    for line, row in rows(files.text(path, Report())):
+    for line, row in rows(files.text(path)):
         if row.startswith(";"):
             continue
         key, equals, value = re.split(r"\s#", row)[0].partition("=")
@@ -132,9 +126,7 @@ def _named_file(described: str, setting: tuple[int, str], files: Files) -> str:
     raise BadFile(described, line, f"{quoted(written)} does not exist")
 
 
-def _names(
-    described: str, settings: Settings, files: Files, report: Report
-) -> tuple[list[str] | None, int | None]:
+def _description(described: str, settings: Settings, files: Files) -> Description:
     count = None
     if "classes" in settings:
         line, written = settings["classes"]
@@ -143,5 +135,6 @@ def _names(
         except ValueError as error:
             raise BadFile(described, line, f"classes: {error}") from None
     if "names" in settings:
-        return read_names(_named_file(described, settings["names"], files), count, files, report), count
-    return names_near([os.path.dirname(described)], files, report, count), count
+        names = read_names(_named_file(described, settings["names"], files), count, files)
+        return Description(described, names=names, count=count)
+    return Description(described, names=names_near([os.path.dirname(described)], files, count), count=count)

@@ -30,7 +30,8 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
     An item is `(image, target)`. For detection the target is a dict of new tensors: `boxes`, (K, 4) float32
     xyxy in pixels, and `labels`, (K,) int64; for VOC also `difficult`, for COCO `iscrowd` and `image_id`,
     and on request `masks`, `keypoints` and `rotated_boxes`. For one class it is an int, for several a float32
-    vector of flags, for semantic segmentation `{"mask": ...}`, and for plain images `{}`.
+    vector of flags, for semantic segmentation `{"mask": ...}`, for a caption `{"caption": text}`, and for
+    plain images `{}`.
 
     Attributes:
         classes: The class names; a label is a position in this list.
@@ -48,7 +49,11 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         self.class_ids: list[int | None] = index.class_ids or list(range(len(index.classes)))
         self.keypoint_pairs: list[tuple[int, int]] = index.keypoint_pairs
         self.mask_fill: int | None = index.mask_fill
-        self.format: str = source.format if index.objects or index.classes or index.mask_paths else "images"
+        self.format: str = (
+            source.format
+            if index.objects or index.classes or index.mask_paths or index.captions
+            else "images"
+        )
         self.split: str | None = split or None
         self.skipped: dict[str, str] = {path: str(faults[0]) for path, faults in report.rejected.items()}
         self._source = source.path
@@ -64,6 +69,8 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         self._read_mask = index.read_mask
         self._forced = request.exif is not None
         self._exif = index.upright if request.exif is None else request.exif
+        self._shown, self._in_doubt = index.shown, index.in_doubt
+        self._captions = index.captions and Packed([text.encode() for text in index.captions])
         self._limits = request.limits
         self._columns: dict[str, np.ndarray] = {}
         self._starts = np.zeros(1, np.int64)
@@ -121,14 +128,18 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
             raise IndexError(f"index {position} is out of range for {self._count} images")
         position %= self._count
         trusted = None if self._forced else self._recorded_size(position)
-        return EncodedImage(self._path(position), exif=self._exif, labelled_size=trusted, **self._limits)
+        is_in_doubt = self._in_doubt and (
+            not self._columns or self._starts[position] < self._starts[position + 1]
+        )
+        exif = None if is_in_doubt else self._exif if self._shown is None else self._shown
+        return EncodedImage(self._path(position), exif=exif, labelled_size=trusted, **self._limits)
 
     def _whole_image_target(self, position: int) -> Any:
         if self._mask_paths:
             return {"mask": self._read_mask(os.fsdecode(self._mask_paths[position]), exif=self._exif)}
         labels = self._image_labels
         if labels is None:
-            return {}
+            return {"caption": self._captions[position].decode()} if self._captions else {}
         return (
             labels.item(position) if labels.ndim == 1 else torch.tensor(labels[position], dtype=torch.float32)
         )
@@ -143,9 +154,15 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         positions, count = positions % self._count, len(positions)
         if not self._columns:
             labels = self._image_labels
-            if labels is not None and labels.ndim == 2:
-                return Table(count, {1: PackedCell(torch.from_numpy(labels[positions]).float())}), {}
-            return Table(count, {1: Table(count) if labels is None else labels[positions].tolist()}), {}
+            if labels is None:
+                texts = self._captions and {"caption": [self._captions[at].decode() for at in positions]}
+                return Table(count, {1: Table(count, texts or {})}), {}
+            cell = (
+                PackedCell(torch.from_numpy(labels[positions]).float())
+                if labels.ndim == 2
+                else labels[positions].tolist()
+            )
+            return Table(count, {1: cell}), {}
         first, counts = self._starts[positions], self._starts[positions + 1] - self._starts[positions]
         owner, rows = expand_ranges(first, counts)
         columns = {key: column.take(rows, axis=0) for key, column in self._columns.items()}
@@ -235,8 +252,8 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         """A digest of the samples that does not depend on where the dataset is kept."""
         digest = hashlib.sha256(ascii((self.classes, list(self._columns), self._exif, self._forced)).encode())
         digest.update(self._names.data.replace(os.sep.encode(), b"/"))
-        if self._segmentations is not None:
-            digest.update(self._segmentations.data)
+        for packed in filter(None, (self._segmentations, self._captions)):
+            digest.update(packed.data)
         per_image = (self._names.offsets, self._sizes, self._image_ids, self._image_labels, self._starts)
         for array in (*per_image, *self._columns.values()):
             if array is not None:

@@ -51,12 +51,8 @@ def find_source(path: str, request: Request) -> Source:
     for file in label_files(path, request.files, (".csv", ".tsv", ".json")):
         if len(peek(file).strip().splitlines()) <= file.lower().endswith("sv"):  # which may have a header
             raise BadFile(file, None, "is empty")
-    expected = (
-        f"no {request.format} dataset"
-        if request.format
-        else "no dataset: expected images, or label files in one of the formats "
-        + ", ".join(dict.fromkeys(each.name for each in FORMATS))
-    )
+    expected = f"no dataset: expected images, or label files in one of {some(each.name for each in FORMATS)}"
+    expected = f"no {request.format} dataset" if request.format else expected
     raise DatasetError(f"{plain(path)} holds {expected}")
 
 
@@ -82,7 +78,7 @@ def account_for_files(source: Source, index: Index, request: Request, report: Re
 def _rivals(source: Source, request: Request) -> list[Source]:
     """The other ways to read the same folder."""
     found = []
-    for name in dict.fromkeys(each.name for each in FORMATS if each.name != source.format):
+    for name in (each.name for each in FORMATS if each.name != source.format):
         with suppress(DatasetError):  # Then it is no way to read it.
             found += [rival for _, rival in _candidates(source.path, replace(request, format=name))]
     return found
@@ -97,10 +93,12 @@ def _describe(candidate: Candidate) -> str:
 
 def _candidates(path: str, request: Request) -> _Found:
     found: _Found = []
-    for each in FORMATS:
-        if request.format not in (None, each.name) or any(each.name == other.name for other, _ in found):
+    finders = [(each, each.find) for each in FORMATS]
+    undescribed = [(each, each.find_undescribed) for each in FORMATS[::-1] if each.find_undescribed]
+    for each, find in sorted(finders + undescribed, key=lambda pair: not pair[0].ranked):
+        if request.format not in (None, each.name) or any(each is other for other, _ in found):
             continue
-        if source := each.find(path, request):
+        if source := find(path, request):
             found.append((each, source))
             if (each.ranked or not os.path.isdir(path)) and not _unserved(each.options, request):
                 break
@@ -126,12 +124,8 @@ def _choose(path: str, found: _Found, request: Request) -> Source:
 
 
 def _gives_labels(source: Source) -> bool:
-    for split in source.splits:
-        with suppress(BadFile):
-            index = source.read(split, Report())
-            if index.paths and (index.classes or index.mask_paths):
-                return True
-    return False
+    splits = () if source.repeats_masks else source.others()
+    return any(index.paths and (index.classes or index.mask_paths) for index in splits)
 
 
 def _class_folders(path: str, rivals: _Found, candidates: list[Candidate], request: Request) -> Source | None:
@@ -144,9 +138,7 @@ def _class_folders(path: str, rivals: _Found, candidates: list[Candidate], reque
     if not own and any(each.name != "table" for each, _ in rivals):
         return None
     source = _folders.find_classes(path, request)
-    served = (
-        (image for split in source.splits for image in source.read(split, Report()).paths) if source else ()
-    )
+    served = (image for index in source.others() for image in index.paths) if source else ()
     return source if {candidate.path for candidate in own}.isdisjoint(served) else None
 
 
@@ -173,7 +165,7 @@ def _unserved(taken: tuple[str, ...], request: Request) -> list[str]:
 
 def _refuse_options(source: Source, taken: tuple[str, ...], request: Request) -> None:
     for name in _unserved(taken, request):
-        takers = ", ".join(dict.fromkeys(each.name for each in FORMATS if name in each.options))
+        takers = ", ".join(each.name for each in FORMATS if name in each.options)
         raise ArgumentError(f"{option(name)} is for {takers} only; {plain(source.path)} is {source.format}")
 
 

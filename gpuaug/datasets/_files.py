@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpuaug.datasets._report import BadFile, Report
+from gpuaug.datasets._report import BadFile
 from gpuaug.datasets._text import MAX_LABEL_BYTES, read_text
 
 IMAGE_SUFFIXES = (
@@ -128,8 +128,8 @@ class Files:
             self._listings[folder] = _scan(folder)
         return self._listings[folder]
 
-    def text(self, path: str, report: Report, limit: int = MAX_LABEL_BYTES) -> str:
-        return read_text(path, report, self.encoding, limit)
+    def text(self, path: str, limit: int = MAX_LABEL_BYTES) -> str:
+        return read_text(path, self.encoding, limit)
 
     def child(self, folder: str, *names: str) -> str | None:
         """The subfolder with the first of `names` that exists, in any case."""

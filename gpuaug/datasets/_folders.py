@@ -47,9 +47,7 @@ def find(path: str, request: Request) -> Source | None:
 def find_classes(path: str, request: Request) -> Source | None:
     """Class folders, where there are at least two classes."""
     source = find(path, request)
-    if source and any(len(source.read(split, Report()).classes) > 1 for split in source.splits):
-        return source
-    return None
+    return source if source and any(len(index.classes) > 1 for index in source.others()) else None
 
 
 def _unwrapped(folder: str, request: Request) -> str:

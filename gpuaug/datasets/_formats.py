@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from gpuaug.datasets import (
     _coco,
+    _createml,
+    _cvat,
     _darknet,
+    _dota,
     _label_studio,
     _labelme,
     _segmentation,
@@ -25,24 +28,28 @@ class Format:
     """The arguments of `load` that it takes and some other formats do not."""
     ranked: bool = False
     """Whether its place in the table settles a tie. Programs rely on the order of these."""
+    find_undescribed: Callable[[str, Request], Source | None] | None = None
+    """Finds it where no file describes the dataset. That is tried after the other ranked formats."""
 
 
 _SHAPES = ("masks", "rotated_boxes")
 _POSES = (*_SHAPES, "keypoints")
+_COLUMNS = ("image_column", "label_columns", "box_columns", "caption_column")
 
 FORMATS = (
-    Format("yolo", _yolo.find, _POSES, ranked=True),
-    Format("darknet", _darknet.find, _SHAPES, ranked=True),
+    Format("yolo", _yolo.find, _POSES, ranked=True, find_undescribed=_yolo_loose.find),
+    Format("darknet", _darknet.find, _SHAPES, ranked=True, find_undescribed=_darknet.find_lists),
     Format("coco", _coco.find, _POSES, ranked=True),
     Format("voc", _voc.find, ranked=True),
-    Format("darknet", _darknet.find_lists, _SHAPES, ranked=True),
-    Format("yolo", _yolo_loose.find, _POSES, ranked=True),
     Format("labelme", _labelme.find, _SHAPES),
     Format("label_studio", _label_studio.find, (*_SHAPES, "label_columns")),
-    Format("table", _table.find, ("image_column", "label_columns", "box_columns", "box_format")),
-    Format("masks", _segmentation.find),
+    Format("cvat", _cvat.find, _POSES),
+    Format("createml", _createml.find),
+    Format("dota", _dota.find, _SHAPES),
+    Format("table", _table.find, (*_COLUMNS, "box_format", "masks", "rle_order")),
+    Format("masks", _segmentation.find, ("mask_folder",)),
 )
 
-WITH_TYPED_NAMES = ("voc", "labelme", "label_studio", "table")
+WITH_TYPED_NAMES = ("voc", "labelme", "label_studio", "createml", "table")
 WITHOUT_LABEL_FILES = ("class_folders", "images")
-NAMES = (*dict.fromkeys(each.name for each in FORMATS), *WITHOUT_LABEL_FILES)
+NAMES = (*(each.name for each in FORMATS), *WITHOUT_LABEL_FILES)

@@ -16,8 +16,8 @@ from gpuaug.errors import DatasetError
 
 MAX_SIDE = 1 << 24
 # Overshoot up to this much is rounding or 1-based counting, and not worth a warning.
-_ROUNDING_PIXELS = 1.5
-_ROUNDING_FRACTION = 0.01
+ROUNDING_PIXELS = 1.5
+ROUNDING_FRACTION = 0.01
 
 Locate = Callable[[int], tuple[str, int | None, str]]
 """Gives an object's file, its line if that is cheap to find, and a few words that identify it."""
@@ -66,6 +66,11 @@ class Index:
     """Recorded (height, width), zero where there is none."""
     upright: bool = True
     """Whether this format's labels customarily follow the EXIF orientation."""
+    in_doubt: bool = True
+    """Whether they may as well be on the stored pixels as on the upright ones."""
+    shown: bool | None = None
+    """Whether they are upright, if the photos show it."""
+    captions: list[str] | None = None
     keypoint_pairs: list[tuple[int, int]] = field(default_factory=list)
 
 
@@ -73,8 +78,8 @@ def without_images(index: Index, unwanted: Container[str]) -> Index:
     keep = np.array([path not in unwanted for path in index.paths], bool)
     arrays = {name: getattr(index, name) for name in ("image_labels", "image_ids", "sizes")}
     index = replace(index, **{name: array[keep] for name, array in arrays.items() if array is not None})
-    index.paths = list(compress(index.paths, keep))
-    index.mask_paths = index.mask_paths and list(compress(index.mask_paths, keep))
+    for name in ("paths", "mask_paths", "captions"):
+        setattr(index, name, getattr(index, name) and list(compress(getattr(index, name), keep)))
     if index.objects:
         index.objects = index.objects.take(np.flatnonzero(keep[index.objects.owners]))
         index.objects.owners = (np.cumsum(keep) - 1)[index.objects.owners]
@@ -122,7 +127,7 @@ def clean_boxes(objects: Objects, sizes: np.ndarray | None, report: Report) -> n
     if sizes is not None:
         limits = np.where(sizes > 0, sizes, np.inf).astype(np.float32)[objects.owners, ::-1]
     starts, ends = boxes[:, :2], boxes[:, 2:]
-    slack = _ROUNDING_FRACTION if objects.normalised else _ROUNDING_PIXELS
+    slack = ROUNDING_FRACTION if objects.normalised else ROUNDING_PIXELS
     flat = _either(ends <= starts)
     outside = _either((starts >= limits) | (ends <= 0)) & ~flat
     keep = ~(flat | outside)

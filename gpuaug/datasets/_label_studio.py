@@ -1,107 +1,65 @@
 """Label Studio's own exports: JSON, JSON-MIN and CSV. Its coordinates are percentages."""
 
-import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-import msgspec
 import numpy as np
 
 from gpuaug.datasets import _shapes
 from gpuaug.datasets._csv import parse_sheet
+from gpuaug.datasets._exports import Entry, Export
 from gpuaug.datasets._files import is_image, parts
-from gpuaug.datasets._index import Index
-from gpuaug.datasets._json import JsonText
-from gpuaug.datasets._pictures import Pictures
+from gpuaug.datasets._parsers import parse_json, read_json
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
-from gpuaug.datasets._shapes import Labelled, Shape
-from gpuaug.datasets._source import Request, Source, label_files, label_files_beside, name_splits
-from gpuaug.datasets._text import MAX_LIST_BYTES, class_name, number, peek, tidy
+from gpuaug.datasets._source import Request
+from gpuaug.datasets._text import MAX_LIST_BYTES, number, peek
 
 _EXPORT = re.compile(
     r'\s*\[\s*\{(?=.*"(annotations|completions)"\s*:\s*\[)(?=.*"(result|data)"\s*:)'
     r"|(?=.*annotation[_ ]?id).*(annotator|lead[_ ]?time)",
     re.S | re.I,
 )
-_SUFFIXES = (".json", ".csv", ".tsv")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _HOUSEKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _SHAPES = ("x", "points", "rle")
-
-
-@dataclass
-class _Task:
-    """One image's results. Each has the keys of its `value`, and `original_width` and `original_height`."""
-
-    image: str
-    regions: list[dict[str, Any]]
-    choices: list[str]
 
 
 def is_export(path: str) -> bool:
     return _EXPORT.match(start := peek(path)) is not None and '"images"' not in start[:256]
 
 
-def find(path: str, request: Request) -> Source | None:
-    found = label_files(path, request.files, _SUFFIXES)
-    exports = [*filter(is_export, found)]
-    if not exports:
-        return None
-    top = path if os.path.isdir(path) else os.path.dirname(path)
-    splits = name_splits(exports, top)
-
-    def read(split: str, report: Report) -> Index:
-        beside = filter(is_export, label_files_beside(path, request.files, _SUFFIXES))
-        tasks = {
-            each: _tasks(each, request, report if each == splits[split] else Report())
-            for each in (*exports, *beside)
-        }
-        return _index(
-            splits[split], split, tasks, Pictures.under(request.images or top, request.files), request, report
-        )
-
-    return Source("label_studio", path, list(splits), read, exports.__contains__)
-
-
-def _tasks(path: str, request: Request, report: Report) -> list[_Task]:
+def _entries(path: str, request: Request, report: Report) -> Iterator[Entry]:
     if path.lower().endswith(".json"):
-        entries = JsonText(path, request.files, report).parse(list[dict[str, Any]])
+        tasks = parse_json(read_json(path, request.files.encoding), list[dict[str, Any]], path)
     else:
-        text = request.files.text(path, report, MAX_LIST_BYTES)
-        sheet = parse_sheet(text, path, lambda cells: any(is_image(cell) for cell in cells))
-        keys = [name.lower().replace(" ", "_") for name in sheet.header]
-        entries = [
-            dict(zip(keys, (_cell(cell, path, line) for cell in cells), strict=False))
-            for line, cells in sheet.rows
-        ]
-    tasks: dict[str, _Task] = {}
-    chosen = _fields_of_choices(entries, path, request)
-    for position, entry in enumerate(entries, 1):
+        sheet = parse_sheet(
+            request.files.text(path, MAX_LIST_BYTES), path, lambda row: any(map(is_image, row))
+        )
+        tasks = [{k.lower().replace(" ", "_"): v for k, v in each.items()} for _, each in sheet.records()]
+    entries: dict[str, Entry] = {}
+    chosen = _fields_of_choices(tasks, path, request)
+    for position, task in enumerate(tasks, 1):
         try:
-            versions = list(_versions(entry, chosen))
+            versions = [(image, _entry(_path_of(image), *rest)) for image, *rest in _versions(task, chosen)]
         except (AttributeError, KeyError, TypeError) as error:
-            raise BadFile(
-                path, None, f"task {position} names no image, or is not as Label Studio writes"
-            ) from error
+            message = f"task {position} names no image, or is not as Label Studio writes"
+            raise BadFile(path, None, message) from error
         if not versions:
             report.add("unlabelled_image", path, f"task {position} has no annotation")
-        for task in versions:
-            if task.image in tasks:
-                report.add("several_annotations", path, f"{quoted(task.image)} is annotated more than once")
-            tasks[task.image] = task
-    return list(tasks.values())
+        for image, entry in versions:
+            if image in entries:
+                report.add("several_annotations", path, f"{quoted(image)} is annotated more than once")
+            entries[image] = entry
+    yield from entries.values()
 
 
-def _cell(text: str, path: str, line: int) -> Any:
-    if not text.startswith(("[{", '{"')):
-        return text
-    try:
-        return msgspec.json.decode(text.replace("\xa0", " "))
-    except msgspec.DecodeError as error:
-        raise BadFile(path, line, f"the cell {quoted(text)} is not valid JSON: {error}") from None
+def _entry(image: str, regions: list[dict[str, Any]], choices: list[str]) -> Entry:
+    """A region has the keys of its result's `value`, and `original_width` and `original_height`."""
+    spellings = image, _UPLOAD_PREFIX.sub("", (parts(image) or [""])[-1])
+    classes = [name for region in regions if "keypointlabels" not in region for name in _names(region)]
+    return Entry(spellings, classes, map(_object, regions), dict.fromkeys(choices, True) or None)
 
 
 def _fields_of_choices(entries: list[dict[str, Any]], path: str, request: Request) -> list[str]:
@@ -124,8 +82,8 @@ def _fields_of_choices(entries: list[dict[str, Any]], path: str, request: Reques
     return named
 
 
-def _versions(entry: dict[str, Any], chosen: list[str]) -> Iterator[_Task]:
-    """Each annotation that counts, with the ground truth last."""
+def _versions(entry: dict[str, Any], chosen: list[str]) -> Iterator[tuple[str, Any, Any]]:
+    """The image, regions and choices of each annotation that counts, with the ground truth last."""
     data = entry["data"] if isinstance(entry.get("data"), dict) else entry
     texts = [value for value in data.values() if isinstance(value, str)]
     image = next((text for text in (data.get("image"), *texts) if text and is_image(_path_of(text))), None)
@@ -137,7 +95,7 @@ def _versions(entry: dict[str, Any], chosen: list[str]) -> Iterator[_Task]:
         ]
         choices = [each for key in chosen for each in _choices(entry.get(key))]
         if entry.get("annotation_id") not in ("", None) or regions or choices:
-            yield _Task(image, regions, choices)
+            yield image, regions, choices
         return
     annotations = [
         a for a in entry.get("annotations") or entry.get("completions") or () if not a.get("was_cancelled")
@@ -148,80 +106,35 @@ def _versions(entry: dict[str, Any], chosen: list[str]) -> Iterator[_Task]:
             merged.setdefault(result.get("id", position), {}).update(result, **result.get("value", {}))
         regions = [each for each in merged.values() if not each.keys().isdisjoint(_SHAPES)]
         whole = (each for each in merged.values() if each not in regions)
-        yield _Task(image, regions, [name for each in whole for name in _choices(each)])
+        yield image, regions, [name for each in whole for name in _choices(each)]
 
 
 def _choices(value: Any) -> list[str]:
-    return (
-        value.get("choices", [])
-        if isinstance(value, dict)
-        else [value] * (isinstance(value, str) and bool(value))
-    )
+    if isinstance(value, dict):
+        return value.get("choices", [])
+    return [value] if value and isinstance(value, str) else []
 
 
 def _path_of(address: str) -> str:
     return unquote(address.rpartition("?d=")[2].partition("?")[0])
 
 
-def _name_of(region: dict[str, Any]) -> str:
-    names = [name for key, value in region.items() if key.endswith("labels") for name in value]
-    if len(names) != 1:
-        raise ValueError(f"a region needs one label, but has {some(map(str, names)) or 'none'}")
-    return class_name(str(names[0]))
+def _names(region: dict[str, Any]) -> list[str]:
+    return [str(name) for key, value in region.items() if key.endswith("labels") for name in value]
 
 
-def _index(
-    path: str,
-    split: str,
-    exports: dict[str, list[_Task]],
-    pictures: Pictures,
-    request: Request,
-    report: Report,
-) -> Index:
-    every = [task for tasks in exports.values() for task in tasks]
-    has_shapes, images = any(task.regions for task in every), []
-    for task in exports[path]:
-        written = image = _path_of(task.image)
-        try:
-            spellings = (written, _UPLOAD_PREFIX.sub("", (parts(written) or [""])[-1]))
-            found = (pictures.find(name, os.path.dirname(path), split) for name in spellings)
-            if not (image := next(filter(None, found), "")):
-                report.add("missing_image", path, f"no image {quoted(written)} in {pictures.top}")
-            elif has_shapes:
-                images.append(Labelled(image, shapes=list(_objects(path, task, request, report))))
-            elif task.choices:
-                images.append(Labelled(image, names=[class_name(name) for name in task.choices]))
-            else:
-                report.add("unlabelled_image", image, "has no choice")
-        except (ValueError, TypeError, KeyError) as error:
-            reason = f"a region lacks {error}" if isinstance(error, KeyError) else error
-            report.reject(image, BadFile(path, None, f"{quoted(written)}: {reason}"))
-    if has_shapes:
-        if chosen := next((task for task in exports[path] if task.choices), None):
-            message = f"choices for whole images, such as {quoted(chosen.choices[0])}, beside its regions"
-            report.add("unread_labels", path, message)
-        regions = (region for task in every for region in task.regions if "keypointlabels" not in region)
-        names = {
-            tidy(str(n)) for r in regions for key, value in r.items() if key.endswith("labels") for n in value
-        }
-        return _shapes.index_of_shapes(images, names, request, normalised=True)
-    classes = _shapes.ordered(tidy(name) for task in every for name in task.choices)
-    return _shapes.index_of_classes(images, *classes, several=any(len(task.choices) > 1 for task in every))
-
-
-def _objects(path: str, task: _Task, request: Request, report: Report) -> Iterator[Shape]:
-    for position, region in enumerate(task.regions, 1):
-        what = f"region {position} of {quoted(_path_of(task.image).rpartition('/')[2])}"
-        if "rle" in region:
-            raise ValueError(
-                f"brush labels are not read; export them as PNG masks, for {option('format', 'masks')}"
-            )
-        if "keypointlabels" in region:
-            report.add("not_an_object", path, f"{what} is a keypoint")
-            continue
-        if region.get("image_rotation"):
-            raise ValueError("it was labelled on a turned image, which cannot be followed")
-        yield Shape(_name_of(region), [_ring(region) / 100], (path, None, what))
+def _object(region: dict[str, Any]) -> _shapes.Shape | str:
+    if "rle" in region:
+        raise ValueError(
+            f"brush labels are not read; export them as PNG masks, for {option('format', 'masks')}"
+        )
+    if "keypointlabels" in region:
+        return "a region is a keypoint"
+    if region.get("image_rotation"):
+        raise ValueError("it was labelled on a turned image, which cannot be followed")
+    if len(names := _names(region)) != 1:
+        raise ValueError(f"a region needs one label, but has {some(names) or 'none'}")
+    return _shapes.outlined(names[0], [_ring(region) / 100])
 
 
 def _ring(region: dict[str, Any]) -> np.ndarray:
@@ -240,3 +153,8 @@ def _ring(region: dict[str, Any]) -> np.ndarray:
 
 def _numbers(region: dict[str, Any], *keys: str) -> list[float]:
     return [number(str(region[key])) for key in keys]
+
+
+find = Export(
+    "label_studio", (".json", ".csv", ".tsv"), is_export, _entries, is_normalised=True, is_upright=True
+).find

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpuaug.datasets._mask_or_photo import sampled_colours
-from gpuaug.datasets._report import BadFile, Report, option, quoted, some
+from gpuaug.datasets._report import BadFile, option, quoted, some
 from gpuaug.datasets._source import Request
-from gpuaug.datasets._text import class_name, read_part, rows, tidy
+from gpuaug.datasets._text import class_name, read_bytes, rows, tidy
 from gpuaug.decode import png
 from gpuaug.decode.masks import Legend, is_lossy
 
@@ -50,13 +50,13 @@ def is_legend(path: str) -> bool:
 
 
 def find(
-    top: str, own: list[str], every: list[str], request: Request, report: Report
+    top: str, own: list[str], every: list[str], request: Request
 ) -> tuple[list[str], Legend | None, int | None]:
     """The classes, if they are named; how a split's `own` masks become them; and their value to ignore."""
     mask = own[0]
-    head = read_part(mask, 0, _KIND_AT + 1)
+    head = read_bytes(mask, _KIND_AT + 1, only_start=True)
     kind = head[_KIND_AT:] if head.startswith(png.MAGIC) else None
-    entries = _from_file(top, os.path.dirname(mask), request, report)
+    entries = _from_file(top, os.path.dirname(mask), request)
     if not entries and mask.lower().endswith("_labelids.png"):
         entries = list(enumerate(_CITYSCAPES.split(",")))
     if not entries and mask.lower().endswith("_labeltrainids.png"):
@@ -100,7 +100,7 @@ def _sampled_codes(masks: list[str]) -> set[int]:
     return {value for each in sampled_colours(masks) for value in np.unique(each).tolist()}
 
 
-def _from_file(top: str, folder: str, request: Request, report: Report) -> list[tuple[Any, str]]:
+def _from_file(top: str, folder: str, request: Request) -> list[tuple[Any, str]]:
     """Each stored value or colour, with its name."""
     paths = (
         request.files[near].file(name)
@@ -111,7 +111,7 @@ def _from_file(top: str, folder: str, request: Request, report: Report) -> list[
     if (path := next(filter(None, paths), None)) is None:
         return []
     entries: list[tuple[Any, str]] = []
-    for line, row in rows(request.files.text(path, report)):
+    for line, row in rows(request.files.text(path)):
         found = next(filter(None, (pattern.fullmatch(row.replace('"', "")) for pattern in _ROWS)), None)
         try:
             if found and "value" in found.re.groupindex:

@@ -13,14 +13,21 @@ from gpuaug.datasets._detect import account_for_files, find_source
 from gpuaug.datasets._files import Files
 from gpuaug.datasets._formats import NAMES, WITH_TYPED_NAMES
 from gpuaug.datasets._index import note_similar_classes, reorder_classes, without_images
-from gpuaug.datasets._report import BadFile, Report, option, plain, progress
+from gpuaug.datasets._orientation import settle
+from gpuaug.datasets._report import BadFile, Report, option, plain, progress, some
 from gpuaug.datasets._source import Request, Source
 from gpuaug.errors import ArgumentError, DatasetError, DatasetNotFoundError, GpuaugWarning
 from gpuaug.options import BOX_FORMATS
 
 _LARGE = 10_000
 _SLOW = 2_000  # files, from which on there is a progress bar
-_SWITCHES = ("difficult", "crowd", "masks", "keypoints", "rotated_boxes", "exif")
+_SWITCHES = ("difficult", "crowd", "masks", "keypoints", "rotated_boxes")
+_CHOICES = {
+    "format": NAMES,
+    "on_error": ("raise", "skip"),
+    "box_format": BOX_FORMATS,
+    "rle_order": ("columns", "rows"),
+}
 
 
 def load(
@@ -44,6 +51,9 @@ def load(
     label_columns: str | Sequence[str] | None = None,
     box_columns: str | Sequence[str] | None = None,
     box_format: str | None = None,
+    caption_column: str | None = None,
+    rle_order: str | None = None,
+    mask_folder: str | None = None,
 ) -> Dataset:
     """Open a dataset as it lies on disk. Nothing is written, and images are left for the loader to decode.
 
@@ -53,51 +63,35 @@ def load(
         path: The dataset's folder, or the file that describes it, such as a COCO JSON or a label table.
         split: Which split to read. Needed only where there are several.
         images: The folder of images, when they are not where the labels say.
-        format: `"voc"`, `"coco"`, `"yolo"`, `"darknet"`, `"labelme"`, `"label_studio"`, `"table"`, `"masks"`,
-            `"class_folders"` or `"images"`, for a folder that could be read in more than one way.
+        format: `"voc"`, `"coco"`, `"yolo"`, `"darknet"`, `"labelme"`, `"label_studio"`, `"cvat"`, `"createml"`,
+            `"dota"`, `"table"`, `"masks"`, `"class_folders"` or `"images"`, where several could read the folder.
         classes: Class names in the order that the labels should follow.
-        difficult: Keep the objects that VOC flags as difficult.
+        difficult: Keep the objects that VOC or DOTA flags as difficult.
         crowd: Keep the regions that COCO flags as crowds.
         masks: Add `masks`, (K, H, W) uint8, from the objects' outlines. COCO's need pycocotools.
         keypoints: Add `keypoints`, (K, J, 3) float32 of x, y and visibility.
         exif: `True` if the labels were drawn on images turned by their EXIF orientation, `False` if on
-            the stored pixels. By default the recorded size tells, and failing that the format's custom.
+            the stored pixels. Needed only where the set's turned photos do not show which.
         max_pixels: Refuse larger images. 100 megapixels by default.
         max_bytes: Refuse larger image files.
         encoding: The encoding of the label files, such as `"cp1252"`. By default UTF-8, or what a
             byte-order mark or an XML declaration says.
         on_error: `"skip"` leaves out an image whose labels are faulty, and lists it in `Dataset.skipped`.
         rotated_boxes: Add `rotated_boxes`, (K, 5) float32: centre, width, height, and degrees to the left.
-        image_column: The column of a label table that names the images. Like the next three, it is needed
+        image_column: The column of a label table that names the images. Like the next five, it is needed
             only where the table leaves doubt.
         label_columns: The one that holds the classes, or several that each hold a class's flag.
         box_columns: The four that hold a box, or one that holds all four numbers.
         box_format: That of those columns: `"xyxy"`, `"xywh"` or `"cxcywh"`, plus `n` if normalised.
+        caption_column: The one that holds a caption.
+        rle_order: Whether run lengths go down the `"columns"` or along the `"rows"`.
+        mask_folder: The name of the folder of masks to read, where there are several.
 
     Raises:
         DatasetError: The layout or a label cannot be read without guessing.
         DatasetNotFoundError: The path, or every one of the images, does not exist.
     """
-    source, request = open_source(
-        path,
-        images=images,
-        format=format,
-        classes=classes,
-        difficult=difficult,
-        crowd=crowd,
-        masks=masks,
-        keypoints=keypoints,
-        exif=exif,
-        max_pixels=max_pixels,
-        max_bytes=max_bytes,
-        encoding=encoding,
-        on_error=on_error,
-        rotated_boxes=rotated_boxes,
-        image_column=image_column,
-        label_columns=label_columns,
-        box_columns=box_columns,
-        box_format=box_format,
-    )
+    source, request = open_source(**{name: value for name, value in locals().items() if name != "split"})
     if not isinstance(split, str | None):
         raise ArgumentError(f"split must be a name such as 'train', not {split!r}")
     report = Report(track=partial(progress, description="Reading labels", least=_SLOW))
@@ -112,50 +106,39 @@ def load(
     return dataset
 
 
-def open_source(
-    path: object,
-    *,
-    images: object = None,
-    format: str | None = None,
-    classes: Sequence[str] | None = None,
-    max_pixels: int | None = None,
-    max_bytes: int | None = None,
-    encoding: str | None = None,
-    **options: Any,
-) -> tuple[Source, Request]:
-    """Check the arguments and recognise the format. A reader checks the options that are its own."""
-    if format is not None and format not in NAMES:
-        raise ArgumentError(f"format must be one of {', '.join(NAMES)}, not {format!r}")
-    for name in _SWITCHES:
-        value = options.get(name, False)
-        if not isinstance(value, bool) and not (name == "exif" and value is None):
-            raise ArgumentError(f"{name} must be True or False, not {value!r}")
-    if options.get("on_error", "raise") not in ("raise", "skip"):
-        raise ArgumentError(f"on_error must be 'raise' or 'skip', not {options['on_error']!r}")
-    if encoding is not None:
+def open_source(path: object, **options: Any) -> tuple[Source, Request]:
+    """Check the arguments, which are those of `load`, and recognise the format."""
+    options = {name: value for name, value in options.items() if value is not None or name in _SWITCHES}
+    for name in options.keys() & _CHOICES:
+        if options[name] not in _CHOICES[name]:
+            raise ArgumentError(f"{name} must be one of {some(_CHOICES[name], 20)}, not {options[name]!r}")
+    for name in options.keys() & {*_SWITCHES, "exif"}:
+        if not isinstance(options[name], bool):
+            raise ArgumentError(f"{name} must be True or False, not {options[name]!r}")
+    if (encoding := options.pop("encoding", None)) is not None:
         try:
             "a".encode(encoding)
         except (LookupError, TypeError, ValueError):
             raise ArgumentError(f"encoding must be a name such as 'cp1252', not {encoding!r}") from None
-    if options.get("box_format") not in (None, *BOX_FORMATS):
-        raise ArgumentError(f"box_format must be one of {BOX_FORMATS}, not {options['box_format']!r}")
     for name in ("label_columns", "box_columns"):
         if (columns := options.get(name)) is not None:
             options[name] = [columns] if isinstance(columns, str) else [*map(str, columns)]
     if len(options.get("box_columns") or "1") not in (1, 4):
         raise ArgumentError(f"box_columns must name four columns, or one, not {options['box_columns']}")
     limits = {}
-    for name, limit in (("max_pixels", max_pixels), ("max_bytes", max_bytes)):
-        if limit is not None:
+    for name in ("max_pixels", "max_bytes"):
+        if (limit := options.pop(name, None)) is not None:
             if isinstance(limit, bool) or not isinstance(limit, int | float) or not 1 <= limit < 2**63:
                 raise ArgumentError(f"{name} must be a positive number, not {limit!r}")
             limits[name] = int(limit)
     root = _existing(path, "path")
-    folder = None if images is None else _existing(images, "images")
-    if folder is not None and not os.path.isdir(folder):
-        raise ArgumentError(f"images must be a folder, but {plain(folder)} is a file")
-    names = None if classes is None else _names(classes)
-    request = Request(folder, format, names, limits=limits, files=Files(encoding), **options)
+    if "images" in options:
+        options["images"] = folder = _existing(options["images"], "images")
+        if not os.path.isdir(folder):
+            raise ArgumentError(f"images must be a folder, but {plain(folder)} is a file")
+    if "classes" in options:
+        options["classes"] = _names(options["classes"])
+    request = Request(limits=limits, files=Files(encoding), **options)
     try:
         source = find_source(root, request)
     except BadFile as error:
@@ -168,6 +151,9 @@ def read_split(source: Source, split: str, request: Request, report: Report) -> 
     try:
         index = source.read(split, report)
         account_for_files(source, index, request, report)
+        index.in_doubt &= request.exif is None and bool(index.objects or index.mask_paths)
+        if index.in_doubt:
+            settle(index, source.others(split), report)
     except BadFile as error:
         report.problems.append(error.problem)
         return None

@@ -13,12 +13,26 @@ from gpuaug.plan import polygons
 from gpuaug.plan.regions import expand_ranges
 
 
-class _RunLengths(msgspec.Struct):
+class RunLengths(msgspec.Struct, omit_defaults=True):
+    """Counts of the pixels outside and inside in turn. COCO's go down the columns of the whole image."""
+
     size: tuple[int, int]
     counts: str | list[int]
+    by_rows: bool = False
+    origin: tuple[int, int] | None = None
+    """The x and y of the part of the image that has this `size`."""
+
+    def boxes(self) -> np.ndarray:
+        """One for each run, in each line that it covers."""
+        counts, length = np.array(self.counts, np.int64), self.size[self.by_rows]
+        start, stop = counts.cumsum()[: len(counts) // 2 * 2].reshape(-1, 2).T
+        run, line = expand_ranges(start // length, (stop - 1) // length - start // length + 1)
+        low, high = ((end[run] - line * length).clip(0, length) for end in (start, stop))
+        sides = [low, line, high, line + 1] if self.by_rows else [line, low, line + 1, high]
+        return np.stack(sides, axis=1)[low < high] + (self.origin or (0, 0)) * 2
 
 
-_DECODER: Any = msgspec.json.Decoder(list[list[float] | float] | _RunLengths | None, strict=False)
+_DECODER: Any = msgspec.json.Decoder(list[list[float] | float] | RunLengths | None, strict=False)
 
 
 def pycocotools_mask() -> ModuleType:
@@ -32,19 +46,16 @@ def pycocotools_mask() -> ModuleType:
 def draw_mask(segmentation: bytes, height: int, width: int) -> np.ndarray:
     """One object's (height, width) mask, as pycocotools draws it. Raises `ValueError` with the reason."""
     shape = _parsed(segmentation, height, width)
-    counts = shape if isinstance(shape, np.ndarray) else _trace(shape, height, width)
+    counts = shape.counts if isinstance(shape, RunLengths) else _trace(shape, height, width)
     return np.repeat((np.arange(len(counts)) % 2).astype(np.uint8), counts).reshape(width, height).T
 
 
 def rings_of(segmentation: bytes, height: int, width: int) -> Sequence[np.ndarray]:
     """One object's `(V, 2)` rings. Each run becomes a rectangle. Raises `ValueError` with the reason."""
     shape = _parsed(segmentation, height, width)
-    if not isinstance(shape, np.ndarray):
-        return [np.array(polygon).reshape(-1, 2) for polygon in shape]
-    start, stop = shape.cumsum()[: len(shape) // 2 * 2].reshape(-1, 2).T
-    run, x = expand_ranges(start // height, (stop - 1) // height - start // height + 1)
-    top, bottom = ((end[run] - x * height).clip(0, height) for end in (start, stop))
-    return list(polygons.from_boxes(np.stack([x, top, x + 1, bottom], axis=1)[top < bottom]))
+    if isinstance(shape, RunLengths):
+        return list(polygons.from_boxes(shape.boxes()))
+    return [np.array(polygon).reshape(-1, 2) for polygon in shape]
 
 
 def box_around(segmentation: bytes) -> tuple[float, ...] | None:
@@ -57,20 +68,20 @@ def box_around(segmentation: bytes) -> tuple[float, ...] | None:
     return *points.min(axis=0), *np.ptp(points, axis=0)
 
 
-def _parsed(segmentation: bytes, height: int, width: int) -> np.ndarray | list[Any]:
+def _parsed(segmentation: bytes, height: int, width: int) -> Any:
     """Run lengths, or polygons."""
     try:
         shape = _DECODER.decode(segmentation) or []
     except msgspec.DecodeError as error:
         raise ValueError(f"it is neither polygons nor run lengths: {error}") from error
-    if isinstance(shape, _RunLengths):
-        if shape.size != (height, width):
+    if isinstance(shape, RunLengths):
+        if shape.size != (height, width) and shape.origin is None:
             raise ValueError(f"its run lengths are for {shape.size[1]}x{shape.size[0]}, not {width}x{height}")
-        counts = _unpack(shape.counts) if isinstance(shape.counts, str) else shape.counts
+        shape.counts = _unpack(shape.counts) if isinstance(shape.counts, str) else shape.counts
         # pycocotools' own decoder leaves memory uninitialised when the runs fall short.
-        if sum(counts) != height * width or min(counts, default=-1) < 0:
+        if sum(shape.counts) != shape.size[0] * shape.size[1] or min(shape.counts, default=-1) < 0:
             raise ValueError("its run lengths do not add up to the image")
-        return np.array(counts, np.int64)
+        return shape
     # pycocotools allocates by the length of the outline, and does not check that it could.
     reach = 10 * max(height, width)
     parts: list[Any] = shape if all(isinstance(each, list) for each in shape) else [shape]

@@ -30,7 +30,6 @@ WARNINGS = {
     "not_an_object": "points, lines and regions marked to be ignored, left out",
     "several_annotations": "images with several annotations, read from the last or the ground truth",
     "unsupported_image": "files of an unsupported image type, left out",
-    "other_encoding": "files that are read in the encoding that was passed, but are valid UTF-8 too",
     "unknown_classes": "unreadable files of other splits, whose classes may be absent",
     "unnamed_classes": "sets with no class names, numbered instead",
 }
@@ -42,13 +41,10 @@ _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 def option(name: str, value: str | bool | None = None) -> str:
     """An argument of `load`, as the reader of a message would type it."""
     if _ON_COMMAND_LINE.get():
-        return f"--{name.replace('_', '-')}" + (f" {value}" if isinstance(value, str) else "")
+        return f"--{'no-' * (value is False)}{name.replace('_', '-')}" + (
+            f" {value}" if isinstance(value, str) else ""
+        )
     return f"{name}={'' if value is None else repr(value)}"
-
-
-def unknown_encoding() -> str:
-    advice = f"pass {option('encoding')} with a name such as cp1252, gbk or utf-8, or save the file as UTF-8"
-    return f"is in an unknown encoding; {advice}"
 
 
 @contextmanager
@@ -119,8 +115,6 @@ class Report:
     """The errors that concern one image alone, by its path."""
 
     def add(self, kind: str, path: str, message: str, line: int | None = None) -> None:
-        if kind == "missing_image" and "\ufffd" in message:  # It may well be there, under its true name.
-            kind, message = ERROR, f"{message}, whose name {unknown_encoding()}"
         self.problems.append(Problem(kind, path, line, message))
 
     def reject(self, image: str, error: BadFile) -> None:

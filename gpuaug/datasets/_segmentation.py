@@ -8,10 +8,10 @@ from typing import Any
 
 from gpuaug.datasets import _legends
 from gpuaug.datasets._candidates import Survey, subject, without_suffix
-from gpuaug.datasets._files import IMAGE_FOLDERS, is_image, parts, stem
+from gpuaug.datasets._files import IMAGE_FOLDERS, fold, is_image, parts, stem
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._pictures import Pictures, by_split
-from gpuaug.datasets._report import BadFile, Report, quoted, some
+from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._source import Request, Source, canonical, is_split, match_split, spaced, split_words
 from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
 from gpuaug.decode.masks import MaskFile, MaskWithVoid
@@ -29,16 +29,20 @@ def find(path: str, request: Request) -> Source | None:
         return None
     files = request.files
     every = files.images_under(path)
-    if request.images:
+    if request.mask_folder:
+        wanted = os.path.join("", *parts(fold(request.mask_folder)), "")
+        masks = [each for each in every if os.sep + wanted in fold(each[len(path) :])]
+        survey, photos = Survey(path, every, files), files.images_under(request.images or path)
+        photos = sorted(each for each in set(photos).difference(masks) if not survey.is_among_labels(each))
+    elif request.images:
         photos = files.images_under(request.images)
         masks = sorted(set(every).difference(photos)) if request.format == "masks" else []
     else:
         survey = Survey(path, every, files)
         masks = sorted({candidate.path for candidate in survey.candidates() if candidate.kind == "mask"})
         photos = sorted(each for each in set(every).difference(masks) if not survey.is_among_labels(each))
-    masks, photos = (
-        [each for each in found if not _OTHER_KINDS.search(each[len(path) :])] for found in (masks, photos)
-    )
+    photos = [each for each in photos if not _OTHER_KINDS.search(each[len(path) :])]
+    masks = [each for each in masks if request.mask_folder or not _OTHER_KINDS.search(each[len(path) :])]
     # Cityscapes' scripts add its 19 training classes beside the 34 that it comes with.
     trained = {each for each in masks if each.lower().endswith(_TRAIN_IDS)}
     masks = [each for each in masks if (each in trained) == (2 * len(trained) >= len(masks))]
@@ -66,19 +70,11 @@ def find(path: str, request: Request) -> Source | None:
         for name in by_subject.keys() - subjects:
             report.add("missing_image", by_subject[name][0], "is the mask of no image")
         found = {photo: mask for photo, mask in pairs.items() if mask}
-        classes, legend, void = _legends.find(path, [*found.values()], masks, request, report)
-        keywords: dict[str, Any] = {**request.limits, "legend": legend}
-        reading = (
-            partial(MaskFile, **keywords) if void is None else partial(MaskWithVoid, void=void, **keywords)
-        )
-        return Index(
-            list(found),
-            classes,
-            mask_paths=list(found.values()),
-            read_mask=reading,
-            mask_fill=void,
-            upright=False,
-        )
+        classes, legend, void = _legends.find(path, [*found.values()], masks, request)
+        kind: Any = MaskFile if void is None else partial(MaskWithVoid, void=void)
+        reading = partial(kind, legend=legend, **request.limits)
+        paths = list(found.values())
+        return Index(list(found), classes, mask_paths=paths, read_mask=reading, mask_fill=void, upright=False)
 
     def explains(file: str) -> bool:
         return (
@@ -118,7 +114,7 @@ def _lists(path: str, request: Request) -> dict[str, str]:
 def _listed(path: str, photos: list[str], top: str, request: Request, report: Report) -> list[str]:
     """A row may go on with the mask's path."""
     pictures, found = Pictures(top, photos), []
-    for line, entry in listed_names(request.files.text(path, report, MAX_LIST_BYTES)):
+    for line, entry in listed_names(request.files.text(path, MAX_LIST_BYTES)):
         first = entry.split(maxsplit=1)[0]
         try:
             matches = (pictures.find(each, top, stem(os.path.basename(path))) for each in (first, entry))
@@ -183,6 +179,11 @@ def _mask_of(
         masks = [mask for mask in masks if folders(mask) == folders(photo)] or masks
         masks = [mask for mask in masks if splits(mask) == splits(photo)] or masks
     if len(masks) > 1:
+        shared = os.path.commonpath(masks)
+        kinds = {parts(mask[len(shared) :])[0] for mask in masks if os.path.dirname(mask) != shared}
+        if len(kinds) > 1:
+            choices = " or ".join(option("mask_folder", kind) for kind in sorted(kinds))
+            raise BadFile(shared, None, f"has several folders of masks; choose one with {choices}")
         report.reject(
             photo, BadFile(photo, None, f"its mask could be any of {some(masks, 3)}; keep one kind")
         )

@@ -1,46 +1,62 @@
 """Builds an index from labels that name their classes: drawn shapes, or classes of whole images."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from gpuaug.datasets._index import MAX_SIDE, Index, Objects
-from gpuaug.datasets._report import BadFile, option
+from gpuaug.datasets._report import BadFile, Report, option, quoted
 from gpuaug.datasets._source import Request
+from gpuaug.plan.rotated import corners_of
 
 _INTEGER = re.compile(r"-?\d{1,18}")
 _ROUND_CORNERS = 64
 
+Classes = tuple[list[str], list[int | None] | None]
+"""The names, and their ids if the files have any."""
 
-@dataclass(slots=True)
-class Shape:
-    """An object as the union of some `(V, 2)` rings. `where` is its file, its line, and a few words."""
+
+class Shape(msgspec.Struct, gc=False):
+    """An object. Its `outline` is a list of `(V, 2)` rings, or `RunLengths`, or `None` for its xyxy box."""
 
     name: str
-    rings: list[np.ndarray]
-    where: tuple[str, int | None, str]
-
-    def __post_init__(self) -> None:
-        if not all(
-            ring.ndim == 2 and ring.shape[1] == 2 and (np.abs(ring) <= MAX_SIDE).all() for ring in self.rings
-        ):
-            raise ValueError(f"{self.where[2]} is not made of finite x, y pairs")
+    box: Sequence[float]
+    line: int | None = None
+    difficult: bool = False
+    outline: Any = None
+    keypoints: Sequence[Sequence[float]] = ()
 
 
-@dataclass(slots=True)
-class Labelled:
-    """An image, with its recorded (height, width), and its shapes or else its own classes."""
+class Labelled(msgspec.Struct, gc=False):
+    """An image, with its label file, its recorded (height, width), and its shapes or else its own classes."""
 
     path: str
+    file: str = ""
     size: tuple[int, int] = (0, 0)
-    shapes: list[Shape] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
+    shapes: list[Shape] = []
+    names: list[str] = []
 
 
-def rectangle(left: float, top: float, right: float, bottom: float) -> np.ndarray:
+def outlined(name: str, rings: list[np.ndarray], line: int | None = None, **more: Any) -> Shape:
+    """The union of these rings. Raises `ValueError`."""
+    if not all(ring.shape[1:] == (2,) and len(ring) and (np.abs(ring) <= MAX_SIDE).all() for ring in rings):
+        raise ValueError(f"a shape of {quoted(name)} is not made of finite x, y pairs")
+    points = np.concatenate(rings)
+    return Shape(name, (*points.min(axis=0), *points.max(axis=0)), line, outline=rings, **more)
+
+
+def rectangle(
+    left: float, top: float, right: float, bottom: float, clockwise_degrees: float = 0
+) -> np.ndarray:
+    """Its corners, once it is turned about its centre."""
+    if clockwise_degrees:
+        centre = (left + right) / 2, (top + bottom) / 2
+        return corners_of(np.array([[*centre, right - left, bottom - top, -clockwise_degrees]]))[0]
     return np.array([(left, top), (right, top), (right, bottom), (left, bottom)], float)
 
 
@@ -54,9 +70,9 @@ def turned(points: np.ndarray, clockwise_degrees: float) -> np.ndarray:
     return points @ np.array([[cos, sin], [-sin, cos]])
 
 
-def ordered(names: Iterable[str]) -> tuple[list[str], list[int | None] | None]:
-    """The classes, and their ids if they all are numbers, which then sort as numbers."""
-    classes = sorted(set(names))
+def ordered(names: Iterable[str]) -> Classes:
+    """Sorted, and as numbers if they all are numbers, which then are their ids."""
+    classes = sorted(set(names) - {""})
     if classes and all(map(_INTEGER.fullmatch, classes)):
         classes.sort(key=int)
         return classes, [int(name) for name in classes]
@@ -64,53 +80,69 @@ def ordered(names: Iterable[str]) -> tuple[list[str], list[int | None] | None]:
 
 
 def index_of_shapes(
-    images: Sequence[Labelled], names: Iterable[str], request: Request, normalised: bool = False
+    images: Sequence[Labelled],
+    classes: Classes,
+    request: Request,
+    normalised: bool = False,
+    difficult: bool = False,
 ) -> Index:
-    """`names` are the classes of every split."""
-    classes, ids = ordered(names)
     shapes, label_of = [shape for image in images for shape in image.shapes], _positions(classes)
     owners = np.arange(len(images)).repeat([len(image.shapes) for image in images])
-    points = [np.concatenate(shape.rings) if len(shape.rings) > 1 else shape.rings[0] for shape in shapes]
-    boxes = np.array([(*each.min(axis=0), *each.max(axis=0)) for each in points], np.float32).reshape(-1, 4)
-    columns: dict[str, np.ndarray] = {
-        "labels": np.array([label_of[shape.name] for shape in shapes], np.int64)
-    }
+
+    def locate(row: int) -> tuple[str, int | None, str]:
+        image, nth = images[owners[row]], row - owners.searchsorted(owners[row]) + 1
+        what = f"object {nth} of {os.path.basename(image.path)}, {quoted(shapes[row].name)},"
+        return image.file, shapes[row].line, what
+
+    boxes = np.fromiter(chain.from_iterable([shape.box for shape in shapes]), np.float32).reshape(-1, 4)
+    columns: dict[str, np.ndarray] = {"labels": np.array([label_of[each.name] for each in shapes], np.int64)}
+    if difficult:
+        columns["difficult"] = np.array([shape.difficult for shape in shapes], bool)
     if request.rotated_boxes:
-        for shape, corners in zip(shapes, points, strict=True):
-            if len(corners) != 4:
-                path, line, what = shape.where
-                raise BadFile(
-                    path, line, f"{what} is not a rectangle, as {option('rotated_boxes', True)} needs"
-                )
-        columns["rotated_boxes"] = np.array(points, np.float32).reshape(-1, 8)
-    objects = Objects(owners, boxes, columns, lambda row: shapes[row].where, normalised)
+        corners = [np.concatenate(s.outline) if isinstance(s.outline, list) else () for s in shapes]
+        for row in (row for row, each in enumerate(corners) if len(each) != 4):
+            path, line, what = locate(row)
+            raise BadFile(path, line, f"{what} is not a rectangle, as {option('rotated_boxes', True)} needs")
+        columns["rotated_boxes"] = np.array(corners, np.float32).reshape(-1, 8)
+    if count := max((len(shape.keypoints) for shape in shapes), default=0):
+        padded = [[*shape.keypoints, *[(0, 0, 0)] * (count - len(shape.keypoints))] for shape in shapes]
+        columns["keypoints"] = np.array(padded, np.float32)
+    objects = Objects(owners, boxes, columns, locate, normalised)
     if request.masks:
-        objects.segmentations = [msgspec.json.encode([r.ravel().tolist() for r in s.rings]) for s in shapes]
+        encode = msgspec.json.Encoder(enc_hook=lambda ring: ring.ravel().tolist()).encode
+        objects.segmentations = [encode(shape.outline) for shape in shapes]
     sizes = None if normalised else np.array([image.size for image in images], np.int32).reshape(-1, 2)
-    return Index([image.path for image in images], classes, ids, objects, sizes=sizes)
+    return Index([image.path for image in images], *classes, objects, sizes=sizes)
 
 
-def index_of_classes(
-    images: Sequence[Labelled], classes: list[str], ids: list[int | None] | None, several: bool
-) -> Index:
+def index_of_classes(images: Sequence[Labelled], classes: Classes, several: bool) -> Index:
     label_of = _positions(classes)
     if several:
-        labels = np.zeros((len(images), len(classes)), np.uint8)
+        labels = np.zeros((len(images), len(classes[0])), np.uint8)
         for row, image in enumerate(images):
             labels[row, [label_of[name] for name in image.names]] = 1
     else:
         labels = np.array([label_of[image.names[0]] for image in images], np.int64)
-    return Index([image.path for image in images], classes, ids, image_labels=labels)
+    return Index([image.path for image in images], *classes, image_labels=labels)
+
+
+def note_repeated(images: Iterable[Labelled], report: Report) -> dict[str, Labelled]:
+    """Returns the first of each path."""
+    first: dict[str, Labelled] = {}
+    for image in images:
+        if (other := first.setdefault(image.path, image)).file != image.file:
+            report.add("repeated_image", image.file, f"labels {image.path}, as {other.file} does")
+    return first
 
 
 def recorded_size(height: float | None, width: float | None) -> tuple[int, int]:
     """Raises `ValueError`."""
     if not (height and width):
         return 0, 0
-    if not all(0 < side <= MAX_SIDE and side % 1 == 0 for side in (height, width)):
-        raise ValueError(f"the image's size, {width:g}x{height:g}, is not in whole pixels")
+    if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE) or height % 1 or width % 1:
+        raise ValueError(f"the image's size, {width:g}x{height:g}, is not a whole number of pixels")
     return int(height), int(width)
 
 
-def _positions(classes: list[str]) -> dict[str, int]:
-    return {name: label for label, name in enumerate(classes)}
+def _positions(classes: Classes) -> dict[str, int]:
+    return {name: label for label, name in enumerate(classes[0])}

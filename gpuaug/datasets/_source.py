@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpuaug.datasets._files import LABEL_FOLDERS, Files
@@ -34,6 +35,9 @@ class Request:
     label_columns: list[str] | None = None
     box_columns: list[str] | None = None
     box_format: str | None = None
+    caption_column: str | None = None
+    rle_order: str | None = None
+    mask_folder: str | None = None
     difficult: bool = True
     crowd: bool = True
     exif: bool | None = None
@@ -54,6 +58,14 @@ class Source:
     """Whether a file that looks like labels or a mask is part of this reading, in any split."""
     default: str | None = None
     """The split to read when none is named, where the path already says which."""
+    repeats_masks: bool = False
+    """Whether it holds run lengths, which yield to the mask files that often come with them."""
+
+    def others(self, split: str | None = None) -> Iterator[Index]:
+        """The splits besides this one, as far as they can be read."""
+        for name in (name for name in self.splits if name != split):
+            with suppress(DatasetError):  # It is raised when that split is opened.
+                yield self.read(name, Report())
 
     def training_split(self) -> str | None:
         """For commands that need some split: the training one, unless the path has named another."""
@@ -86,6 +98,13 @@ def only_the_pictures() -> str:
     return (
         f"to read only the pictures, pass {option('format', 'class_folders')} or {option('format', 'images')}"
     )
+
+
+def only_description(found: list[str], folder: str) -> str | None:
+    if len(found) > 1:
+        names = some(map(os.path.basename, found))
+        raise DatasetError(f"{plain(folder)} has several dataset descriptions; give the path of one: {names}")
+    return found[0] if found else None
 
 
 def is_split(name: str) -> bool:

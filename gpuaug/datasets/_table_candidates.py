@@ -10,7 +10,7 @@ from gpuaug.datasets._text import peek, rows
 
 _LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions", re.I)
 _LABEL_COLUMN = re.compile(
-    r"(^|[,;\t|])\W*(labels?|class\w*|category\w*|target|tags|x_?min|bbox)\W*($|[,;\t|])", re.I | re.M
+    r"(^|[,;\t|])\W*(labels?|class\w*|category\w*|target|tags|x_?min|bbox)\W*($|[,;\t|:])", re.I | re.M
 )
 _CONTAINER = re.compile(r"(?<![a-z])(images?|imgs?|part|batch)(?![a-z])")
 _TABLE_BYTES = 4 << 20
@@ -27,7 +27,7 @@ def weigh(path: str, among_labels: bool, folder_of: Callable[[str], str | None])
         found = among_labels or _LABEL_WORDS.search(name) or split_words(stem(name))
         return among_labels if found else None
     if name.endswith((".csv", ".tsv", ".txt", ".jsonl")) and (named := _named_rows(path, folder_of)):
-        return name.endswith("sv") and _overrules_folders(named, peek(path, 512))
+        return not name.endswith(".txt") and _overrules_folders(named, peek(path, 512))
     if name.endswith(".txt"):
         return True if among_labels else None
     text = peek(path)

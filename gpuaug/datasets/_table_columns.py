@@ -40,7 +40,8 @@ _UNREADABLE = re.compile(
     "(angle|rotation).*|theta|encodedpixels|rle(mask)?|predictionstring|segmentation|polygons?|[xy][34]"
     "|regionshapeattributes|mask(rle|path|file|name)?"
 )
-_PROSE = re.compile(r"(caption|text|prompt|description|comment|note)s?")
+PROSE = re.compile(r"(caption|text|prompt|description|comment|note)s?")
+_RUNS = re.compile("encodedpixels|rle(s|mask)?|maskrle|segmentation|annotation|encoding")
 _HARMLESS = re.compile(r"\d+|unnamed\d*|index|id|k?fold|(image|img)?(width|height)")
 _FLAG = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?|(true|false|)", re.I)
 _SAMPLED_ROWS, _ENOUGH_TO_REPEAT = 200, 50
@@ -54,12 +55,23 @@ class Columns:
     labels: list[int] = field(default_factory=list)
     box: list[int] = field(default_factory=list)
     box_format: str | None = None
-    is_format_given: bool = False
+    runs: int | None = None
+    caption: int | None = None
     size: list[int] = field(default_factory=list)
     split: int | None = None
     unread: list[int] = field(default_factory=list)
     has_flags: bool = False
     """Whether each of `labels` is named after a class."""
+
+    @property
+    def has_objects(self) -> bool:
+        return bool(self.box) or self.runs is not None
+
+
+@dataclass
+class Table:
+    sheet: Sheet
+    columns: Columns
 
 
 def key(name: str) -> str:
@@ -97,6 +109,13 @@ def split_column(sheet: Sheet) -> int | None:
     return next((at for at in named if all(map(is_split, set(sheet.column(at))))), None)
 
 
+def runs_column(sheet: Sheet) -> int | None:
+    for at in (at for at, name in enumerate(sheet.header) if _RUNS.fullmatch(key(name))):
+        if re.fullmatch(r"\d+ \d[\d ]*", next((cell for cell in sheet.column(at) if " " in cell), "")):
+            return at
+    return None
+
+
 def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
     names = [key(name) for name in sheet.header]
     images = (
@@ -106,41 +125,55 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
     )
     if len(images) != 1:
         raise _unclear(sheet, "which column names the images", "image_column")
-    columns = Columns(images[0], box_format=request.box_format, is_format_given=bool(request.box_format))
+    columns = Columns(images[0], box_format=request.box_format)
     if os.path.basename(sheet.path) == "_classes.csv" and not request.label_columns:  # Roboflow's
         return replace(columns, labels=[at for at in range(len(names)) if at != images[0]], has_flags=True)
+    if request.caption_column:
+        return replace(columns, caption=_named(sheet, [request.caption_column], "caption_column")[0])
+    if not sheet.has_header and len(names) == 8 and images == [5]:  # makesense.ai's
+        return replace(columns, labels=[0], box=[1, 2, 3, 4], size=[7, 6])
     if request.box_columns:
         columns.box = _named(sheet, request.box_columns, "box_columns")
     else:
         columns.box, format = _find_box(sheet, names, images[0])
         columns.box_format = request.box_format or format
-    rest = [at for at in range(len(names)) if at not in (*images, *columns.box) and any(sheet.column(at))]
+    columns.runs = None if request.box_columns else runs_column(sheet)
+    rest = [
+        at
+        for at in range(len(names))
+        if at not in (*images, *columns.box, columns.runs) and any(sheet.column(at))
+    ]
+    columns.box = columns.box if columns.runs is None else []
     if columns.box:
         sides = (
-            [at for at in rest if re.fullmatch(f"(image|img)?{side}", names[at])]
-            for side in ("height", "width")
+            [at for at in rest if re.fullmatch(f"(image|img)?{s}", names[at])] for s in ("height", "width")
         )
         columns.size = [*map(min, found)] if all(found := list(sides)) else []
     columns.split = split_column(sheet)
     rest = [at for at in rest if at != columns.split]
     telling = [at for at in rest if not (sheet.has_header and _is_harmless(sheet, at, names[at]))]
     # An id that repeats is an individual's, and so the class where there is no other.
-    rest = telling or [at for at in rest if not columns.box and names[at] == "id" and _repeats(sheet, at)]
+    rest = telling or [
+        at for at in rest if not columns.has_objects and names[at] == "id" and _repeats(sheet, at)
+    ]
     if request.label_columns:
         columns.labels = _named(sheet, request.label_columns, "label_columns")
     for at in rest:
         is_zero = set(sheet.column(at)) <= {"", "0", "0.0", "0,0"}
         is_harmless = is_zero or (not columns.box and (request.label_columns or _are_flags(sheet, at)))
         if _UNREADABLE.fullmatch(names[at]) and not is_harmless:
-            raise BadFile(
-                sheet.path,
-                None,
-                f"its column {quoted(sheet.header[at])} holds a kind of label that is not read",
-            )
+            message = f"its column {quoted(sheet.header[at])} holds a kind of label that is not read"
+            raise BadFile(sheet.path, None, message)
+    prose = [at for at in rest if PROSE.fullmatch(names[at])]
+    if (
+        not (request.label_columns or columns.has_objects or any(_LABEL.fullmatch(names[at]) for at in rest))
+        and len(prose) == 1
+    ):
+        return replace(columns, caption=prose[0], unread=[at for at in rest if at not in prose])
     if not request.label_columns:
         if not columns.box and sum(bool(_COORDINATE.fullmatch(names[at])) for at in rest) > 1:
             raise _unclear(sheet, "which columns hold the box", "box_columns")
-        columns.labels = _find_labels(sheet, names, rest, bool(columns.box))
+        columns.labels = _find_labels(sheet, names, rest, columns.has_objects)
         empty = [at for at, name in enumerate(names) if _LABEL.fullmatch(name) and not any(sheet.column(at))]
         columns.unread = [at for at in rest if at not in columns.labels] + empty
     columns.has_flags = len(columns.labels) > 1
@@ -174,19 +207,14 @@ def _find_labels(sheet: Sheet, names: list[str], rest: list[int], has_boxes: boo
     if len(named) == 2 and len({(row[named[0]], row[named[1]]) for _, row in sheet.rows}) == max(
         len(set(sheet.column(at))) for at in named
     ):
-        named = [
-            max(named, key=lambda at: not all(map(str.isdecimal, filter(None, sheet.column(at)))))
-        ]  # an id and its name
-    if len(named) == 1 or (
-        has_boxes
-        and not named
-        and sheet.has_header
-        and (not rest or [names[at] for at in rest] == ["source"])
-    ):
+        # an id and its name
+        named = [max(named, key=lambda at: not all(map(str.isdecimal, filter(None, sheet.column(at)))))]
+    has_no_other = sheet.has_header and [names[at] for at in rest] in ([], ["source"])
+    if len(named) == 1 or (has_boxes and not named and has_no_other):
         return named
     if len(rest) == 1:
         is_measure = len(sheet.rows) >= _ENOUGH_TO_REPEAT and not _repeats(sheet, rest[0])
-        if not (is_measure or _PROSE.fullmatch(names[rest[0]]) or names[rest[0]] in ("confidence", "score")):
+        if not (is_measure or PROSE.fullmatch(names[rest[0]]) or names[rest[0]] in ("confidence", "score")):
             return rest
     elif not rest or (not has_boxes and all(_are_flags(sheet, at) for at in rest)):
         return rest
@@ -207,11 +235,8 @@ def _named(sheet: Sheet, wanted: list[str], name: str) -> list[int]:
     keys = [key(each) for each in sheet.header]
     for each in wanted:
         if each not in sheet.header and key(each) not in keys:
-            raise BadFile(
-                sheet.path,
-                None,
-                f"has no column {quoted(each)}, which {option(name)} names, only {some(sheet.header)}",
-            )
+            message = f"has no column {quoted(each)}, which {option(name)} names, only {some(sheet.header)}"
+            raise BadFile(sheet.path, None, message)
     return [sheet.header.index(each) if each in sheet.header else keys.index(key(each)) for each in wanted]
 
 

@@ -1,34 +1,25 @@
-"""A label table's rows as an index: a class for each image, several, or a row for each box."""
+"""A label table's rows as an index: a class for each image, several, or a row for each object or caption."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
 
-import numpy as np
-
-from gpuaug.datasets import _shapes
-from gpuaug.datasets._csv import Row, Sheet
+from gpuaug.datasets import _shapes, _table_shapes
+from gpuaug.datasets._csv import Row
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._pictures import Pictures, split_of
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
-from gpuaug.datasets._shapes import Labelled, Shape
+from gpuaug.datasets._shapes import Labelled
 from gpuaug.datasets._source import Request
-from gpuaug.datasets._table_columns import Columns, flag, key
-from gpuaug.datasets._text import class_name, number, tidy
+from gpuaug.datasets._table_columns import Table, flag, key
+from gpuaug.datasets._text import class_name, tidy
+from gpuaug.errors import ImageError
 
 _PLURAL = re.compile(r"(labels|tags|classes|categories|targets|ids|attributes)$")
 _LIST = re.compile(r"\[.*\]")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 _FRACTION = re.compile(r"-?\d*[.,]\d+([eE][+-]?\d+)?")
-
-
-@dataclass
-class Table:
-    sheet: Sheet
-    columns: Columns
 
 
 def read_rows(
@@ -43,15 +34,17 @@ def read_rows(
     """The `family` is every split's table: they share their classes."""
     sheet, columns = table.sheet, table.columns
     if columns.unread:
-        unread = some(sheet.header[at] for at in columns.unread)
-        report.add(
-            "unread_columns",
-            sheet.path,
-            f"{unread}; {option('label_columns')} confirms the ones that are read",
-        )
+        message = f"{some(sheet.header[at] for at in columns.unread)}; {option('label_columns')} confirms"
+        report.add("unread_columns", sheet.path, f"{message} the ones that are read")
     kin = [each for each in family if _kind(each) == _kind(table)]
-    separator = None if columns.box or columns.has_flags or not columns.labels else _separator(kin)
-    corners, is_normalised = _corners(table) if columns.box else (None, False)
+    separator = None if columns.has_objects or columns.has_flags or not columns.labels else _separator(kin)
+    shape_of, is_normalised, captions = None, False, []
+    if columns.runs is not None:
+        shape_of = _table_shapes.run_reader(table, kin, pictures, request)
+    elif request.masks:
+        raise BadFile(sheet.path, None, f"has no run lengths, so {option('masks', True)} cannot be served")
+    elif columns.box:
+        shape_of, is_normalised = _table_shapes.box_reader(table, kin, pictures, request)
     images: dict[str, Labelled] = {}
     for line, cells in report.track(rows):
         written = path = cells[columns.image]
@@ -61,67 +54,61 @@ def read_rows(
                 continue
             if len(cells) > len(sheet.header):
                 raise ValueError(f"the row has {len(cells)} cells for {len(sheet.header)} columns")
-            image, names = images.setdefault(path, Labelled(path)), _names(table, cells, separator)
-            if corners is None:
+            image, names = (
+                images.setdefault(path, Labelled(path, sheet.path)),
+                _names(table, cells, separator),
+            )
+            if columns.caption is not None:
+                captions.append((path, cells[columns.caption]))
+            elif shape_of is None:
                 image.names += [name for name in names if name not in image.names]
-            elif any(cells[at] for at in columns.box):
+            elif shape := shape_of((names or ["object"])[0], cells, path, line):
                 if columns.labels and not names:
-                    raise ValueError("the box has no class")
-                image.size = _shapes.recorded_size(
-                    *[_number(sheet, cells[at] or "0") for at in columns.size] or (0, 0)
-                )
-                image.shapes.append(
-                    Shape((names or ["object"])[0], [corners(cells)], (sheet.path, line, "the box"))
-                )
-        except ValueError as error:
+                    raise ValueError("the object has no class")
+                image.size = _table_shapes.size_in(table, cells)
+                image.shapes.append(shape)
+        except (ValueError, ImageError) as error:
             report.reject(path, BadFile(sheet.path, line, str(error)))
 
-    named = {
-        path
-        for each in family
-        for cell in set(each.sheet.column(each.columns.image))
-        for path in pictures.named(cell)
-    }
+    cells_named = (cell for each in family for cell in set(each.sheet.column(each.columns.image)))
+    named = {path for cell in cells_named for path in pictures.named(cell)}
     folders = {os.path.dirname(path) for path in images}
-    for path in pictures.paths:
-        is_near = os.path.dirname(path) in folders
-        if path not in named and (is_near or not split_of(path, pictures.top)):
-            # In a folder that several splits share, there is no telling whose background it would be.
-            if (
-                corners is not None
-                and is_near
-                and len(rows) == len(sheet.rows)
-                and not _is_shared(family, table, folders, pictures)
-            ):
-                report.add("missing_labels", path, f"has no row in {sheet.path}")
-                images[path] = Labelled(path)
-            else:
-                report.add("unlabelled_image", path, f"has no row in {sheet.path}")
+    # In a folder that several splits share, there is no telling whose background an image would be.
+    is_alone = len(rows) == len(sheet.rows) and not _is_shared(family, table, folders, pictures)
+    for path in (path for path in pictures.paths if path not in named):
+        if (is_near := os.path.dirname(path) in folders) and shape_of and is_alone:
+            report.add("missing_labels", path, f"has no row in {sheet.path}")
+            images[path] = Labelled(path)
+        elif is_near or not split_of(path, pictures.top):
+            report.add("unlabelled_image", path, f"has no row in {sheet.path}")
+    if columns.caption is not None:
+        return Index([path for path, _ in captions], captions=[text for _, text in captions])
     listed = list(images.values())
-    if corners is not None:
-        boxed = (
-            (cells, each.columns.labels)
-            for each in kin
-            for _, cells in each.sheet.rows
-            if cells[each.columns.box[0]]
+    if shape_of:
+        boxed = ((row, each.columns) for each in kin for _, row in each.sheet.rows)
+        used = (
+            _tidy(row[at.labels[0]]) if at.labels else "object"
+            for row, at in boxed
+            if not at.box or row[at.box[0]]
         )
-        classes = {_tidy(cells[labels[0]]) if labels else "object" for cells, labels in boxed} - {""}
-        index = _shapes.index_of_shapes(listed, classes, request, is_normalised)
+        index = _shapes.index_of_shapes(listed, _shapes.ordered(used), request, is_normalised)
         index.upright = False
         return index
     return _classified(table, listed, kin, separator, report) if columns.labels else Index(list(images))
 
 
-def _kind(table: Table) -> tuple[bool, bool, bool]:
-    return bool(table.columns.box), bool(table.columns.labels), table.columns.has_flags
+def _kind(table: Table) -> tuple[bool, ...]:
+    return (
+        bool(table.columns.box),
+        table.columns.has_objects,
+        bool(table.columns.labels),
+        table.columns.has_flags,
+    )
 
 
 def _is_shared(family: list[Table], own: Table, folders: set[str], pictures: Pictures) -> bool:
-    firsts = (
-        each.sheet.rows[0][1][each.columns.image]
-        for each in family
-        if each.sheet is not own.sheet and each.sheet.rows
-    )
+    others = (each for each in family if each.sheet is not own.sheet and each.sheet.rows)
+    firsts = (each.sheet.rows[0][1][each.columns.image] for each in others)
     places = (set(map(os.path.dirname, pictures.named(first))) for first in firsts)
     return any(place and place <= folders for place in places)
 
@@ -131,7 +118,7 @@ def _classified(
 ) -> Index:
     if table.columns.has_flags:
         flags = (tidy(each.sheet.header[at]) for each in family for at in each.columns.labels)
-        return _shapes.index_of_classes(images, list(dict.fromkeys(flags)), None, several=True)
+        return _shapes.index_of_classes(images, (list(dict.fromkeys(flags)), None), several=True)
     columns = (
         (each.sheet.column(each.columns.image), each.sheet.column(*each.columns.labels)) for each in family
     )
@@ -143,7 +130,7 @@ def _classified(
         if not each.names and each.path not in report.rejected:
             report.add("unlabelled_image", each.path, f"has no class in {table.sheet.path}")
     images = [each for each in images if several or each.names]
-    return _shapes.index_of_classes(images, *_shapes.ordered(filter(None, names)), several)
+    return _shapes.index_of_classes(images, _shapes.ordered(names), several)
 
 
 def _tidy(cell: str) -> str:
@@ -181,7 +168,7 @@ def _separator(family: list[Table]) -> str | None:
         if any(separator in value for value in values):
             parts = Counter(part.strip() for value in values for part in value.split(separator))
             # Tags recur in other company, and are not capitalised as the words of a name are.
-            are_tags = separator != " " or (max(parts.values()) > 1 and all(map(_is_lower, parts)))
+            are_tags = separator != " " or (max(parts.values()) > 1 and all(p == p.lower() for p in parts))
             are_known = separator != " " and not values.isdisjoint(
                 part.strip() for value in values if separator in value for part in value.split(separator)
             )
@@ -189,50 +176,3 @@ def _separator(family: list[Table]) -> str | None:
             if separator == "|" or are_numbers or are_known or (is_plural and are_tags):
                 return separator
     return None
-
-
-def _is_lower(word: str) -> bool:
-    return word == word.lower()
-
-
-def _number(sheet: Sheet, cell: str) -> float:
-    return number(cell.replace(",", ".") if sheet.has_decimal_commas and "." not in cell else cell)
-
-
-def _corners(table: Table) -> tuple[Callable[[list[str]], np.ndarray], bool]:
-    """How to read a row's box, and whether that is in shares of the image's size."""
-    sheet, columns = table.sheet, table.columns
-
-    def numbers(cells: list[str]) -> list[float]:
-        written = [cells[at] for at in columns.box]
-        written = written if len(written) > 1 else re.split(r"[\s,;]+", written[0].strip("[]() "))
-        if len(written) != 4:
-            raise ValueError(f"a box needs four numbers, not {quoted(' '.join(written))}")
-        return [_number(sheet, cell) for cell in written]
-
-    sound = []
-    for _, cells in sheet.rows:
-        with suppress(ValueError):  # It is reported with its image.
-            sound.append(numbers(cells))
-    values, format = np.array(sound).reshape(-1, 4), columns.box_format
-    is_normalised = bool(len(values)) and values.max() < 2 and bool((values % 1).any())
-    if format is None:
-        is_ordered = bool((values[:, 2:] >= values[:, :2]).all())
-        format = "xywh" if not is_ordered else None if sheet.has_header else "xyxy"
-    if format is None or (format == "xywh" and is_normalised and not columns.is_format_given):
-        raise BadFile(
-            sheet.path,
-            None,
-            f"its boxes can be read in several ways; pass {option('box_format')}, such as xyxy or xywh",
-        )
-    is_normalised |= format.endswith("n")
-    layout = format.removesuffix("n")
-
-    def corners(cells: list[str]) -> np.ndarray:
-        a, b, c, d = numbers(cells)
-        if layout == "xyxy":
-            return _shapes.rectangle(a, b, c, d)
-        left, top = (a, b) if layout == "xywh" else (a - c / 2, b - d / 2)
-        return _shapes.rectangle(left, top, left + c, top + d)
-
-    return corners, is_normalised

@@ -1,6 +1,5 @@
 """The one place where label files become text and text becomes numbers."""
 
-import codecs
 import math
 import os
 import re
@@ -9,29 +8,19 @@ import unicodedata
 from collections.abc import Iterator
 from json import detect_encoding
 
-from gpuaug.datasets._report import BadFile, Report, option, quoted, unknown_encoding
+from gpuaug.datasets._report import BadFile, option, quoted
 
 MAX_LABEL_BYTES = 16 << 20
 MAX_LIST_BYTES = 1 << 30
 
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_DECLARED = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["'](?!utf)([\w.-]+)["']""", re.I)
 _NEWLINE = re.compile(r"\r\r\n|\r\n?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-def read_bytes(path: str, limit: int) -> bytes:
-    return _read(path, 0, limit, is_whole=True)
-
-
-def read_part(path: str, start: int, length: int) -> bytes:
-    """Some of a file; a negative `start` counts from its end."""
-    return _read(path, start, length, is_whole=False)
-
-
-def _read(path: str, start: int, length: int, is_whole: bool) -> bytes:
+def read_bytes(path: str, limit: int, only_start: bool = False) -> bytes:
+    """A file of at most `limit` bytes, or that much of the start of any file."""
     # A file object would double the time for a small file.
     try:
         file = os.open(path, _OPEN_FLAGS)
@@ -39,12 +28,10 @@ def _read(path: str, start: int, length: int, is_whole: bool) -> bytes:
             status = os.fstat(file)
             if not stat.S_ISREG(status.st_mode):
                 raise BadFile(path, None, "not a regular file")
-            if is_whole and status.st_size > length:
-                limit = f"the limit of {length:,} for this kind of file"
-                raise BadFile(path, None, f"{status.st_size:,} bytes is over {limit}")
-            if start:
-                os.lseek(file, max(status.st_size + start, 0) if start < 0 else start, os.SEEK_SET)
-            data, length = b"", min(length, status.st_size)
+            if status.st_size > limit and not only_start:
+                message = f"{status.st_size:,} bytes is over the limit of {limit:,} for this kind of file"
+                raise BadFile(path, None, message)
+            data, length = b"", min(limit, status.st_size)
             while len(data) < length and (more := os.read(file, length - len(data))):
                 data += more
             return data
@@ -54,11 +41,20 @@ def _read(path: str, start: int, length: int, is_whole: bool) -> bytes:
         raise BadFile(path, None, f"cannot be read: {error.strerror}") from error
 
 
-def read_text(path: str, report: Report, encoding: str | None, limit: int) -> str:
+def decode(data: bytes, path: str, encoding: str | None) -> str:
+    """In the form of Unicode that the first bytes show, or else in `encoding`, or else in UTF-8."""
+    codec = shown if (shown := detect_encoding(data)) != "utf-8" else encoding or shown
+    try:
+        return data.decode(codec)
+    except UnicodeDecodeError as error:
+        advice = f"pass {option('encoding')} with a name such as cp1252 or gbk, or save the file as UTF-8"
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadFile(path, line, f"is not {codec} text; {advice}") from None
+
+
+def read_text(path: str, encoding: str | None, limit: int) -> str:
     """A file's text, with `\\n` line ends."""
-    text = decode(read_bytes(path, limit), path, report, encoding)
-    if "\r" in text:
-        text = _NEWLINE.sub("\n", text)
+    text = _NEWLINE.sub("\n", decode(read_bytes(path, limit), path, encoding))
     if "\0" in text:
         message = f"holds a NUL byte; if it is text, name its encoding with {option('encoding')}"
         raise BadFile(path, line_at(text, text.index("\0")), message)
@@ -68,41 +64,8 @@ def read_text(path: str, report: Report, encoding: str | None, limit: int) -> st
 
 def peek(path: str, size: int = 1 << 16) -> str:
     """The start of a file, to tell what kind it is."""
-    data = read_part(path, 0, size)
-    return data.decode(detect_encoding(data), "replace").lstrip("\ufeff").replace("\r", "\n")
-
-
-def decode(data: bytes, path: str, report: Report, encoding: str | None) -> str:
-    """Unicode, unless the user or an XML declaration names another encoding. None is ever guessed.
-
-    What cannot be read becomes U+FFFD, which is harmless in a comment, and refused in a name.
-    """
-    if data.isascii() and 0 not in data:
-        return data.decode()
-    declared = _DECLARED.match(data)
-    if data.startswith(_MARKS) or not (encoding or declared):
-        return data.decode(detect_encoding(data), "replace")
-    is_utf8_too = 0 not in data and data.decode(errors="ignore").encode() == data
-    if declared and not encoding:
-        # Editors save as UTF-8 and keep the old declaration, yet short GBK can be valid UTF-8 too.
-        return (
-            data.decode("ascii", "replace") if is_utf8_too else _decode_as(declared[1].decode(), data, path)
-        )
-    text = _decode_as(encoding or "", data, path)
-    if is_utf8_too and text != data.decode():
-        report.add("other_encoding", path, f"is read as {encoding}")
-    return text
-
-
-def _decode_as(encoding: str, data: bytes, path: str) -> str:
-    try:
-        text = data.decode(encoding)
-        text.encode()  # A few codecs give lone surrogates, which the parsers cannot take.
-    except (UnicodeError, LookupError) as error:
-        line = data.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else None
-        message = f"is not {encoding} text; name its encoding with {option('encoding')}"
-        raise BadFile(path, line, message) from None
-    return text
+    data = read_bytes(path, size, only_start=True)
+    return data.decode(detect_encoding(data), "replace").replace("\r", "\n")
 
 
 def line_at(text: str, position: int) -> int:
@@ -152,6 +115,4 @@ def class_name(text: str) -> str:
     name = tidy(text)
     if not name:
         raise ValueError("a class name is empty")
-    if "\ufffd" in name:
-        raise ValueError(f"the class name {quoted(name)} {unknown_encoding()}")
     return name

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, image_stem, parts, stem
+from gpuaug.datasets._parsers import root_tag
 from gpuaug.datasets._source import WHOLE, Request, images_of_split, is_split, sibling_splits, split_folders
 from gpuaug.datasets._text import peek, rows
 
-_ROOT_TAG = re.compile(r"<(\w+:)?annotation[\s>/]", re.I)
 _CLASS_ROW = re.compile(r".*\s(-1|0|1)")
 
 
@@ -40,15 +40,21 @@ def _holds_voc(folder: str, files: Files) -> bool:
     names = files[folder].ending(".xml")
     stems = {image_stem(name) for name in files[folder].images} if names else set()
     return any(stem(name) in stems for name in names) or any(
-        _ROOT_TAG.search(peek(os.path.join(folder, name))) for name in names[:20]
+        root_tag(os.path.join(folder, name)) == "annotation" for name in names[:20]
     )
+
+
+def _holds_xml(folder: str, files: Files) -> bool:
+    """Of any kind but CVAT's."""
+    paths = (os.path.join(each.path, name) for each in files.walk(folder) for name in each.ending(".xml"))
+    return (first := next(paths, None)) is not None and root_tag(first) != "annotations"
 
 
 def _part(folder: str, split: str, request: Request) -> Part | None:
     files = request.files
     children = [os.path.join(folder, name) for name in files[folder].folders]
     usual = [child for name in LABEL_FOLDERS if (child := files.child(folder, name))]
-    labels = next((child for child in usual if xml_under(child, files, first=True)), None)
+    labels = next((child for child in usual if _holds_xml(child, files)), None)
     if labels is None and _holds_voc(folder, files):
         labels = folder
     if labels is None and len(children) <= 8:
@@ -93,12 +99,10 @@ def _is_per_class(name: str, path: str) -> bool:
     return "_" in name and all(_CLASS_ROW.fullmatch(row) for _, row in list(rows(peek(path, 512)))[:1])
 
 
-def xml_under(folder: str, files: Files, *, first: bool = False) -> dict[str, str]:
+def xml_under(folder: str, files: Files) -> dict[str, str]:
     """The XML files under a folder, by their relative names without the extension."""
     found: dict[str, str] = {}
     for listing in files.walk(folder):
         prefix = "".join(f"{step}/" for step in parts(listing.path[len(folder) :]))
         found |= {prefix + name[:-4]: f"{listing.path}{os.sep}{name}" for name in listing.ending(".xml")}
-        if first and found:
-            break
     return found

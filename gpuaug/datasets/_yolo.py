@@ -4,13 +4,21 @@ import os
 import re
 from functools import partial
 
+from gpuaug.datasets import _dota
 from gpuaug.datasets._files import IMAGE_FOLDERS, Files, parts
 from gpuaug.datasets._index import Index
-from gpuaug.datasets._report import BadFile, Report, option, plain, quoted, some
-from gpuaug.datasets._source import Request, Source, ending, images_of_split, is_split, match_split
+from gpuaug.datasets._report import BadFile, Report, option, quoted, some
+from gpuaug.datasets._source import (
+    Request,
+    Source,
+    ending,
+    images_of_split,
+    is_split,
+    match_split,
+    only_description,
+)
 from gpuaug.datasets._text import peek
 from gpuaug.datasets._yolo_labels import (
-    Labelling,
     Pairs,
     Splits,
     folder_pairs,
@@ -22,7 +30,6 @@ from gpuaug.datasets._yolo_labels import (
 )
 from gpuaug.datasets._yolo_rows import read_names
 from gpuaug.datasets._yolo_yaml import Description, read_description
-from gpuaug.errors import DatasetError
 
 _YAML = (".yaml", ".yml")
 _KEY = r"""(?im)(^|[{,])[ \t]*["']?(%s)["']?[ \t]*:"""
@@ -32,13 +39,15 @@ def find(path: str, request: Request) -> Source | None:
     described = description_in(path, request.files) if os.path.isdir(path) else path
     if described is None or not described.lower().endswith(_YAML):
         return None
-    description = read_description(described, request.files, Report())
-    splits = {name: partial(_described_pairs, description, name, request) for name in description.splits}
+    if request.format is None and _dota.stands_alone(path, request.files):
+        return None
+    description = read_description(described, request.files)
+    splits: Splits = {
+        name: partial(_described_pairs, description, name, request) for name in description.splits
+    }
 
     def read(split: str, report: Report) -> Index:
-        return read_labels(
-            described_labelling(described, dict(splits), request, report), split, request, report
-        )
+        return read_labels(with_names(described, request), splits, split, request, report)
 
     default = next(iter(splits)) if description.has_one_split else None
     return Source("yolo", path, list(splits), read, ending(".txt"), default)
@@ -53,32 +62,22 @@ def description_in(folder: str, files: Files) -> str | None:
         if os.path.basename(path).lower() in ("data.yaml", "data.yml")
         or (re.search(_KEY % "train|val|valid|test", text) and re.search(_KEY % "names|nc", text))
     ]
-    if len(found) > 1:
-        names = some(map(os.path.basename, found))
-        raise DatasetError(f"{plain(folder)} has several dataset descriptions; give the path of one: {names}")
-    return found[0] if found else None
+    return only_description(found, folder)
 
 
-def described_labelling(path: str, splits: Splits, request: Request, report: Report) -> Labelling:
+def with_names(path: str, request: Request) -> Description:
+    """The description, with the names from another file where it lists none."""
     files, folder = request.files, os.path.dirname(path)
-    description = read_description(path, files, report, request.keypoints)
+    description = read_description(path, files, request.keypoints)
     if description.names_file is None:
-        names = description.names or names_near([folder], files, report, description.count)
+        description.names = description.names or names_near([folder], files, description.count)
     else:
         *steps, name = parts(description.names_file) or [""]
         listed = files[files.relocate("/".join(steps), [folder]) or folder].file(name)
         if listed is None:
             raise BadFile(path, None, f"names is neither a list nor a file: {quoted(description.names_file)}")
-        names = read_names(listed, description.count, files, report)
-    return Labelling(
-        path,
-        names,
-        splits,
-        description.count,
-        description.keypoint_shape,
-        description.mirror_order,
-        description.ids,
-    )
+        description.names = read_names(listed, description.count, files)
+    return description
 
 
 def _described_pairs(description: Description, split: str, request: Request, report: Report) -> Pairs:

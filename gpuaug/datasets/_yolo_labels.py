@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,26 +14,12 @@ from gpuaug.datasets._source import Request, only_the_pictures
 from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
 from gpuaug.datasets._yolo_objects import Pairs, read_objects
 from gpuaug.datasets._yolo_rows import MAX_CLASSES, read_names
+from gpuaug.datasets._yolo_yaml import Description
 
 NAME_FILES = ("classes.txt", "labels.txt", "classes.names", "obj.names", "_darknet.labels")
 _NOT_LABELS = re.compile(r"(readme.*|licen[cs]e|notes|train|val|valid|test|trainval)\.txt", re.I)
 
 Splits = dict[str, Callable[[Report], Pairs]]
-
-
-@dataclass(frozen=True)
-class Labelling:
-    """What a dataset's description says about its label files."""
-
-    path: str
-    names: list[str] | None
-    splits: Splits
-    count: int | None = None
-    """The number of classes, where it is declared."""
-    keypoint_shape: tuple[int, int] = (0, 0)
-    mirror_order: tuple[int, ...] = ()
-    ids: tuple[int, ...] = ()
-    """Those of the names, ascending, where they have gaps."""
 
 
 def label_folders(images: str, files: Files) -> list[str]:
@@ -56,14 +42,12 @@ def is_label_file(name: str) -> bool:
     return name.lower() not in NAME_FILES and not _NOT_LABELS.fullmatch(name)
 
 
-def names_near(
-    folders: list[str], files: Files, report: Report, count: int | None = None
-) -> list[str] | None:
+def names_near(folders: list[str], files: Files, count: int | None = None) -> list[str] | None:
     """The class names from the first of `folders` that has a file of them."""
     for listing in (files[folder] for folder in folders if os.access(folder, os.R_OK)):
         known = list(filter(None, map(listing.file, NAME_FILES)))
         found = known or [os.path.join(listing.path, name) for name in listing.ending(".names")]
-        lists = [read_names(path, count, files, report) for path in found]
+        lists = [read_names(path, count, files) for path in found]
         if any(names != lists[0] for names in lists):
             raise BadFile(listing.path, None, f"its lists of class names differ: {some(found)}")
         if lists:
@@ -98,7 +82,7 @@ def folder_pairs(images: str, labels: str | None, files: Files, report: Report) 
 def listed_pairs(path: str, bases: list[str], request: Request, report: Report) -> Pairs:
     """The images of a list file, whose paths start from one of `bases` or from another machine."""
     files = request.files
-    entries = listed_names(files.text(path, report, MAX_LIST_BYTES))
+    entries = listed_names(files.text(path, MAX_LIST_BYTES))
     written = [entry for _, entry in entries]
     images = files.find_images(written, [request.images] if request.images else bases)
     folders: dict[tuple[str, str], list[str]] = {}
@@ -130,16 +114,18 @@ def labels_of_absent(written: str, bases: list[str], files: Files) -> str | None
     return files.relocate("/".join(step for step in steps if step != ".."), bases, keep=min(len(steps), 2))
 
 
-def read_labels(labelling: Labelling, split: str, request: Request, report: Report) -> Index:
-    pairs = labelling.splits[split](report)
+def read_labels(
+    description: Description, splits: Splits, split: str, request: Request, report: Report
+) -> Index:
+    pairs = splits[split](report)
     if pairs and not any(label for _, label in pairs):
-        _require_some_labels(labelling, split, pairs[0][0], request.files)
+        _require_some_labels(splits, split, pairs[0][0], request.files)
     if request.images and not all(label for _, label in pairs):
         # One folder may hold every split's images, and the others' are not this one's backgrounds.
-        taken = {image for image, label in (*pairs, *_other_labelled(labelling, split, Report())) if label}
+        taken = {image for image, label in (*pairs, *_other_labelled(splits, split, Report())) if label}
         pairs = [(image, label) for image, label in pairs if label or image not in taken]
-    names = labelling.names or request.classes
-    count = len(names) if names else labelling.count or None
+    names = description.names or request.classes
+    count = len(names) if names else description.count or None
     owner_of: dict[str, str] = {}
     for image, label in pairs:
         if label and owner_of.setdefault(label, image) != image:
@@ -147,26 +133,32 @@ def read_labels(labelling: Labelling, split: str, request: Request, report: Repo
             fault = BadFile(label, None, f"could label either {' or '.join(sharers)}; rename or remove one")
             for sharer in sharers:
                 report.reject(sharer, fault)
-    ids = frozenset(labelling.ids) if labelling.ids else range(count or MAX_CLASSES)
-    objects = read_objects(pairs, ids, labelling.keypoint_shape, request, report)
+    ids = frozenset(description.ids) if description.ids else range(count or MAX_CLASSES)
+    objects = read_objects(pairs, ids, description.keypoint_shape, request, report)
     labels = objects.columns["labels"]
-    if labelling.ids:
-        labels[:] = np.searchsorted(labelling.ids, labels)
+    if description.ids:
+        labels[:] = np.searchsorted(description.ids, labels)
     if names is None:
         message = f"found no classes.txt or .names file; {option('classes')} names them"
-        report.add("unnamed_classes", labelling.path, message)
-        count = count or 1 + max(
-            int(labels.max(initial=0)), _highest_id_elsewhere(labelling, split, request, report)
-        )
+        report.add("unnamed_classes", description.path, message)
+        if not count:
+            scratch, others = Report(track=report.track), [*_other_labelled(splits, split, report)]
+            elsewhere = read_objects([*others], ids, description.keypoint_shape, request, scratch).columns[
+                "labels"
+            ]
+            report.problems += [
+                replace(p, kind="unknown_classes") for p in scratch.problems if p.kind == ERROR
+            ]
+            count = 1 + int(max(labels.max(initial=0), elsewhere.max(initial=0)))
         names = [str(label) for label in range(count)]
-    class_ids: list[int | None] = [*(labelling.ids or range(len(names)))]
-    swaps = [pair for pair in enumerate(labelling.mirror_order) if pair[0] < pair[1]]
+    class_ids: list[int | None] = [*(description.ids or range(len(names)))]
+    swaps = [pair for pair in enumerate(description.mirror_order) if pair[0] < pair[1]]
     return Index([image for image, _ in pairs], list(names), class_ids, objects, keypoint_pairs=swaps)
 
 
-def _other_labelled(labelling: Labelling, split: str, report: Report) -> list[tuple[str, str]]:
+def _other_labelled(splits: Splits, split: str, report: Report) -> list[tuple[str, str]]:
     found: list[tuple[str, str]] = []
-    for name, pairs in labelling.splits.items():
+    for name, pairs in splits.items():
         try:
             found += [(image, label) for image, label in pairs(Report()) if label] if name != split else []
         except BadFile as error:
@@ -174,23 +166,12 @@ def _other_labelled(labelling: Labelling, split: str, report: Report) -> list[tu
     return found
 
 
-def _highest_id_elsewhere(labelling: Labelling, split: str, request: Request, report: Report) -> int:
-    scratch, pairs = Report(track=report.track), [*_other_labelled(labelling, split, report)]
-    labels = read_objects([*pairs], range(MAX_CLASSES), labelling.keypoint_shape, request, scratch).columns[
-        "labels"
-    ]
-    for problem in scratch.problems:
-        if problem.kind == ERROR:
-            report.add("unknown_classes", problem.path, problem.message, problem.line)
-    return int(labels.max(initial=0))
-
-
-def _require_some_labels(labelling: Labelling, split: str, image: str, files: Files) -> None:
+def _require_some_labels(splits: Splits, split: str, image: str, files: Files) -> None:
     """A test split may have no labels, but a whole set without any has been misunderstood."""
     folder = os.path.dirname(image)
     if rotated := files.child(os.path.dirname(folder), "labelTxt"):
-        raise BadFile(rotated, None, "holds rotated boxes in DOTA's format, which is not read; export YOLO's")
-    if not _other_labelled(labelling, split, Report()):
+        raise BadFile(rotated, None, "holds rotated boxes in DOTA's format, so open the dataset's folder")
+    if not _other_labelled(splits, split, Report()):
         expected = image_stem(os.path.basename(image)) + ".txt"
         message = f"no image has a label file; expected {quoted(expected)} here or in a `labels` folder"
         raise BadFile(folder, None, f"{message} beside `images`; {only_the_pictures()}")

@@ -1,8 +1,11 @@
 """YOLO without a YAML: only folders of images and of text files."""
 
 import os
+from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 
+from gpuaug.datasets import _dota
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, image_stem, stem
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._report import Report
@@ -15,17 +18,12 @@ from gpuaug.datasets._source import (
     sibling_splits,
     split_folders,
 )
-from gpuaug.datasets._yolo import described_labelling, description_in
-from gpuaug.datasets._yolo_labels import (
-    Labelling,
-    Splits,
-    folder_pairs,
-    is_label_file,
-    names_near,
-    read_labels,
-)
+from gpuaug.datasets._yolo import description_in, with_names
+from gpuaug.datasets._yolo_labels import Splits, folder_pairs, is_label_file, names_near, read_labels
+from gpuaug.datasets._yolo_yaml import Description
 
 _INNER_FOLDERS = (*IMAGE_FOLDERS, *LABEL_FOLDERS, "obj", "obj_train_data")
+_PEEKED_FILES = 20
 
 
 def find(path: str, request: Request) -> Source | None:
@@ -52,12 +50,12 @@ def find(path: str, request: Request) -> Source | None:
         while is_split(name := os.path.basename(above[-1])) or name.lower() in _INNER_FOLDERS:
             above.append(os.path.dirname(above[-1]))
         if len(above) > 1 and (described := description_in(above[-1], files)):
-            labelling = described_labelling(described, splits, request, report)
+            description = with_names(described, request)
         else:
             near = [labels, images, *above, os.path.dirname(labels) if labels != path else path]
             near += [each for _, each in (folders | beside).values()]
-            labelling = Labelling(path, names_near(near, files, report), splits)
-        return read_labels(labelling, split, request, report)
+            description = Description(path, names=names_near(near, files))
+        return read_labels(description, splits, split, request, report)
 
     def explains(file: str) -> bool:
         # Label Studio writes the class names there a second time.
@@ -89,9 +87,15 @@ def _paired(folder: str, split: str, request: Request) -> tuple[str, str] | None
     given = request.images and images_of_split(request.images, split, files)
     images = files.child(folder, *IMAGE_FOLDERS) or folder
     for labels in filter(None, (files.child(folder, name) for name in LABEL_FOLDERS)):
-        if any(any(map(is_label_file, listing.ending(".txt"))) for listing in files.walk(labels)):
+        texts = ((each.path, name) for each in files.walk(labels) for name in each.ending(".txt"))
+        if _are_yolos(os.path.join(place, name) for place, name in texts if is_label_file(name)):
             return given or images, labels
-    texts = {stem(name) for name in files[images].ending(".txt")}
-    if texts and any(image_stem(name) in texts for name in files[given or images].images):
-        return given or images, images
-    return None
+    texts = files[images].ending(".txt")
+    stems = {image_stem(name) for name in files[given or images].images} if texts else ()
+    paths = (os.path.join(images, name) for name in texts if stem(name) in stems)
+    return (given or images, images) if _are_yolos(paths) else None
+
+
+def _are_yolos(paths: Iterable[str]) -> bool:
+    first = [*islice(paths, _PEEKED_FILES)]
+    return bool(first) and not any(map(_dota.is_own, first))

@@ -35,7 +35,7 @@ def read_rows(
 ) -> list[Row]:
     """A file's objects. Each faulty row goes to `report`."""
     found, faults = [], 0
-    for line, row in rows(files.text(path, report)):
+    for line, row in rows(files.text(path)):
         try:
             parsed, oddity = _parse(line, row, ids, keypoint_columns)
         except ValueError as error:
@@ -62,6 +62,8 @@ def _fields(row: str) -> list[str]:
 def _parse(line: int, row: str, ids: Container[int], keypoint_columns: int) -> tuple[Row, str]:
     fields, oddity = _fields(row), ""
     is_pose = keypoint_columns > 0 and len(fields) == 5 + keypoint_columns
+    if len(fields) >= 6 and len(fields) % 2 == 0 and number(fields[0]) % 1:
+        raise ValueError(f"{quoted(row)} looks like a polygon with no class; start each row with a class id")
     if len(fields) == 6 and not is_pose and 0 < number(fields[5]) <= 1:
         fields, oddity = fields[:5], "the sixth value is taken for a confidence"
     if not is_pose and (len(fields) < 5 or len(fields) % 2 == 0 or (keypoint_columns and len(fields) != 5)):
@@ -132,11 +134,11 @@ def whole_number(text: str) -> int:
     return int(value)
 
 
-def read_names(path: str, count: int | None, files: Files, report: Report) -> list[str]:
+def read_names(path: str, count: int | None, files: Files) -> list[str]:
     """One name a line. `count`, where it is known, settles whether blank lines were meant as classes."""
     names: list[str] = []
     gap = None
-    for line, row in enumerate(files.text(path, report).split("\n"), 1):
+    for line, row in enumerate(files.text(path).split("\n"), 1):
         if not row.strip():
             gap = gap or line
         # `#` and `#1` are names in sets of characters and of parts.

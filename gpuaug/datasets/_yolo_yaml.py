@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from gpuaug.datasets._files import Files
-from gpuaug.datasets._report import BadFile, Report, quoted
+from gpuaug.datasets._report import BadFile, quoted
 from gpuaug.datasets._source import is_split
 from gpuaug.datasets._text import class_name, line_at
 from gpuaug.datasets._yolo_rows import whole_number
 
 MAX_YAML_BYTES = 2 << 20
-MAX_ALIASED_NODES = 100_000
 _MAX_VALUES, _MAX_DEPTH = 250_000, 100
 
 
 @dataclass
 class Description:
+    """What a YAML, a `.data` file or a list of names says about the label files."""
+
     path: str
     root: str = ""
     splits: dict[str, list[tuple[int, str]]] = field(default_factory=dict)
@@ -24,9 +25,11 @@ class Description:
     names: list[str] | None = None
     names_file: str | None = None
     count: int | None = None
+    """The number of classes, where it is declared."""
     keypoint_shape: tuple[int, int] = (0, 0)
     mirror_order: tuple[int, ...] = ()
     ids: tuple[int, ...] = ()
+    """Those of the names, ascending, where they have gaps."""
     from_roboflow: bool = False
 
     @property
@@ -50,9 +53,9 @@ class Description:
             self.fail(node, f"{what}: {error}")
 
 
-def read_description(path: str, files: Files, report: Report, keypoints: bool = False) -> Description:
+def read_description(path: str, files: Files, keypoints: bool = False) -> Description:
     description = Description(path)
-    top = _compose(path, files.text(path, report, MAX_YAML_BYTES))
+    top = _compose(path, files.text(path, MAX_YAML_BYTES))
     if top is None or top.id != "mapping":
         raise BadFile(path, None, "not a YOLO dataset: expected the keys train, val and names")
     entries: dict[str, Any] = {}
@@ -104,14 +107,10 @@ def _compose(path: str, text: str) -> Any:
     import yaml
 
     text = text.expandtabs(2)
-    sizes: dict[int, int] = {}
     try:
         loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
         _check_extent(path, yaml.parse(text, loader))
-        top = yaml.compose(text, loader)
-        aliased = 0 if top is None else _expanded_size(top, sizes) - len(sizes)
-    except RecursionError:
-        raise BadFile(path, None, "its YAML is nested too deeply, or an alias refers to itself") from None
+        return yaml.compose(text, loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise BadFile(path, line, f"not valid YAML: {error.problem}") from error
@@ -122,30 +121,24 @@ def _compose(path: str, text: str) -> Any:
     except (ValueError, OverflowError) as error:
         # PyYAML lets these through for an escape such as \Uffffffff.
         raise BadFile(path, None, f"not valid YAML: {error}") from error
-    if aliased > MAX_ALIASED_NODES:
-        raise BadFile(path, None, f"its YAML aliases expand past the limit of {MAX_ALIASED_NODES:,} values")
-    return top
 
 
 def _check_extent(path: str, events: Iterable[Any]) -> None:
     """Before any node is built. libyaml would run out of stack on a deep file."""
-    depth = 0
-    for count, event in enumerate(events):
-        kind = type(event).__name__
-        depth += kind.endswith("StartEvent") - kind.endswith("EndEvent")
-        if depth > _MAX_DEPTH:
+    count, open_nodes, sizes = 0, [], dict[str, int]()
+    for event in events:
+        kind, anchor = type(event).__name__, getattr(event, "anchor", "")
+        count += sizes.get(anchor, 1) if kind == "AliasEvent" else 1
+        if kind.endswith("StartEvent"):
+            open_nodes.append((anchor, count))
+            sizes[anchor] = _MAX_VALUES  # for an alias that refers to itself
+        elif kind.endswith("EndEvent"):
+            anchor, before = open_nodes.pop()
+            sizes[anchor] = count - before
+        if len(open_nodes) > _MAX_DEPTH:
             raise BadFile(path, None, "its YAML is nested too deeply")
         if count > _MAX_VALUES:
-            raise BadFile(path, None, f"its YAML has more than the limit of {_MAX_VALUES:,} values")
-
-
-def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
-    if id(node) not in sizes:
-        children = [] if node.id == "scalar" else node.value
-        if node.id == "mapping":
-            children = [child for pair in children for child in pair]
-        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
-    return sizes[id(node)]
+            raise BadFile(path, None, f"its YAML and aliases expand past the limit of {_MAX_VALUES:,} values")
 
 
 def _names(description: Description, names: Any) -> list[str]:
