@@ -1,15 +1,23 @@
-"""Finds the files that look like labels or masks, whichever tool made them."""
+"""Finds the files that look like labels or masks. Where names leave doubt, a few files' pixels decide."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpuaug.datasets import _mask_or_photo, _table_candidates
+import numpy as np
+from PIL import Image
+
+from gpuaug.datasets import _table_candidates
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing, image_stem, stem
 from gpuaug.datasets._source import canonical, spaced, split_words
 from gpuaug.datasets._text import read_bytes
+from gpuaug.decode.encoded import EncodedImage, contents
+from gpuaug.decode.formats import opened
+from gpuaug.decode.screen import check_size
+from gpuaug.errors import ImageError
 
 _SIDECARS = (".xml", ".txt", ".json", ".csv", ".mat", ".npy", ".npz", ".pts")
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".mat")
@@ -32,6 +40,10 @@ _SUFFIX = re.compile(r"[ _-]\d*[^\W\d_][^\W_]*$")
 
 _MOST_SIBLINGS = 4
 _TABLES_A_FOLDER = 20
+_FILES, _ROWS = 4, 128
+_MOST_CLASSES, _LEAST_SHADES = 64, 128
+_JPEG_NOISE, _FLAT_SHARE = 2, 0.8
+_RINGING, _PURE_SHARE = 24, 0.95
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +71,7 @@ class Survey:
         ]
         if 2 * sum(candidate.kind == "labels" for candidate in found) >= len(self._images):
             return found
-        return [
-            replace(candidate, decisive=False) if candidate.kind == "labels" else candidate
-            for candidate in found
-        ]
+        return [replace(each, decisive=False) if each.kind == "labels" else each for each in found]
 
     def _listings(self) -> Iterator[tuple[Listing, str | None]]:
         """The images' folders, those above them, and any label folders in either, with that label folder."""
@@ -145,9 +154,7 @@ class Survey:
         elif holder:
             masks = self._held(listing, holder)
         else:
-            masks = (
-                self._marked(listing) or self._twins(listing) or self._drawn(listing) or _suffixed(listing)
-            )
+            masks = self._marked(listing) or _twins(listing) or self._drawn(listing) or _suffixed(listing)
         return (Candidate(os.path.join(listing.path, name), "mask", served) for name in masks)
 
     def _held(self, listing: Listing, holder: str) -> list[str]:
@@ -159,8 +166,8 @@ class Survey:
         if is_plain and is_lossless:
             return names
         photos = [self._photos[subject(name)] for name in names]
-        is_apart = is_plain or is_lossless or not _mask_or_photo.may_be_masks(photos)
-        return names if is_apart and _mask_or_photo.may_be_masks(_paths(listing, names)) else []
+        is_apart = is_plain or is_lossless or not may_be_masks(photos)
+        return names if is_apart and may_be_masks(_paths(listing, names)) else []
 
     def _marked(self, listing: Listing) -> list[str]:
         """`a_mask.png`, where there is an `a.jpg`."""
@@ -168,43 +175,34 @@ class Survey:
             return []
         marked = [name for name in listing.images if _MASK_WORD.search(name.lower())]
         own = {subject(name) for name in set(listing.images).difference(marked)} if marked else set()
-        return [
-            name
-            for name in marked
-            if subject(name) in (self._photos if name.lower().endswith(_LOSSLESS) else own)
-        ]
-
-    def _twins(self, listing: Listing) -> list[str]:
-        """`a.png` beside `a.jpg`, if that is the folder's habit."""
-        lossless = listing.ending(*_LOSSLESS)
-        photos = set(map(image_stem, listing.ending(*_JPEG))) if lossless else set()
-        twins = [name for name in lossless if image_stem(name) in photos]
-        return (
-            twins if 2 * len(twins) > len(photos) and len(set(map(image_stem, twins))) == len(twins) else []
-        )
+        return [n for n in marked if subject(n) in (self._photos if n.lower().endswith(_LOSSLESS) else own)]
 
     def _drawn(self, listing: Listing) -> list[str]:
         """One of a few folders, of any name, whose files look like the masks of another's namesakes."""
         if listing.path == self._top or not listing.images or listing.ending(*_LOSSLESS) != listing.images:
             return []
         parent, name = os.path.split(listing.path)
-        others = [
-            self._files[os.path.join(parent, each)] for each in self._files[parent].folders if each != name
-        ]
+        others = [self._files[os.path.join(parent, n)] for n in self._files[parent].folders if n != name]
         for other in others if len(others) < _MOST_SIBLINGS else ():
-            if len(other.images) != len(listing.images):
-                continue
-            if set(map(subject, other.images)) != set(map(subject, listing.images)):
+            is_as_large = len(other.images) == len(listing.images)
+            if not is_as_large or set(map(subject, other.images)) != set(map(subject, listing.images)):
                 continue
             masks = _paths(listing, listing.images)
             # The byte of a PNG's header that says grey or palette.
             is_plain = read_bytes(masks[0], 26, only_start=True)[25:] in (b"\0", b"\3")
             if (is_plain and len(others) == 1 and other.ending(*_JPEG)) or (
-                _mask_or_photo.has_few_colours(masks)
-                and _mask_or_photo.has_shades(_paths(other, other.images))
+                has_few_colours(masks) and has_shades(_paths(other, other.images))
             ):
                 return listing.images
         return []
+
+
+def _twins(listing: Listing) -> list[str]:
+    """`a.png` beside `a.jpg`, if that is the folder's habit."""
+    lossless = listing.ending(*_LOSSLESS)
+    photos = set(map(image_stem, listing.ending(*_JPEG))) if lossless else set()
+    twins = [name for name in lossless if image_stem(name) in photos]
+    return twins if 2 * len(twins) > len(photos) and len(set(map(image_stem, twins))) == len(twins) else []
 
 
 def _suffixed(listing: Listing) -> list[str]:
@@ -213,9 +211,9 @@ def _suffixed(listing: Listing) -> list[str]:
     by_stem = {image_stem(name): name for name in listing.images} if lossless else {}
     pairs = {name: by_stem.get(without_suffix(name)) for name in lossless}
     photos = {name: photo for name, photo in pairs.items() if photo and photo != name}
-    if 4 * len(photos) < len(listing.images) or not _mask_or_photo.has_few_colours(_paths(listing, photos)):
+    if 4 * len(photos) < len(listing.images) or not has_few_colours(_paths(listing, photos)):
         return []
-    return [*photos] if _mask_or_photo.has_shades(_paths(listing, photos.values())) else []
+    return [*photos] if has_shades(_paths(listing, photos.values())) else []
 
 
 def _paths(listing: Listing, names: Iterable[str]) -> list[str]:
@@ -233,3 +231,39 @@ def _splits_named(folder: str) -> set[str]:
 def subject(name: str) -> str:
     """What a photo's name and its mask's have in common."""
     return " ".join(re.findall(r"[^\W\d_]+|\d+", _ROLE.sub("", image_stem(name).lower())))
+
+
+def has_few_colours(paths: Sequence[str]) -> bool:
+    return max(map(len, map(np.unique, sampled_colours(paths))), default=_LEAST_SHADES) <= _MOST_CLASSES
+
+
+def has_shades(paths: Sequence[str]) -> bool:
+    return any(len(np.unique(colours)) > _LEAST_SHADES for colours in sampled_colours(paths))
+
+
+def may_be_masks(paths: Sequence[str]) -> bool:
+    """Even as JPEGs, masks are flat, or else black or white, nearly everywhere."""
+    green = (colours >> 8 & 255 for colours in sampled_colours(paths))
+    return has_few_colours(paths) or all(
+        np.mean(np.abs(np.diff(each, prepend=0)) <= _JPEG_NOISE) > _FLAT_SHARE
+        or np.mean(np.minimum(each, 255 - each) <= _RINGING) > _PURE_SHARE
+        for each in green
+    )
+
+
+def sampled_colours(paths: Sequence[str]) -> Iterator[np.ndarray]:
+    """Some rows of some of these files, with each pixel as one number."""
+    for path in paths[:: len(paths) // _FILES + 1]:
+        with suppress(ImageError):  # It is no evidence, and raises again when it is loaded.
+            yield _colours(EncodedImage(path))
+
+
+def _colours(image: EncodedImage) -> np.ndarray:
+    name, data = contents(image)
+    with opened(name, data) as file:
+        check_size(name, file.height, file.width, image._max_pixels)
+        rows = file.resize((file.width, min(file.height, _ROWS)), Image.Resampling.NEAREST)
+    if rows.mode not in ("RGB", "RGBA"):  # a palette's indices count as they are
+        values = np.array(rows, np.int64)
+        return values.reshape(rows.height, rows.width, -1)[..., 0] * 0x010101
+    return np.array(rows, np.int64)[..., :3] @ (1 << 16, 1 << 8, 1)

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, compress, repeat
+from itertools import chain, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -14,15 +14,14 @@ from gpuaug.datasets._coco_json import Category, CocoFile
 from gpuaug.datasets._coco_layout import JsonFile, choose_splits, describe, image_folder, json_files, root_of
 from gpuaug.datasets._files import stem
 from gpuaug.datasets._index import MAX_SIDE, Index, Objects
-from gpuaug.datasets._masks import box_around, pycocotools_mask
+from gpuaug.datasets._masks import NO_OUTLINE, box_around, pycocotools_mask
 from gpuaug.datasets._report import BadFile, Report, option, quoted
 from gpuaug.datasets._source import Request, Source, within
-from gpuaug.datasets._text import class_name, tidy
+from gpuaug.datasets._text import tidy
 from gpuaug.plan.rotated import corners_of
 
 _INTEGER = re.compile(r"\s*(-?(0|[1-9]\d{0,17}))(\.0*)?\s*")
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])|(?-i:^[LR](?=[A-Z]))", re.I)
-_NO_SEGMENTATION = re.compile(rb"null|[\[\]\s]*")
 
 
 def find(path: str, request: Request) -> Source | None:
@@ -61,7 +60,7 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
         "category_id {0.category_id!r} is not among the categories": labels < 0,
         "has neither a bbox of four numbers nor an outline": is_missing,
         "bbox {0.bbox} is not finite, or too large to be pixels": ~(np.abs(boxes) <= MAX_SIDE).all(axis=1),
-        "has an angle, whose unit and direction COCO does not define": _column(annotations, "angle") != 0,
+        "has an angle, whose unit and direction COCO does not define": _flags(annotations, "angle"),
     }
     keep = owners >= 0
     for row in np.flatnonzero(~keep).tolist():
@@ -91,13 +90,13 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     owners, boxes = owners[rows], boxes[rows]
     for row in rows[(boxes[:, 2] < 0) | (boxes[:, 3] < 0)].tolist():
         report.add("odd_label", file.path, f"the bbox of annotations[{row}] has a negative width or height")
-    boxes, corners = _placed(boxes, _clockwise_degrees(annotations)[rows], request.rotated_boxes)
+    turns = (getattr(each.attributes, "rotation", 0) or each.rotation or 0 for each in annotations)
+    boxes, corners = _placed(boxes, np.nan_to_num(np.fromiter(turns, float))[rows], request.rotated_boxes)
 
     def locate(row: int) -> tuple[str, int | None, str]:
         return where.path, None, f"the box of annotations[{rows[row]}], in {quoted(names[owners[row]])},"
 
-    crowds = np.fromiter(map(bool, map(attrgetter("iscrowd"), annotations)), bool, len(annotations))
-    columns = {"labels": labels[rows], "iscrowd": crowds[rows]}
+    columns = {"labels": labels[rows], "iscrowd": _flags(annotations, "iscrowd")[rows]}
     if request.rotated_boxes:
         columns["rotated_boxes"] = corners.reshape(-1, 8).astype(np.float32)
     objects = Objects((np.cumsum(present) - 1)[owners], boxes.astype(np.float32), columns, locate)
@@ -105,7 +104,7 @@ def _read(where: JsonFile, request: Request, report: Report) -> Index:
     if all(isinstance(each, int) and abs(each) < 2**63 for each in ids):
         index.image_ids = np.array(ids, np.int64)[present]
     if request.masks:
-        objects.segmentations = _segmentations(file, annotations, rows, objects, index.paths, report)
+        objects.segmentations = [bytes(annotations[row].segmentation) for row in rows.tolist()]
     if request.keypoints:
         columns["keypoints"], index.keypoint_pairs = _keypoints(file, annotations, categories)
         columns["keypoints"] = columns["keypoints"][rows]
@@ -123,28 +122,22 @@ def _boxes(file: CocoFile, annotations: Sequence[Any], report: Report) -> tuple[
         written[row], lengths[row] = box or (0, 0, 0, 0), 4 if box else 0
         if box:
             report.add("odd_label", file.path, f"annotations[{row}] has no bbox, so its outline's is taken")
-        elif annotations[row].bbox == () and _NO_SEGMENTATION.fullmatch(outlined[row].segmentation):
+        elif annotations[row].bbox == () and NO_OUTLINE.fullmatch(outlined[row].segmentation):
             is_blank[row] = True  # as tiling tools write for an empty tile
             report.add("zero_size_box", file.path, f"annotations[{row}] has an empty bbox and no outline")
     boxes = np.fromiter(chain.from_iterable(written), float, 4 * len(written)).reshape(-1, 4)
     return boxes, lengths != 4, is_blank
 
 
-def _column(entries: Sequence[Any], name: str) -> np.ndarray:
-    return np.fromiter((value or 0 for value in map(attrgetter(name), entries)), float, len(entries))
-
-
-def _clockwise_degrees(annotations: Sequence[Any]) -> np.ndarray:
-    turns = (getattr(each.attributes, "rotation", 0) or each.rotation or 0 for each in annotations)
-    return np.nan_to_num(np.fromiter(turns, float, len(annotations)))
+def _flags(annotations: Sequence[Any], name: str) -> np.ndarray:
+    return np.fromiter(map(bool, map(attrgetter(name), annotations)), bool, len(annotations))
 
 
 def _placed(boxes: np.ndarray, degrees: np.ndarray, with_all_corners: bool) -> tuple[np.ndarray, np.ndarray]:
     """The xyxy boxes around these xywh ones once they are turned, and the corners of those that are."""
     start, end, turned = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], (degrees != 0) | with_all_corners
-    corners = corners_of(
-        np.column_stack([(start + end)[turned] / 2, np.abs(boxes[turned, 2:]), -degrees[turned]])
-    )
+    centres = (start + end)[turned] / 2
+    corners = corners_of(np.column_stack([centres, np.abs(boxes[turned, 2:]), -degrees[turned]]))
     placed = np.hstack([np.minimum(start, end), np.maximum(start, end)])
     placed[turned] = np.hstack([corners.min(axis=1), corners.max(axis=1)])
     return placed, corners
@@ -199,48 +192,25 @@ def _classes(
 ) -> tuple[list[str], list[int | None], dict[int | str, int]]:
     """The classes of all the splits, matched by name: tools number each split's categories anew."""
     _unique_ids(file, "categories", categories)
-    for row, category in enumerate(categories):
-        try:
-            class_name(str(category.name))
-        except ValueError as error:
-            raise file.fault("categories", row, str(error)) from None
+    for row in (row for row, category in enumerate(categories) if not tidy(str(category.name))):
+        raise file.fault("categories", row, "a class name is empty")
     own = _by_name(categories)
     family = {where}
     if where.family is not None and request.classes is None:
-        family |= {
-            each for each in json_files(root_of(where.path), request.files) if each.family == where.family
-        }
+        beside = json_files(root_of(where.path), request.files)
+        family |= {each for each in beside if each.family == where.family}
     keys: dict[tuple[str, int], object] = {}
     for member in sorted(family, key=lambda each: (not each.split.lower().startswith("train"), each.path)):
         try:
-            keys |= (
-                own
-                if member == where
-                else _by_name(CocoFile(member.path, request.files.encoding).categories())
+            listed = (
+                categories if member == where else CocoFile(member.path, request.files.encoding).categories()
             )
+            keys |= _by_name(listed)
         except BadFile as error:
             report.add("unknown_classes", member.path, error.problem.message, error.problem.line)
     ids = [own.get(key) for key in keys]
     label_of = {each: label for label, each in enumerate(ids) if each is not None}
     return [name for name, _ in keys], [each if isinstance(each, int) else None for each in ids], label_of
-
-
-def _segmentations(
-    file: CocoFile,
-    annotations: Sequence[Any],
-    rows: np.ndarray,
-    objects: Objects,
-    paths: list[str],
-    report: Report,
-) -> list[bytes]:
-    segmentations = [bytes(annotations[row].segmentation) for row in rows.tolist()]
-    empty = list(compress(range(len(rows)), map(_NO_SEGMENTATION.fullmatch, segmentations)))
-    if empty and len(empty) == len(rows):
-        raise BadFile(file.path, None, f"has no segmentations, so {option('masks', True)} cannot be served")
-    for at in empty:
-        message = f"has no segmentation, which {option('masks', True)} needs"
-        report.reject(paths[objects.owners[at]], file.fault("annotations", rows.item(at), message))
-    return segmentations
 
 
 def _keypoints(
@@ -257,9 +227,7 @@ def _keypoints(
     for row, annotation in enumerate(annotations):
         if values := annotation.keypoints:
             if len(values) != 3 * count or not all(abs(value) <= MAX_SIDE for value in values):
-                raise file.fault(
-                    "annotations", row, f"keypoints is not {count} finite x, y, visibility triples"
-                )
+                raise file.fault("annotations", row, f"keypoints is not {count} finite triples")
             points[row] = values
     return points.reshape(-1, count, 3), _mirror_pairs(names)
 

@@ -1,14 +1,11 @@
 """One COCO file. msgspec builds only the fields named here, so outlines cost no memory unless asked for."""
 
-import re
 from typing import Any
 
 import msgspec
 
-from gpuaug.datasets._parsers import parse_json, read_json
 from gpuaug.datasets._report import BadFile
-
-_ENTRY = re.compile(r"\$\.(images|annotations|categories)\[(\d+)\]")
+from gpuaug.datasets._text import parse_json, read_json
 
 
 class Image(msgspec.Struct, gc=False):
@@ -43,16 +40,9 @@ class Owner(msgspec.Struct):
     image_id: int | str
 
 
-class Entries(msgspec.Struct):
-    images: list[msgspec.Raw] = []
-    annotations: list[msgspec.Raw] = []
-    categories: list[msgspec.Raw] = []
-
-
 class CocoFile:
     def __init__(self, path: str, encoding: str | None) -> None:
         self.path, self._data = path, read_json(path, encoding)
-        self._lines: dict[str, list[int]] = {}
         self.unreadable: dict[int, str] = {}
         """The faults of the annotations that `contents` replaced by ones with only their `image_id`."""
 
@@ -91,30 +81,12 @@ class CocoFile:
         except BadFile as error:
             if not (message := str(error.__cause__ or "")):
                 raise
-        if (entry := _ENTRY.search(message)) is None:
-            raise BadFile(self.path, None, f"not a COCO file of images and annotations: {message}")
-        if "missing required field" in message and entry[1] == "annotations":
+        if "missing required field" in message and "$.annotations[" in message:
             message += "; captions and panoptic segments are not read"
-        raise BadFile(self.path, self.line(entry[1], int(entry[2])), message)
-
-    def line(self, section: str, position: int) -> int | None:
-        """The line on which an entry of `images`, `annotations` or `categories` starts."""
-        if section not in self._lines:
-            try:
-                entries = getattr(msgspec.json.decode(self._data, type=Entries), section)
-            except (msgspec.DecodeError, RecursionError):
-                return None  # A second fault hides the line; the message still gives the entry's position.
-            self._lines[section] = lines = []
-            line, offset, length = 1, 0, 0
-            for entry in entries:
-                start = self._data.index(bytes(entry), offset + length)
-                line += self._data.count(b"\n", offset, start)
-                offset, length = start, len(entry)
-                lines.append(line)
-        return self._lines[section][position] if position < len(self._lines[section]) else None
+        raise BadFile(self.path, None, f"not a COCO file of images and annotations: {message}")
 
     def fault(self, section: str, position: int, message: str) -> BadFile:
-        return BadFile(self.path, self.line(section, position), f"{section}[{position}]: {message}")
+        return BadFile(self.path, None, f"{section}[{position}]: {message}")
 
 
 def _schema(annotation: Any) -> Any:

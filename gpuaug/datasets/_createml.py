@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuaug.datasets._exports import Entry, Export
-from gpuaug.datasets._parsers import parse_json, read_json
 from gpuaug.datasets._report import BadFile, Report
 from gpuaug.datasets._shapes import Shape, outlined, rectangle
 from gpuaug.datasets._source import Request
-from gpuaug.datasets._text import number, peek
+from gpuaug.datasets._text import number, parse_json, peek, read_json
 
 _START = re.compile(r'\s*\[\s*\{(?=.*"annotations?"\s*:\s*\[(\s*\]|.*"coordinates"))(?!.*"data"\s*:)', re.S)
 

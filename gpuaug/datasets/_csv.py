@@ -1,19 +1,22 @@
-"""A CSV or TSV file as programs and spreadsheets save it: any separator, a title, empty rows and columns."""
+"""CSV, TSV and JSON Lines as programs and spreadsheets save them, with a title, or empty rows and columns."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpuaug.datasets._parsers import parse_json
 from gpuaug.datasets._report import BadFile
-from gpuaug.datasets._text import tidy
+from gpuaug.datasets._text import parse_json, tidy
+from gpuaug.datasets._text import rows as text_rows
 
 _SEPARATORS = ["\t", ";", ",", "|"]
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.I)
 _IMAGE_COLUMN = re.compile(r"([ _]?(image|img|file|path|name|id))+", re.I)
+_JSON = ("[{", '{"')
+PROSE = re.compile(r"(caption|text|prompt|description|comment|note)s?")
 _SAMPLED_ROWS, _SAMPLED_CHARACTERS = 50, 8192
 
 Row = tuple[int, list[str]]
@@ -42,8 +45,7 @@ class Sheet:
         """Each row by its columns' names, with the cells of JSON parsed."""
         for line, cells in self.rows:
             values = (
-                parse_json(tidy(c).encode(), Any, self.path, line) if c.startswith(("[{", '{"')) else c
-                for c in cells
+                parse_json(tidy(c).encode(), Any, self.path, line) if c[:2] in _JSON else c for c in cells
             )
             yield line, dict(zip(self.header, values, strict=False))
 
@@ -56,16 +58,12 @@ def parse_sheet(text: str, path: str, is_data: Callable[[list[str]], bool]) -> S
         separator = _separator(text)
     rows = _rows(text, separator, path)
     filled = [sum(map(bool, cells)) for _, cells in rows[:_SAMPLED_ROWS]]
-    first_data = next(
-        (at for at, (_, cells) in enumerate(rows[:_SAMPLED_ROWS]) if is_data(cells)), len(filled)
-    )
+    first_data = next((at for at in range(len(filled)) if is_data(rows[at][1])), len(filled))
     # pandas leaves its index without a name, so a header may have one cell fewer.
     least = max(max(filled, default=0) - 1, min(max(filled, default=0), 2))
     wide = [at for at in range(first_data) if filled[at] >= least]
     # A title may be as wide as the header, but does not name the images' column.
-    start = next(
-        (at for at in wide if any(map(_IMAGE_COLUMN.fullmatch, rows[at][1]))), wide[0] if wide else None
-    )
+    start = next(iter([at for at in wide if any(map(_IMAGE_COLUMN.fullmatch, rows[at][1]))] or wide), None)
     header = [] if start is None else rows[start][1]
     # Joined files repeat their header.
     body = [row for row in rows[first_data if start is None else start :] if row[1] != header]
@@ -102,3 +100,38 @@ def _rows(text: str, separator: str, path: str) -> list[Row]:
     finally:
         csv.field_size_limit(limit)
     return rows
+
+
+def parse_lines(text: str, path: str) -> Sheet:
+    return unnested(
+        path, ((line, parse_json(row.encode(), dict, path, line)) for line, row in text_rows(text))
+    )
+
+
+def unnested(path: str, records: Iterable[tuple[int, dict[str, Any]]]) -> Sheet:
+    """With a row for each of the objects or captions that Hugging Face's metadata files nest."""
+    flat = [(line, row) for line, record in records for row in _flat(record, path, line)]
+    header = list(dict.fromkeys(name for _, row in flat for name in row))
+    return Sheet(path, header, [(line, [_cell(row.get(name)) for name in header]) for line, row in flat])
+
+
+def _flat(record: dict[str, Any], path: str, line: int) -> list[dict[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):
+            if len(set(map(len, value.values()))) > 1:
+                raise BadFile(path, line, f"the lists in {name!r} differ in length")
+            value = [dict(zip(value, each, strict=True)) for each in zip(*value.values(), strict=True)]
+        elif isinstance(value, list) and PROSE.fullmatch(name):
+            value = [{name: each} for each in value]
+        if isinstance(value, list) and (set(map(type, value)) == {dict} or (name == "objects" and not value)):
+            rest = {other: cell for other, cell in record.items() if other != name}
+            return [rest | {k: v for k, v in each.items() if k != "area"} for each in value or [{}]]
+    return [record]
+
+
+def _cell(value: Any) -> str:
+    return (
+        value.strip()
+        if isinstance(value, str)
+        else json.dumps(value, ensure_ascii=False) * (value is not None)
+    )

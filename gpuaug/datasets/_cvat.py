@@ -7,11 +7,10 @@ import numpy as np
 
 from gpuaug.datasets._exports import MAX_BYTES, Entry, Export
 from gpuaug.datasets._masks import RunLengths
-from gpuaug.datasets._parsers import parse_xml, root_tag
 from gpuaug.datasets._report import BadFile, Report, option
 from gpuaug.datasets._shapes import Shape, ellipse, outlined, rectangle, turned
 from gpuaug.datasets._source import Request
-from gpuaug.datasets._text import number, peek, read_bytes
+from gpuaug.datasets._text import number, parse_xml, peek, read_bytes, root_tag
 
 _AREAS, _POINTS = ("box", "polygon", "ellipse", "mask"), ("points", "skeleton")
 

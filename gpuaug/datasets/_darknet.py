@@ -20,13 +20,12 @@ Settings = dict[str, tuple[int, str]]
 
 def find(path: str, request: Request) -> Source | None:
     """A dataset that has a `.data` file."""
-    found = [path] if path.lower().endswith(".data") and os.path.isfile(path) else []
-    if os.path.isdir(path):
-        found = [os.path.join(path, name) for name in request.files[path].ending(".data")]
-        found = [each for each in found if _SETTING.search(peek(each))]
+    files = request.files
+    found = [os.path.join(path, name) for name in files[path].ending(".data")]
+    found = [each for each in found if _SETTING.search(peek(each))]
+    found += [path] * (path.lower().endswith(".data") and os.path.isfile(path))
     if not (described := only_description(found, path)):
         return None
-    files = request.files
     settings = _settings(described, files)
 
     def pairs(split: str, report: Report) -> Pairs:
@@ -54,11 +53,8 @@ def find_lists(path: str, request: Request) -> Source | None:
         lists = {stem(os.path.basename(path)): path} if _lists_images(path) else {}
     if not lists:
         return None
-    splits: Splits = {
-        name: partial(listed_pairs, listed, _bases(listed, listed), request)
-        for name, listed in (_lists_in(folder, files) | lists).items()
-    }
-
+    every = (_lists_in(folder, files) | lists).items()
+    splits: Splits = {name: partial(listed_pairs, each, _bases(each, each), request) for name, each in every}
     if request.format is None and os.path.isdir(path) and not _have_labels(path, splits, files):
         return None
 
@@ -114,14 +110,9 @@ def _bases(listed: str, described: str) -> list[str]:
 
 def _named_file(described: str, setting: tuple[int, str], files: Files) -> str:
     line, written = setting
-    folder, _, name = written.rpartition("/")
-    home = os.path.dirname(described)
     # The `.data` file's own folder comes first: a copy of a dataset must not read its neighbour's lists.
-    places = [
-        files.relocate(folder, [base]) for base in (home, os.path.dirname(home)) if os.access(base, os.R_OK)
-    ]
-    for place in filter(None, [folder if os.path.isabs(folder) else None, *places]):
-        if found := files[place].file(name):
+    for base in _bases(described, described):
+        if found := files.find_file(written, [base]):
             return found
     raise BadFile(described, line, f"{quoted(written)} does not exist")
 

@@ -49,11 +49,8 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         self.class_ids: list[int | None] = index.class_ids or list(range(len(index.classes)))
         self.keypoint_pairs: list[tuple[int, int]] = index.keypoint_pairs
         self.mask_fill: int | None = index.mask_fill
-        self.format: str = (
-            source.format
-            if index.objects or index.classes or index.mask_paths or index.captions
-            else "images"
-        )
+        has_labels = index.objects or index.classes or index.mask_paths or index.captions
+        self.format: str = source.format if has_labels else "images"
         self.split: str | None = split or None
         self.skipped: dict[str, str] = {path: str(faults[0]) for path, faults in report.rejected.items()}
         self._source = source.path
@@ -83,13 +80,10 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
                 if not wanted and flag in objects.columns:
                     keep &= ~objects.columns[flag]
             rows = np.flatnonzero(keep)
-            rows = rows[np.argsort(objects.owners[rows], kind="stable")]
-            self._starts = np.searchsorted(objects.owners[rows], np.arange(len(self) + 1))
-            columns = {"boxes": objects.boxes, **objects.columns}
-            self._columns = {key: column.take(rows, axis=0) for key, column in columns.items()}
-            self._normalised = objects.normalised
-            if objects.segmentations is not None:
-                self._segmentations = Packed([objects.segmentations[row] for row in rows.tolist()])
+            objects = objects.take(rows[np.argsort(objects.owners[rows], kind="stable")])
+            self._starts = np.searchsorted(objects.owners, np.arange(len(self) + 1))
+            self._columns, self._normalised = {"boxes": objects.boxes, **objects.columns}, objects.normalised
+            self._segmentations = None if objects.segmentations is None else Packed(objects.segmentations)
 
     def __len__(self) -> int:
         return self._count
@@ -102,11 +96,12 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
             return image, self._whole_image_target(position)
 
         start, stop = self._starts.item(position), self._starts.item(position + 1)
-        target: dict[str, Any] = {}
         columns = {key: column[start:stop].copy() for key, column in self._columns.items()}
         if trusted is None and (start < stop or size):
             self._fit(columns, image.size, size, path)
-        target |= {key: torch.from_numpy(column) for key, column in _as_served(columns).items()}
+        target: dict[str, Any] = {
+            key: torch.from_numpy(column) for key, column in _as_served(columns).items()
+        }
         if self._segmentations is not None:
             # The header is read first, so that a false recorded size cannot claim the memory.
             target["masks"] = self._masks(range(start, stop), image.size, path, as_outlines=False)
@@ -128,10 +123,9 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
             raise IndexError(f"index {position} is out of range for {self._count} images")
         position %= self._count
         trusted = None if self._forced else self._recorded_size(position)
-        is_in_doubt = self._in_doubt and (
-            not self._columns or self._starts[position] < self._starts[position + 1]
-        )
-        exif = None if is_in_doubt else self._exif if self._shown is None else self._shown
+        exif: bool | None = self._exif if self._shown is None else self._shown
+        if self._in_doubt and (not self._columns or self._starts[position] < self._starts[position + 1]):
+            exif = None
         return EncodedImage(self._path(position), exif=exif, labelled_size=trusted, **self._limits)
 
     def _whole_image_target(self, position: int) -> Any:
@@ -140,9 +134,7 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         labels = self._image_labels
         if labels is None:
             return {"caption": self._captions[position].decode()} if self._captions else {}
-        return (
-            labels.item(position) if labels.ndim == 1 else torch.tensor(labels[position], dtype=torch.float32)
-        )
+        return labels.item(position) if labels.ndim == 1 else torch.tensor(labels[position]).float()
 
     def _gather(
         self, positions: np.ndarray, sizes: np.ndarray, as_outlines: bool
@@ -152,17 +144,13 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         The errors are by row, for the images that their labels do not fit. Mask files are not gathered.
         """
         positions, count = positions % self._count, len(positions)
+        if not self._columns and (labels := self._image_labels) is not None:
+            own: Any = labels[positions]
+            return Table(
+                count, {1: own.tolist() if own.ndim == 1 else PackedCell(torch.tensor(own).float())}
+            ), {}
         if not self._columns:
-            labels = self._image_labels
-            if labels is None:
-                texts = self._captions and {"caption": [self._captions[at].decode() for at in positions]}
-                return Table(count, {1: Table(count, texts or {})}), {}
-            cell = (
-                PackedCell(torch.from_numpy(labels[positions]).float())
-                if labels.ndim == 2
-                else labels[positions].tolist()
-            )
-            return Table(count, {1: cell}), {}
+            return Table(count, {1: Table.of([*map(self._whole_image_target, positions.tolist())])}), {}
         first, counts = self._starts[positions], self._starts[positions + 1] - self._starts[positions]
         owner, rows = expand_ranges(first, counts)
         columns = {key: column.take(rows, axis=0) for key, column in self._columns.items()}
@@ -179,10 +167,8 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
             path, recorded = self._path(position), self._recorded_size(position)
             try:
                 if unfitted[row]:
-                    own = {
-                        key: column[ends[row] - counts[row] : ends[row]] for key, column in columns.items()
-                    }
-                    self._fit(own, (height, width), recorded, path)
+                    part = slice(ends[row] - counts[row], ends[row])
+                    self._fit({k: v[part] for k, v in columns.items()}, (height, width), recorded, path)
                 if self._segmentations is not None:
                     objects = range(first[row], first[row] + counts[row])
                     masks[row] = self._masks(objects, (height, width), path, as_outlines)
@@ -229,13 +215,7 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         height, width = self._sizes.item(2 * position), self._sizes.item(2 * position + 1)
         return (height, width) if height and width else None
 
-    def _fit(
-        self,
-        columns: dict[str, np.ndarray],
-        size: tuple[int, int],
-        recorded: tuple[int, int] | None,
-        path: str,
-    ) -> None:
+    def _fit(self, columns: dict[str, np.ndarray], size: tuple[int, int], recorded: Any, path: str) -> None:
         """Bring the boxes, in place, into an image whose size only its header could tell."""
         height, width = size
         if recorded and sorted(recorded) != sorted(size):

@@ -43,9 +43,7 @@ def find_source(path: str, request: Request) -> Source:
             )
     if request.format in (None, *WITHOUT_LABEL_FILES) and (source := _folders.find(path, request)):
         if request.images:
-            raise ArgumentError(
-                f"{option('images')} is for labels kept apart, but {plain(path)} holds no label files"
-            )
+            raise ArgumentError(f"{option('images')} is for labels kept apart, but {plain(path)} holds none")
         _refuse_options(source, (), request)
         return source
     for file in label_files(path, request.files, (".csv", ".tsv", ".json")):
@@ -64,15 +62,17 @@ def account_for_files(source: Source, index: Index, request: Request, report: Re
     rivals = cache(lambda: _rivals(source, request))
     for candidate in candidates:
         readers = [option("format", rival.format) for rival in rivals() if rival.explains(candidate.path)]
-        fault = _describe(candidate) + (f"; {' or '.join(readers)} may read it" if readers else "")
-        if source.format not in WITHOUT_LABEL_FILES or (len(index.classes) > 1 and not candidate.decisive):
-            confirm = option("format", source.format)
-            report.add("unread_labels", candidate.path, f"{fault}; {confirm} confirms that it is not wanted")
-        else:
-            unknown = (
-                "" if readers or fault.startswith("is empty") else ", but not in a layout that can be read"
-            )
-            raise BadFile(candidate.path, None, f"{fault}{unknown}; {only_the_pictures()}")
+        is_empty = candidate.kind == "table" and not peek(candidate.path).strip()
+        fault = (
+            "is empty, though it " * is_empty
+            + f"looks like {'a mask' if candidate.kind == 'mask' else 'labels'}"
+        )
+        fault += f"; {' or '.join(readers)} may read it" if readers else ""
+        if source.format in WITHOUT_LABEL_FILES and (len(index.classes) < 2 or candidate.decisive):
+            fault += "" if readers or is_empty else ", but not in a layout that can be read"
+            raise BadFile(candidate.path, None, f"{fault}; {only_the_pictures()}")
+        confirm = option("format", source.format)
+        report.add("unread_labels", candidate.path, f"{fault}; {confirm} confirms that it is not wanted")
 
 
 def _rivals(source: Source, request: Request) -> list[Source]:
@@ -82,13 +82,6 @@ def _rivals(source: Source, request: Request) -> list[Source]:
         with suppress(DatasetError):  # Then it is no way to read it.
             found += [rival for _, rival in _candidates(source.path, replace(request, format=name))]
     return found
-
-
-def _describe(candidate: Candidate) -> str:
-    if candidate.kind == "mask":
-        return "looks like a mask"
-    empty = candidate.kind == "table" and not peek(candidate.path).strip()
-    return "is empty, though it looks like labels" if empty else "looks like labels"
 
 
 def _candidates(path: str, request: Request) -> _Found:
@@ -124,15 +117,12 @@ def _choose(path: str, found: _Found, request: Request) -> Source:
 
 
 def _gives_labels(source: Source) -> bool:
-    splits = () if source.repeats_masks else source.others()
-    return any(index.paths and (index.classes or index.mask_paths) for index in splits)
+    return not source.repeats_masks and any(i.paths and (i.classes or i.mask_paths) for i in source.others())
 
 
 def _class_folders(path: str, rivals: _Found, candidates: list[Candidate], request: Request) -> Source | None:
     """The reading as class folders, unless it would serve masks as photos, or label files overrule it."""
-    own = [
-        candidate for candidate in candidates if any(source.explains(candidate.path) for _, source in rivals)
-    ]
+    own = [each for each in candidates if any(source.explains(each.path) for _, source in rivals)]
     if any(candidate.decisive and candidate.kind != "mask" for candidate in own):
         return None
     if not own and any(each.name != "table" for each, _ in rivals):
@@ -144,9 +134,7 @@ def _class_folders(path: str, rivals: _Found, candidates: list[Candidate], reque
 
 def _best_explanations(found: _Found, candidates: list[Candidate]) -> _Found:
     """Those that label at least half as many images as any other. A file for many images labels them all."""
-    explained = [
-        [candidate for candidate in candidates if source.explains(candidate.path)] for _, source in found
-    ]
+    explained = [[each for each in candidates if source.explains(each.path)] for _, source in found]
     counts = [
         len({stem(os.path.basename(candidate.path)) for candidate in own})
         if own and all(candidate.kind != "table" for candidate in own)

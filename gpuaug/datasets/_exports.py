@@ -33,7 +33,7 @@ class Entry:
     Attributes:
         spellings: Names for the image, the likeliest first.
         classes: Those of its objects.
-        shapes: Made only for the split that is read; may raise `ValueError`. A text describes what is no object.
+        shapes: Made on demand, and may raise `ValueError`. A text describes what is no object.
         flags: The classes that the whole image has, or has not.
     """
 
@@ -67,9 +67,10 @@ class Export:
         is_per_image = top == path and (self.is_per_image or any(pictures().named(_name(f)) for f in found))
         if not (found := self._under(path, files, pictures) if is_per_image else found):
             return None
-        splits = (
-            by_split(found, top) if is_per_image else {k: [v] for k, v in name_splits(found, top).items()}
-        )
+        if is_per_image:
+            splits = by_split(found, top)
+        else:
+            splits = {name: [file] for name, file in name_splits(found, top).items()}
         if self.has_splits and len(found) == 1:
             inner = sorted({entry.split for entry in self.entries(found[0], request, Report())})
             splits = dict.fromkeys(inner, found) if len(inner) > 1 else splits
@@ -85,7 +86,7 @@ class Export:
         return Source(self.name, path, list(splits), read, set(found).__contains__)
 
     def _under(self, top: str, files: Files, pictures: Callable[[], Pictures]) -> list[str]:
-        """An empty or broken file counts by its name. Other files, which label no image, may lie among them."""
+        """An empty or broken file counts by its name. Files that label no image may lie among them."""
         found: list[str] = []
         for listing in files.walk(top):
             paths = [os.path.join(listing.path, name) for name in listing.ending(*self.suffixes)]
@@ -116,20 +117,18 @@ class _Reading:
                 listed.update(image_stem(os.path.basename(each)) for each in entry.spellings)
                 if at < len(own) and (entry.split == self.split or not self.shares_its_file):
                     images += self._labelled(entry, file)
-        self._account_for([image for image, _ in images], listed)
+        self._account_for(images, listed)
         if not names and any(any(each.values()) for each in flags):
-            for image in (image for image, said in images if said is None):
-                self.report.add("unlabelled_image", image.path, "has no class")
             classes = _shapes.ordered(tidy(name) for each in flags for name in each)
             several = any(sum(each.values()) != 1 for each in flags)
-            return _shapes.index_of_classes([i for i, said in images if said is not None], classes, several)
+            return _shapes.index_of_classes(images, classes, several, self.report)
         if images and not (names or self.request.classes):
             raise BadFile(own[0], None, f"looks like labels, but has no shape; {only_the_pictures()}")
-        if chosen := next((image for image, _ in images if image.names), None):
+        if chosen := next((image for image in images if image.names), None):
             message = f"classes of whole images, such as {quoted(chosen.names[0])}, beside its shapes"
             self.report.add("unread_labels", chosen.file, message)
         traits = self.export.is_normalised, self.export.has_difficult
-        index = _shapes.index_of_shapes([i for i, _ in images], _shapes.ordered(names), self.request, *traits)
+        index = _shapes.index_of_shapes(images, _shapes.ordered(names), self.request, *traits)
         index.in_doubt = not self.export.is_upright
         return index
 
@@ -145,10 +144,10 @@ class _Reading:
                 raise
             return []
 
-    def _labelled(self, entry: Entry, file: str) -> Iterator[tuple[Labelled, dict[str, bool] | None]]:
-        """The entry's image with its flags, unless it is missing or faulty."""
+    def _labelled(self, entry: Entry, file: str) -> Iterator[Labelled]:
+        """The entry's image, unless it is missing or faulty."""
         written = entry.spellings[0]
-        image = Labelled(written, file)
+        image = Labelled(written, file, is_flagged=entry.flags is not None)
         try:
             found = (self.pictures.find(each, os.path.dirname(file), self.split) for each in entry.spellings)
             if not (path := next(filter(None, found), None)):
@@ -163,13 +162,10 @@ class _Reading:
                 else:
                     shape.name = class_name(shape.name)
                     image.shapes.append(shape)
-            yield image, entry.flags
+            yield image
         except (ValueError, TypeError, KeyError) as error:
             reason = f"a shape lacks {error}" if isinstance(error, KeyError) else error
-            fault = (
-                error if isinstance(error, BadFile) else BadFile(file, None, f"{quoted(written)}: {reason}")
-            )
-            self.report.reject(image.path, fault)
+            self.report.reject(image.path, BadFile(file, None, f"{quoted(written)}: {reason}"))
 
     def _account_for(self, images: list[Labelled], listed: set[str]) -> None:
         taken = _shapes.note_repeated(images, self.report)

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,6 +41,13 @@ def image_stem(name: str) -> str:
 def parts(written: str) -> list[str]:
     """The components of a path written on any system."""
     return [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
+
+
+def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
 def leads_up(folder: str) -> bool:
@@ -80,17 +87,11 @@ class Listing:
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name in self.files:
-            found.setdefault(fold(name), []).append(name)
-        return found
+        return grouped((fold(name), name) for name in self.files)
 
     @cached_property
     def _stems(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name in self.images:
-            found.setdefault(fold(image_stem(name)), []).append(name)
-        return found
+        return grouped((fold(image_stem(name)), name) for name in self.images)
 
     def file(self, name: str) -> str | None:
         """The path of `name`, in whichever case it was saved."""
@@ -167,6 +168,10 @@ class Files:
     def find_folder(self, written: str, bases: list[str]) -> str | None:
         """The folder that a label file names, where it says or where it has been moved to."""
         return written if os.path.isabs(written) and os.path.isdir(written) else self.relocate(written, bases)
+
+    def find_file(self, written: str, bases: list[str]) -> str | None:
+        folder, _, name = written.replace("\\", "/").rpartition("/")
+        return (place := self.find_folder(folder, bases)) and self[place].file(name)
 
     def find_images(self, written: list[str], bases: list[str]) -> list[str | None]:
         """The path of each image that a label file names, or `None` where there is none."""

@@ -33,9 +33,7 @@ def find(path: str, request: Request) -> Source | None:
         folder = splits[split]
         for listing in files.walk(folder):
             for name in listing.ending(*_UNSUPPORTED):
-                report.add(
-                    "unsupported_image", os.path.join(listing.path, name), "this type cannot be decoded"
-                )
+                report.add("unsupported_image", os.path.join(listing.path, name), "cannot be decoded")
         if not labelled[folder]:
             return Index(files.images_under(folder))
         return _read_classes(folder, [each for each in family if labelled[each]], files, report)
@@ -55,11 +53,9 @@ def _unwrapped(folder: str, request: Request) -> str:
     files = request.files
     for _ in range(_MAX_WRAPPERS):
         names = _pictured(folder, files)
-        if files[folder].images or len(names) != 1 or is_split(names[0]):
-            return folder
-        inner = os.path.join(folder, names[0])
-        if files[inner].images:
-            return folder
+        is_alone = not files[folder].images and len(names) == 1 and not is_split(names[0])
+        if not is_alone or files[inner := os.path.join(folder, names[0])].images:
+            break
         folder = inner
     return folder
 
@@ -70,9 +66,7 @@ def _splits(top: str, files: Files) -> dict[str, str]:
     named = {name: os.path.join(top, name) for name in names if split_words(name)}
     nested = any(_has_classes(folder, files) for folder in named.values())
     exact = sum(is_split(_PICTURES.sub("", name)) for name in named)
-    if 2 * exact > len(names) or (nested and 2 * len(named) >= len(names)):
-        return named
-    return {}
+    return named if 2 * exact > len(names) or (nested and 2 * len(named) >= len(names)) else {}
 
 
 def _has_images(folder: str, files: Files) -> bool:

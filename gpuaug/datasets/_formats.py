@@ -15,7 +15,6 @@ from gpuaug.datasets import (
     _table,
     _voc,
     _yolo,
-    _yolo_loose,
 )
 from gpuaug.datasets._source import Request, Source
 
@@ -37,7 +36,7 @@ _POSES = (*_SHAPES, "keypoints")
 _COLUMNS = ("image_column", "label_columns", "box_columns", "caption_column")
 
 FORMATS = (
-    Format("yolo", _yolo.find, _POSES, ranked=True, find_undescribed=_yolo_loose.find),
+    Format("yolo", _yolo.find, _POSES, ranked=True, find_undescribed=_yolo.find_folders),
     Format("darknet", _darknet.find, _SHAPES, ranked=True, find_undescribed=_darknet.find_lists),
     Format("coco", _coco.find, _POSES, ranked=True),
     Format("voc", _voc.find, ranked=True),

@@ -40,8 +40,8 @@ class Objects:
         return replace(
             self,
             owners=self.owners[rows],
-            boxes=self.boxes[rows],
-            columns={key: column[rows] for key, column in self.columns.items()},
+            boxes=self.boxes.take(rows, axis=0),
+            columns={key: column.take(rows, axis=0) for key, column in self.columns.items()},
             locate=lambda row: self.locate(rows.item(row)),
             segmentations=self.segmentations and [self.segmentations[row] for row in rows.tolist()],
         )
@@ -95,9 +95,7 @@ def reorder_classes(index: Index, classes: list[str], where: str) -> None:
     own = [tidy(name) for name in index.classes]
     used: Any = labels.any(axis=0) if labels.ndim == 2 else np.bincount(labels, minlength=len(own)) > 0
     if absent := [name for label, name in enumerate(own) if used[label] and name not in position]:
-        raise DatasetError(
-            f"{where} has labels of classes that are not in {option('classes')}: {some(absent)}"
-        )
+        raise DatasetError(f"{where} has classes that are not in {option('classes')}: {some(absent)}")
     if index.class_ids is not None:
         # Of two classes with one name, the one in use keeps its id.
         ids = {own[old]: index.class_ids[old] for old in np.argsort(used, kind="stable")}

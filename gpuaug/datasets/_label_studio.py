@@ -11,10 +11,9 @@ from gpuaug.datasets import _shapes
 from gpuaug.datasets._csv import parse_sheet
 from gpuaug.datasets._exports import Entry, Export
 from gpuaug.datasets._files import is_image, parts
-from gpuaug.datasets._parsers import parse_json, read_json
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._source import Request
-from gpuaug.datasets._text import MAX_LIST_BYTES, number, peek
+from gpuaug.datasets._text import MAX_LIST_BYTES, number, parse_json, peek, read_json
 
 _EXPORT = re.compile(
     r'\s*\[\s*\{(?=.*"(annotations|completions)"\s*:\s*\[)(?=.*"(result|data)"\s*:)'

@@ -9,11 +9,10 @@ import numpy as np
 
 from gpuaug.datasets._exports import MAX_BYTES, Entry, Export
 from gpuaug.datasets._files import stem
-from gpuaug.datasets._parsers import parse_json, read_json
 from gpuaug.datasets._report import Report, option, quoted
 from gpuaug.datasets._shapes import Shape, ellipse, outlined, rectangle
 from gpuaug.datasets._source import Request
-from gpuaug.datasets._text import peek
+from gpuaug.datasets._text import parse_json, peek, read_json
 
 _KEYS = re.compile(r'"(shapes|imagePath|imageData)"\s*:')
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.datasets._mask_or_photo import sampled_colours
+from gpuaug.datasets._candidates import sampled_colours
 from gpuaug.datasets._report import BadFile, option, quoted, some
 from gpuaug.datasets._source import Request
 from gpuaug.datasets._text import class_name, read_bytes, rows, tidy
@@ -17,15 +17,8 @@ _IGNORE, _VOC_BORDER = 255, (224, 224, 192)
 _A_GREY, _WHITE = 0x010101, 0xFFFFFF
 _FIRST_CLASSES, _MOST_CLASSES = 32, 200
 _VOID = re.compile(r"_*(void|ignored?|unlabell?ed)_*", re.I)
-_FILES = (
-    "labelmap.txt",
-    "labelmap.csv",
-    "label_colors.txt",
-    "class_dict.csv",
-    "_classes.csv",
-    "class_names.txt",
-    "classes.txt",
-)
+_COLOUR_FILES = ("labelmap.txt", "labelmap.csv", "label_colors.txt", "class_dict.csv")
+FILES = (*_COLOUR_FILES, "_classes.csv", "class_names.txt", "classes.txt")
 _RGB = r"(?P<r>\d+)[\s,;]+(?P<g>\d+)[\s,;]+(?P<b>\d+)"
 _ROWS = [
     re.compile(row)
@@ -35,18 +28,8 @@ _ROWS = [
         r"(?P<value>\d+)\s*[,;\t]\s*(?P<name>.+)",
     )
 ]
-_CITYSCAPES = (
-    "unlabeled,ego vehicle,rectification border,out of roi,static,dynamic,ground,road,sidewalk,parking,"
-    "rail track,building,wall,fence,guard rail,bridge,tunnel,pole,polegroup,traffic light,traffic sign,"
-    "vegetation,terrain,sky,person,rider,car,truck,bus,caravan,trailer,train,motorcycle,bicycle"
-)
-_CITYSCAPES_TRAINED = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 # The byte of a PNG's header that says what its pixels are.
 _KIND_AT, _GREY, _PALETTE = 25, (b"\0", b"\4"), b"\3"
-
-
-def is_legend(path: str) -> bool:
-    return os.path.basename(path).lower() in _FILES
 
 
 def find(
@@ -57,12 +40,15 @@ def find(
     head = read_bytes(mask, _KIND_AT + 1, only_start=True)
     kind = head[_KIND_AT:] if head.startswith(png.MAGIC) else None
     entries = _from_file(top, os.path.dirname(mask), request)
-    if not entries and mask.lower().endswith("_labelids.png"):
-        entries = list(enumerate(_CITYSCAPES.split(",")))
-    if not entries and mask.lower().endswith("_labeltrainids.png"):
-        entries = list(enumerate(_CITYSCAPES.split(",")[value] for value in _CITYSCAPES_TRAINED))
+    if not entries and (ids := re.search(r"_label(train)?ids\.png$", mask.lower())):
+        from torchvision.datasets import Cityscapes
+
+        values = [(each.train_id if ids[1] else each.id, each.name) for each in Cityscapes.classes]
+        entries = [(value, name) for value, name in values if 0 <= value < _IGNORE]
     lossy = is_lossy(head)
-    sampled = set() if lossy else _sampled_codes(every)
+    sampled = (
+        set() if lossy else {code for each in sampled_colours(every) for code in np.unique(each).tolist()}
+    )
     if entries and (kind in _GREY and type(entries[0][0]) is tuple):  # saved without its colour map
         greys = [(colour[0], name) for colour, name in entries if len(set(colour)) == 1]
         entries = [*enumerate(name for _, name in entries), *greys]
@@ -96,18 +82,10 @@ def _shows_void(codes: set[int]) -> bool:
     return _WHITE in codes and min(others) < _FIRST_CLASSES and max(others) < _MOST_CLASSES
 
 
-def _sampled_codes(masks: list[str]) -> set[int]:
-    return {value for each in sampled_colours(masks) for value in np.unique(each).tolist()}
-
-
 def _from_file(top: str, folder: str, request: Request) -> list[tuple[Any, str]]:
     """Each stored value or colour, with its name."""
-    paths = (
-        request.files[near].file(name)
-        for near in (folder, os.path.dirname(folder), top)
-        if near.startswith(top)
-        for name in _FILES
-    )
+    places = [near for near in (folder, os.path.dirname(folder), top) if near.startswith(top)]
+    paths = (request.files[near].file(name) for near in places for name in FILES)
     if (path := next(filter(None, paths), None)) is None:
         return []
     entries: list[tuple[Any, str]] = []

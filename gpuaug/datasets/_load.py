@@ -6,13 +6,15 @@ import sys
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from gpuaug.datasets._dataset import Dataset
 from gpuaug.datasets._detect import account_for_files, find_source
 from gpuaug.datasets._files import Files
 from gpuaug.datasets._formats import NAMES, WITH_TYPED_NAMES
-from gpuaug.datasets._index import note_similar_classes, reorder_classes, without_images
+from gpuaug.datasets._index import Index, note_similar_classes, reorder_classes, without_images
+from gpuaug.datasets._masks import NO_OUTLINE
 from gpuaug.datasets._orientation import settle
 from gpuaug.datasets._report import BadFile, Report, option, plain, progress, some
 from gpuaug.datasets._source import Request, Source
@@ -63,8 +65,7 @@ def load(
         path: The dataset's folder, or the file that describes it, such as a COCO JSON or a label table.
         split: Which split to read. Needed only where there are several.
         images: The folder of images, when they are not where the labels say.
-        format: `"voc"`, `"coco"`, `"yolo"`, `"darknet"`, `"labelme"`, `"label_studio"`, `"cvat"`, `"createml"`,
-            `"dota"`, `"table"`, `"masks"`, `"class_folders"` or `"images"`, where several could read the folder.
+        format: Such as `"voc"` or `"class_folders"`, for a folder that could be read in more than one way.
         classes: Class names in the order that the labels should follow.
         difficult: Keep the objects that VOC or DOTA flags as difficult.
         crowd: Keep the regions that COCO flags as crowds.
@@ -98,8 +99,9 @@ def load(
     dataset = read_split(source, source.choose(split), request, report)
     report.raise_errors()
     assert dataset is not None
-    if len(dataset) >= _LARGE:
-        _return_free_memory()
+    # glibc keeps the parser's freed memory, several times the index, for the life of the process.
+    if len(dataset) >= _LARGE and sys.platform == "linux" and hasattr(c := ctypes.CDLL(None), "malloc_trim"):
+        c.malloc_trim(0)
     if summary := report.summary():
         message = f"{plain(source.path)} was opened, with:\n{summary}\n`gpuaug check` lists every case."
         warnings.warn(message, GpuaugWarning, stacklevel=2)
@@ -125,12 +127,10 @@ def open_source(path: object, **options: Any) -> tuple[Source, Request]:
             options[name] = [columns] if isinstance(columns, str) else [*map(str, columns)]
     if len(options.get("box_columns") or "1") not in (1, 4):
         raise ArgumentError(f"box_columns must name four columns, or one, not {options['box_columns']}")
-    limits = {}
-    for name in ("max_pixels", "max_bytes"):
-        if (limit := options.pop(name, None)) is not None:
-            if isinstance(limit, bool) or not isinstance(limit, int | float) or not 1 <= limit < 2**63:
-                raise ArgumentError(f"{name} must be a positive number, not {limit!r}")
-            limits[name] = int(limit)
+    limits = {name: options.pop(name) for name in ("max_pixels", "max_bytes") if name in options}
+    for name, limit in limits.items():
+        if isinstance(limit, bool) or not isinstance(limit, int | float) or not 1 <= limit < 2**63:
+            raise ArgumentError(f"{name} must be a positive number, not {limit!r}")
     root = _existing(path, "path")
     if "images" in options:
         options["images"] = folder = _existing(options["images"], "images")
@@ -140,10 +140,9 @@ def open_source(path: object, **options: Any) -> tuple[Source, Request]:
         options["classes"] = _names(options["classes"])
     request = Request(limits=limits, files=Files(encoding), **options)
     try:
-        source = find_source(root, request)
+        return find_source(root, request), request
     except BadFile as error:
         raise DatasetError(str(error)) from None
-    return source, request
 
 
 def read_split(source: Source, split: str, request: Request, report: Report) -> Dataset | None:
@@ -151,6 +150,8 @@ def read_split(source: Source, split: str, request: Request, report: Report) -> 
     try:
         index = source.read(split, report)
         account_for_files(source, index, request, report)
+        if request.masks:
+            _require_outlines(index, source.path, report)
         index.in_doubt &= request.exif is None and bool(index.objects or index.mask_paths)
         if index.in_doubt:
             settle(index, source.others(split), report)
@@ -167,13 +168,9 @@ def read_split(source: Source, split: str, request: Request, report: Report) -> 
     if not index.paths:
         if report.has_errors():
             return None
-        missing = [problem for problem in report.problems if problem.kind == "missing_image"]
-        if missing:
-            raise DatasetNotFoundError(
-                f"none of the {len(missing)} images of {where} was found; say where they are with "
-                f"{option('images')}\n"
-                f"  first: {missing[0]}"
-            )
+        if missing := [problem for problem in report.problems if problem.kind == "missing_image"]:
+            advice = f"say where they are with {option('images')}\n  first: {missing[0]}"
+            raise DatasetNotFoundError(f"none of the {len(missing)} images of {where} was found; {advice}")
         raise DatasetError(f"{where} has no images")
     if request.classes is not None and not index.mask_paths:  # whose legend has seen to it
         reorder_classes(index, request.classes, where)
@@ -182,10 +179,16 @@ def read_split(source: Source, split: str, request: Request, report: Report) -> 
     return Dataset(index, source, split, request, report)
 
 
-def _return_free_memory() -> None:
-    """glibc keeps the parser's freed memory, several times the index, for the life of the process."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+def _require_outlines(index: Index, path: str, report: Report) -> None:
+    objects, wanted = index.objects, option("masks", True)
+    lacking = [*map(NO_OUTLINE.fullmatch, (objects and objects.segmentations) or ())]
+    if objects is None or (lacking and all(lacking)):
+        raise BadFile(path, None, f"has no outlines or run lengths, so {wanted} cannot be served")
+    for row in compress(range(len(lacking)), lacking):
+        file, line, what = objects.locate(row)
+        report.reject(
+            index.paths[objects.owners[row]], BadFile(file, line, f"{what} has no outline for {wanted}")
+        )
 
 
 def _existing(path: object, name: str) -> str:

@@ -1,5 +1,6 @@
 """Objects' polygons and run lengths, which are kept as COCO's JSON until a sample is asked for."""
 
+import re
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -11,6 +12,8 @@ from gpuaug.datasets._index import MAX_SIDE
 from gpuaug.errors import UnavailableError
 from gpuaug.plan import polygons
 from gpuaug.plan.regions import expand_ranges
+
+NO_OUTLINE = re.compile(rb"null|[\[\]\s]*")
 
 
 class RunLengths(msgspec.Struct, omit_defaults=True):
@@ -46,8 +49,14 @@ def pycocotools_mask() -> ModuleType:
 def draw_mask(segmentation: bytes, height: int, width: int) -> np.ndarray:
     """One object's (height, width) mask, as pycocotools draws it. Raises `ValueError` with the reason."""
     shape = _parsed(segmentation, height, width)
-    counts = shape.counts if isinstance(shape, RunLengths) else _trace(shape, height, width)
-    return np.repeat((np.arange(len(counts)) % 2).astype(np.uint8), counts).reshape(width, height).T
+    if isinstance(shape, RunLengths):
+        inside = np.arange(len(shape.counts)) % 2 == 1
+        return inside.repeat(shape.counts).reshape(width, height).T
+    mask = pycocotools_mask()
+    runs = (
+        mask.merge(mask.frPyObjects(shape, height, width))["counts"].decode() if shape else [height * width]
+    )
+    return draw_mask(msgspec.json.encode(RunLengths((height, width), runs)), height, width)
 
 
 def rings_of(segmentation: bytes, height: int, width: int) -> Sequence[np.ndarray]:
@@ -90,13 +99,6 @@ def _parsed(segmentation: bytes, height: int, width: int) -> Any:
             raise ValueError("its polygon is not a list of x, y pairs near the image")
     # Fewer than three points enclose nothing, and pycocotools would take two for a box.
     return [part for part in parts if len(part) >= 6]
-
-
-def _trace(parts: list[Any], height: int, width: int) -> list[int]:
-    if not parts:
-        return [height * width]
-    mask = pycocotools_mask()
-    return _unpack(mask.merge(mask.frPyObjects(parts, height, width))["counts"].decode())
 
 
 def _unpack(text: str) -> list[int]:

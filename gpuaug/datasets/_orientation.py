@@ -36,10 +36,8 @@ def settle(index: Index, others: Iterable[Index], report: Report) -> None:
     if len(shown) == 1:
         index.shown, index.in_doubt = shown.pop(), False
         return
-    message = (
-        f"is turned by its EXIF orientation, and the set shows {'both' if shown else 'neither'} of the ways to "
-        f"label it; pass {option('exif', True)} if that was done upright, or {option('exif', False)} if as stored"
-    )
+    advice = f"pass {option('exif', True)} if they are upright, or {option('exif', False)} if as stored"
+    message = f"is turned by its EXIF orientation, and the set does not show how its labels lie; {advice}"
     for path in doubtful:
         report.reject(path, BadFile(path, None, message))
 
@@ -52,16 +50,15 @@ def _turned(paths: Iterable[str]) -> Iterator[tuple[int, Header]]:
 
 
 def _frames(index: Index, report: Report) -> Iterator[tuple[str, set[bool], bool]]:
-    """Each turned photo; whether its labels fit it upright, as stored or both; and if it needs the set's word."""
+    """Each turned photo, the values of `exif` that its labels fit, and whether the set has to tell."""
     reach, is_labelled = np.zeros((len(index.paths), 2)), np.full(len(index.paths), bool(index.mask_paths))
     if objects := index.objects:
         np.maximum.at(reach, objects.owners, objects.boxes[:, :1:-1] - ROUNDING_PIXELS)
         is_labelled[objects.owners] = True
     for at, header in _turned(report.track(index.paths)):
         frames = {False: (header.height, header.width), True: header.size}
-        size = recorded = (
-            tuple(index.sizes[at]) if index.sizes is not None and index.sizes[at].all() else None
-        )
+        recorded = index.sizes is not None and index.sizes[at].all() and tuple(index.sizes[at])
+        size = recorded
         with suppress(ImageError, BadFile):
             size = header_of(index.mask_paths[at]).decoded_size() if index.mask_paths else size
         fits = {way for way, frame in frames.items() if (frame == size if size else all(reach[at] <= frame))}

@@ -1,9 +1,9 @@
 """Finds the images that a table or an export names, wherever they lie under a folder."""
 
 import os
-from collections import defaultdict
+from functools import cache
 
-from gpuaug.datasets._files import Files, fold, image_stem, parts
+from gpuaug.datasets._files import Files, fold, grouped, image_stem, parts
 from gpuaug.datasets._report import quoted, some
 from gpuaug.datasets._source import WHOLE, canonical, spaced, split_words
 
@@ -11,11 +11,12 @@ from gpuaug.datasets._source import WHOLE, canonical, spaced, split_words
 class Pictures:
     def __init__(self, top: str, paths: list[str]) -> None:
         self.top, self.paths = top, paths
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        for path in self.paths:
-            self._by_stem[name := fold(image_stem(os.path.basename(path)))].append(path)
-            if name.isdecimal() and name.startswith("0"):  # a spreadsheet saves 007 as 7
-                self._by_stem[f"/{name.lstrip('0') or 0}"].append(path)
+        stems = [(fold(image_stem(os.path.basename(path))), path) for path in paths]
+        # A spreadsheet saves 007 as 7.
+        stems += [
+            (f"/{s.lstrip('0') or 0}", path) for s, path in stems if s.isdecimal() and s.startswith("0")
+        ]
+        self._by_stem = grouped(stems)
 
     @classmethod
     def under(cls, top: str, files: Files) -> "Pictures":
@@ -36,12 +37,9 @@ class Pictures:
             steps = [fold(step) for step in parts(written) if step != ".."]
             for length in range(1, len(steps) + 1):
                 tail = os.sep + os.sep.join(steps[-length:])
-                matches = [
-                    each
-                    for each in matches
-                    if fold(each).endswith(tail) or fold(image_stem(each)).endswith(tail)
-                ] or matches
-            matches = [each for each in matches if same_split(split_of(each, self.top), split)] or matches
+                ending = [m for m in matches if fold(m).endswith(tail) or fold(image_stem(m)).endswith(tail)]
+                matches = ending or matches
+            matches = [m for m in matches if canonical(split_of(m, self.top)) == canonical(split)] or matches
             matches = [each for each in matches if each.startswith(os.path.join(near, ""))] or matches
         if len(matches) > 1:
             raise ValueError(f"{quoted(written)} could be any of {some(matches, 3)}")
@@ -54,16 +52,8 @@ def split_of(path: str, top: str) -> str:
     return next((words[0] for folder in folders if len(words := split_words(spaced(folder))) == 1), WHOLE)
 
 
-def same_split(first: str, second: str) -> bool:
-    return canonical(first) == canonical(second)
-
-
 def by_split(paths: list[str], top: str) -> dict[str, list[str]]:
     """All are one split, unless each is in a folder that is named after one."""
-    splits: dict[str, list[str]] = defaultdict(list)
-    names: dict[str, str] = {}
-    for path in paths:
-        if (folder := os.path.dirname(path)) not in names:
-            names[folder] = split_of(path, top)
-        splits[names[folder]].append(path)
-    return {WHOLE: paths} if WHOLE in splits else dict(splits)
+    name_of = cache(lambda folder: split_of(folder + os.sep, top))
+    splits = grouped((name_of(os.path.dirname(path)), path) for path in paths)
+    return {WHOLE: paths} if WHOLE in splits else splits

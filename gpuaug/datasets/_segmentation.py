@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
 from gpuaug.datasets import _legends
 from gpuaug.datasets._candidates import Survey, subject, without_suffix
-from gpuaug.datasets._files import IMAGE_FOLDERS, fold, is_image, parts, stem
+from gpuaug.datasets._files import IMAGE_FOLDERS, fold, grouped, is_image, parts, stem
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._pictures import Pictures, by_split
 from gpuaug.datasets._report import BadFile, Report, option, quoted, some
@@ -27,19 +26,17 @@ _TRAIN_IDS = "_labeltrainids.png"
 def find(path: str, request: Request) -> Source | None:
     if not os.path.isdir(path):
         return None
-    files = request.files
+    files, top = request.files, request.images or path
     every = files.images_under(path)
+    survey, photos = Survey(path, every, files), files.images_under(top)
     if request.mask_folder:
-        wanted = os.path.join("", *parts(fold(request.mask_folder)), "")
-        masks = [each for each in every if os.sep + wanted in fold(each[len(path) :])]
-        survey, photos = Survey(path, every, files), files.images_under(request.images or path)
-        photos = sorted(each for each in set(photos).difference(masks) if not survey.is_among_labels(each))
+        wanted = os.sep.join(["", *parts(fold(request.mask_folder)), ""])
+        masks = [each for each in every if wanted in fold(each[len(path) :])]
     elif request.images:
-        photos = files.images_under(request.images)
         masks = sorted(set(every).difference(photos)) if request.format == "masks" else []
     else:
-        survey = Survey(path, every, files)
         masks = sorted({candidate.path for candidate in survey.candidates() if candidate.kind == "mask"})
+    if not request.images:
         photos = sorted(each for each in set(every).difference(masks) if not survey.is_among_labels(each))
     photos = [each for each in photos if not _OTHER_KINDS.search(each[len(path) :])]
     masks = [each for each in masks if request.mask_folder or not _OTHER_KINDS.search(each[len(path) :])]
@@ -54,15 +51,12 @@ def find(path: str, request: Request) -> Source | None:
         return None
     places = {name for folder in set(map(os.path.dirname, photos)) for name in _folders(folder, path)}
     lists = _lists(path, request)
-    splits = dict.fromkeys(lists, photos) or by_split(photos, request.images or path)
+    splits = dict.fromkeys(lists, photos) or by_split(photos, top)
 
     def read(split: str, report: Report) -> Index:
-        own = (
-            _listed(lists[split], photos, request.images or path, request, report) if lists else splits[split]
-        )
-        pairs = _one_photo_a_mask(
-            {photo: _mask_of(photo, by_subject, places, path, report) for photo in own}, report
-        )
+        own = _listed(lists[split], photos, top, request, report) if lists else splits[split]
+        pairs = {photo: _mask_of(photo, by_subject, places, path, report) for photo in own}
+        _one_photo_a_mask(pairs, report)
         if not any(pairs.values()):  # a test split
             return Index(own)
         for photo in (photo for photo, mask in pairs.items() if not mask and photo not in report.rejected):
@@ -77,10 +71,11 @@ def find(path: str, request: Request) -> Source | None:
         return Index(list(found), classes, mask_paths=paths, read_mask=reading, mask_fill=void, upright=False)
 
     def explains(file: str) -> bool:
+        is_legend = os.path.basename(file).lower() in _legends.FILES
         return (
-            is_image(file)
+            is_legend
+            or is_image(file)
             or file in lists.values()
-            or _legends.is_legend(file)
             or bool(_OTHER_KINDS.search(file[len(path) :]))
         )
 
@@ -89,13 +84,11 @@ def find(path: str, request: Request) -> Source | None:
 
 def _by_subject(masks: list[str], subjects: set[str]) -> dict[str, list[str]]:
     """A mask whose name ends in a word of its own belongs to the photo without it, if that has no other."""
-    found: dict[str, list[str]] = defaultdict(list)
-    for mask in masks:
-        found[subject(os.path.basename(mask))].append(mask)
+    found = grouped((subject(os.path.basename(mask)), mask) for mask in masks)
     bare = subjects - found.keys()
     for name in sorted(found.keys() - subjects):
         if (shorter := subject(without_suffix(os.path.basename(found[name][0])))) in bare:
-            found[shorter] += found.pop(name)
+            found.setdefault(shorter, []).extend(found.pop(name))
     return found
 
 
@@ -128,25 +121,15 @@ def _listed(path: str, photos: list[str], top: str, request: Request, report: Re
     return found
 
 
-def _one_photo_a_mask(pairs: dict[str, str | None], report: Report) -> dict[str, str | None]:
+def _one_photo_a_mask(pairs: dict[str, str | None], report: Report) -> None:
     """A photo's namesake in another folder, such as a picture of the labels, does not get its mask."""
-    claims: dict[str, list[str]] = defaultdict(list)
-    for photo, mask in pairs.items():
-        if mask:
-            claims[mask].append(photo)
-    for mask, photos in claims.items():
-        if len(photos) > 1:
-            nearness = {photo: _nearness(photo, mask) for photo in photos}
-            farther = [photo for photo in photos if nearness[photo] < max(nearness.values())]
-            pairs |= dict.fromkeys(farther)
-            if len(photos) > len(farther) + 1:
-                sharers = [photo for photo in photos if pairs[photo]]
-                fault = BadFile(
-                    mask, None, f"could be the mask of any of {some(sharers)}; rename or remove the others"
-                )
-                for photo in sharers:
-                    report.reject(photo, fault)
-    return pairs
+    for mask, photos in grouped((mask, photo) for photo, mask in pairs.items() if mask).items():
+        nearness = {photo: _nearness(photo, mask) for photo in photos} if len(photos) > 1 else {}
+        pairs |= {photo: None for photo in nearness if nearness[photo] < max(nearness.values())}
+        if len(sharers := [photo for photo in photos if pairs[photo]]) > 1:
+            message = f"could be the mask of any of {some(sharers)}; rename or remove the others"
+            for photo in sharers:
+                report.reject(photo, BadFile(mask, None, message))
 
 
 def _nearness(photo: str, mask: str) -> tuple[int, bool]:
@@ -184,7 +167,5 @@ def _mask_of(
         if len(kinds) > 1:
             choices = " or ".join(option("mask_folder", kind) for kind in sorted(kinds))
             raise BadFile(shared, None, f"has several folders of masks; choose one with {choices}")
-        report.reject(
-            photo, BadFile(photo, None, f"its mask could be any of {some(masks, 3)}; keep one kind")
-        )
+        report.reject(photo, BadFile(photo, None, f"its mask could be any of {some(masks, 3)}; keep one"))
     return masks[0] if len(masks) == 1 else None

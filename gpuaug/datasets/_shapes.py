@@ -40,6 +40,8 @@ class Labelled(msgspec.Struct, gc=False):
     size: tuple[int, int] = (0, 0)
     shapes: list[Shape] = []
     names: list[str] = []
+    is_flagged: bool = True
+    """Whether having no `names` says that it is of no class, where it could be of several."""
 
 
 def outlined(name: str, rings: list[np.ndarray], line: int | None = None, **more: Any) -> Shape:
@@ -50,13 +52,11 @@ def outlined(name: str, rings: list[np.ndarray], line: int | None = None, **more
     return Shape(name, (*points.min(axis=0), *points.max(axis=0)), line, outline=rings, **more)
 
 
-def rectangle(
-    left: float, top: float, right: float, bottom: float, clockwise_degrees: float = 0
-) -> np.ndarray:
-    """Its corners, once it is turned about its centre."""
-    if clockwise_degrees:
+def rectangle(left: float, top: float, right: float, bottom: float, degrees: float = 0) -> np.ndarray:
+    """Its corners, once it is turned clockwise about its centre."""
+    if degrees:
         centre = (left + right) / 2, (top + bottom) / 2
-        return corners_of(np.array([[*centre, right - left, bottom - top, -clockwise_degrees]]))[0]
+        return corners_of(np.array([[*centre, right - left, bottom - top, -degrees]]))[0]
     return np.array([(left, top), (right, top), (right, bottom), (left, bottom)], float)
 
 
@@ -80,13 +80,10 @@ def ordered(names: Iterable[str]) -> Classes:
 
 
 def index_of_shapes(
-    images: Sequence[Labelled],
-    classes: Classes,
-    request: Request,
-    normalised: bool = False,
-    difficult: bool = False,
+    images: Sequence[Labelled], classes: Classes, request: Request, normalised: bool, difficult: bool = False
 ) -> Index:
-    shapes, label_of = [shape for image in images for shape in image.shapes], _positions(classes)
+    shapes = [shape for image in images for shape in image.shapes]
+    label_of = {name: label for label, name in enumerate(classes[0])}
     owners = np.arange(len(images)).repeat([len(image.shapes) for image in images])
 
     def locate(row: int) -> tuple[str, int | None, str]:
@@ -115,15 +112,21 @@ def index_of_shapes(
     return Index([image.path for image in images], *classes, objects, sizes=sizes)
 
 
-def index_of_classes(images: Sequence[Labelled], classes: Classes, several: bool) -> Index:
-    label_of = _positions(classes)
+def index_of_classes(images: Sequence[Labelled], classes: Classes, several: bool, report: Report) -> Index:
+    kept = []
+    for image in images:
+        if image.names or (several and image.is_flagged):
+            kept.append(image)
+        elif image.path not in report.rejected:
+            report.add("unlabelled_image", image.path, f"has no class in {image.file}")
+    label_of = {name: label for label, name in enumerate(classes[0])}
     if several:
-        labels = np.zeros((len(images), len(classes[0])), np.uint8)
-        for row, image in enumerate(images):
+        labels = np.zeros((len(kept), len(classes[0])), np.uint8)
+        for row, image in enumerate(kept):
             labels[row, [label_of[name] for name in image.names]] = 1
     else:
-        labels = np.array([label_of[image.names[0]] for image in images], np.int64)
-    return Index([image.path for image in images], *classes, image_labels=labels)
+        labels = np.array([label_of[image.names[0]] for image in kept], np.int64)
+    return Index([image.path for image in kept], *classes, image_labels=labels)
 
 
 def note_repeated(images: Iterable[Labelled], report: Report) -> dict[str, Labelled]:
@@ -142,7 +145,3 @@ def recorded_size(height: float | None, width: float | None) -> tuple[int, int]:
     if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE) or height % 1 or width % 1:
         raise ValueError(f"the image's size, {width:g}x{height:g}, is not a whole number of pixels")
     return int(height), int(width)
-
-
-def _positions(classes: Classes) -> dict[str, int]:
-    return {name: label for label, name in enumerate(classes[0])}

@@ -95,9 +95,7 @@ def within(*folders: str) -> Callable[[str], bool]:
 
 def only_the_pictures() -> str:
     """The way out of a refusal."""
-    return (
-        f"to read only the pictures, pass {option('format', 'class_folders')} or {option('format', 'images')}"
-    )
+    return f"for the pictures alone, pass {option('format', 'class_folders')} or {option('format', 'images')}"
 
 
 def only_description(found: list[str], folder: str) -> str | None:
@@ -149,9 +147,7 @@ def label_files(path: str, files: Files, suffixes: tuple[str, ...]) -> list[str]
     usual = (*LABEL_FOLDERS, "data")
     named = [name for name in files[path].folders if split_words(name) or name.lower() in usual]
     folders = [path, *(os.path.join(path, name) for name in named)]
-    return [
-        os.path.join(each, name) for each in folders for name in files[each].ending(*suffixes)[:_MOST_FILES]
-    ]
+    return [os.path.join(f, name) for f in folders for name in files[f].ending(*suffixes)[:_MOST_FILES]]
 
 
 def name_splits(paths: list[str], top: str) -> dict[str, str]:
@@ -182,11 +178,8 @@ def sibling_splits(folder: str, files: Files) -> dict[str, str]:
 def label_files_beside(path: str, files: Files, suffixes: tuple[str, ...]) -> list[str]:
     """Where `path` is one split's file or folder, such files of the other splits, which share its classes."""
     folder = path if os.path.isdir(path) else os.path.dirname(path)
-    found = [
-        each
-        for other in sibling_splits(folder, files).values()
-        for each in label_files(other, files, suffixes)
-    ]
+    others = sibling_splits(folder, files).values()
+    found = [each for other in others for each in label_files(other, files, suffixes)]
     if path != folder and split_words(spaced(os.path.basename(path))):
         names = (name for name in files[folder].ending(*suffixes) if split_words(spaced(name)))
         found += [each for name in names if (each := os.path.join(folder, name)) != path]

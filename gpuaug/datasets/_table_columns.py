@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from gpuaug.datasets._csv import Sheet
+from gpuaug.datasets._csv import PROSE, Sheet
 from gpuaug.datasets._files import is_image
 from gpuaug.datasets._pictures import Pictures
 from gpuaug.datasets._report import BadFile, option, quoted, some
@@ -16,6 +16,7 @@ _LABEL = re.compile(
     r"(label|class|classe|category|categorie|target|tag|breed|species|diagnosis|attribute)s?(name|ids?)?"
 )
 _COORDINATE = re.compile(r"(b?box)?([xy](\d|min|max|start|end)?|(min|max|start|end)[xy])")
+_SIZES = ("(b?box|b)?w(idth)?", "(b?box|b)?h(eight)?")
 _BOXES = {
     "xyxy": (
         "(bbox)?(xmin|x1|left|xtl|minx)",
@@ -23,24 +24,13 @@ _BOXES = {
         "(bbox)?(xmax|x2|right|xbr|maxx)",
         "(bbox)?(ymax|y2|bottom|ybr|maxy)",
     ),
-    "cxcywh": (
-        "cx|xc|xcent(er|re)|cent(er|re)x",
-        "cy|yc|ycent(er|re)|cent(er|re)y",
-        "(b?box|b)?w(idth)?",
-        "(b?box|b)?h(eight)?",
-    ),
-    "xywh": (
-        "(b?box)?(x[01]?|xmin|left)",
-        "(b?box)?(y[01]?|ymin|top)",
-        "(b?box|b)?w(idth)?",
-        "(b?box|b)?h(eight)?",
-    ),
+    "cxcywh": ("cx|xc|xcent(er|re)|cent(er|re)x", "cy|yc|ycent(er|re)|cent(er|re)y", *_SIZES),
+    "xywh": ("(b?box)?(x[01]?|xmin|left)", "(b?box)?(y[01]?|ymin|top)", *_SIZES),
 }
 _UNREADABLE = re.compile(
     "(angle|rotation).*|theta|encodedpixels|rle(mask)?|predictionstring|segmentation|polygons?|[xy][34]"
     "|regionshapeattributes|mask(rle|path|file|name)?"
 )
-PROSE = re.compile(r"(caption|text|prompt|description|comment|note)s?")
 _RUNS = re.compile("encodedpixels|rle(s|mask)?|maskrle|segmentation|annotation|encoding")
 _HARMLESS = re.compile(r"\d+|unnamed\d*|index|id|k?fold|(image|img)?(width|height)")
 _FLAG = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?|(true|false|)", re.I)
@@ -73,6 +63,15 @@ class Table:
     sheet: Sheet
     columns: Columns
 
+    @property
+    def kind(self) -> tuple[bool, ...]:
+        return (
+            bool(self.columns.box),
+            self.columns.has_objects,
+            bool(self.columns.labels),
+            self.columns.has_flags,
+        )
+
 
 def key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
@@ -97,11 +96,8 @@ def image_columns(sheet: Sheet, pictures: Pictures) -> list[int]:
         elif found and (is_named or (2 * len(found) >= len(cells) and not all(map(str.isdecimal, found)))):
             possible.append(at)
     possible = [at for at in possible if _IMAGE.fullmatch(key(sheet.header[at]))] or possible
-    return (
-        certain[:1]
-        if len({tuple(pictures.named(sample[0][at])) for at in certain}) == 1
-        else certain or possible
-    )
+    are_alike = len({tuple(pictures.named(sample[0][at])) for at in certain}) == 1
+    return certain[:1] if are_alike else certain or possible
 
 
 def split_column(sheet: Sheet) -> int | None:
@@ -118,11 +114,8 @@ def runs_column(sheet: Sheet) -> int | None:
 
 def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
     names = [key(name) for name in sheet.header]
-    images = (
-        _named(sheet, [request.image_column], "image_column")
-        if request.image_column
-        else image_columns(sheet, pictures)
-    )
+    given = request.image_column
+    images = _named(sheet, [given], "image_column") if given else image_columns(sheet, pictures)
     if len(images) != 1:
         raise _unclear(sheet, "which column names the images", "image_column")
     columns = Columns(images[0], box_format=request.box_format)
@@ -137,25 +130,17 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
     else:
         columns.box, format = _find_box(sheet, names, images[0])
         columns.box_format = request.box_format or format
-    columns.runs = None if request.box_columns else runs_column(sheet)
-    rest = [
-        at
-        for at in range(len(names))
-        if at not in (*images, *columns.box, columns.runs) and any(sheet.column(at))
-    ]
-    columns.box = columns.box if columns.runs is None else []
-    if columns.box:
-        sides = (
-            [at for at in rest if re.fullmatch(f"(image|img)?{s}", names[at])] for s in ("height", "width")
-        )
-        columns.size = [*map(min, found)] if all(found := list(sides)) else []
+    taken = (*images, *columns.box, runs := None if request.box_columns else runs_column(sheet))
+    rest = [at for at in range(len(names)) if at not in taken and any(sheet.column(at))]
+    columns.runs, columns.box = runs, columns.box if runs is None else []
+    sides = [[at for at in rest if re.fullmatch(f"(image|img)?{s}", names[at])] for s in ("height", "width")]
+    columns.size = [*map(min, sides)] if columns.box and all(sides) else []
     columns.split = split_column(sheet)
     rest = [at for at in rest if at != columns.split]
     telling = [at for at in rest if not (sheet.has_header and _is_harmless(sheet, at, names[at]))]
     # An id that repeats is an individual's, and so the class where there is no other.
-    rest = telling or [
-        at for at in rest if not columns.has_objects and names[at] == "id" and _repeats(sheet, at)
-    ]
+    ids = [at for at in rest if names[at] == "id" and not columns.has_objects]
+    rest = telling or [at for at in ids if _repeats(sheet, at)]
     if request.label_columns:
         columns.labels = _named(sheet, request.label_columns, "label_columns")
     for at in rest:
@@ -164,12 +149,13 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
         if _UNREADABLE.fullmatch(names[at]) and not is_harmless:
             message = f"its column {quoted(sheet.header[at])} holds a kind of label that is not read"
             raise BadFile(sheet.path, None, message)
-    prose = [at for at in rest if PROSE.fullmatch(names[at])]
+    telling = [at for at in rest if PROSE.fullmatch(names[at]) or _LABEL.fullmatch(names[at])]
     if (
-        not (request.label_columns or columns.has_objects or any(_LABEL.fullmatch(names[at]) for at in rest))
-        and len(prose) == 1
+        len(telling) == 1
+        and PROSE.fullmatch(names[telling[0]])
+        and not (columns.labels or columns.has_objects)
     ):
-        return replace(columns, caption=prose[0], unread=[at for at in rest if at not in prose])
+        return replace(columns, caption=telling[0], unread=[at for at in rest if at not in telling])
     if not request.label_columns:
         if not columns.box and sum(bool(_COORDINATE.fullmatch(names[at])) for at in rest) > 1:
             raise _unclear(sheet, "which columns hold the box", "box_columns")
@@ -204,9 +190,8 @@ def _find_box(sheet: Sheet, names: list[str], image: int) -> tuple[list[int], st
 
 def _find_labels(sheet: Sheet, names: list[str], rest: list[int], has_boxes: bool) -> list[int]:
     named = [at for at in rest if _LABEL.fullmatch(names[at])]
-    if len(named) == 2 and len({(row[named[0]], row[named[1]]) for _, row in sheet.rows}) == max(
-        len(set(sheet.column(at))) for at in named
-    ):
+    pairs = {(row[named[0]], row[named[1]]) for _, row in sheet.rows} if len(named) == 2 else None
+    if pairs and len(pairs) == max(len(set(sheet.column(at))) for at in named):
         # an id and its name
         named = [max(named, key=lambda at: not all(map(str.isdecimal, filter(None, sheet.column(at)))))]
     has_no_other = sheet.has_header and [names[at] for at in rest] in ([], ["source"])
@@ -241,6 +226,5 @@ def _named(sheet: Sheet, wanted: list[str], name: str) -> list[int]:
 
 
 def _unclear(sheet: Sheet, what: str, name: str) -> BadFile:
-    return BadFile(
-        sheet.path, None, f"it is not clear {what}; name any of {some(sheet.header)} with {option(name)}"
-    )
+    advice = f"name any of {some(sheet.header)} with {option(name)}"
+    return BadFile(sheet.path, None, f"it is not clear {what}; {advice}")

@@ -1,4 +1,4 @@
-"""The one place where label files become text and text becomes numbers."""
+"""The one place where label files become text, JSON or XML, and text becomes numbers."""
 
 import math
 import os
@@ -6,7 +6,12 @@ import re
 import stat
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 from json import detect_encoding
+from typing import Any
+
+import msgspec
+from lxml import etree
 
 from gpuaug.datasets._report import BadFile, option, quoted
 
@@ -17,6 +22,16 @@ MAX_LIST_BYTES = 1 << 30
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _NEWLINE = re.compile(r"\r\r\n|\r\n?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+MAX_JSON_BYTES = 8 << 30
+
+# Entities may not name other files, and libxml2 limits how far they expand.
+_XML = {
+    "resolve_entities": "internal",
+    "remove_blank_text": True,
+    "remove_comments": True,
+    "remove_pis": True,
+}
+_AS_DECLARED, _AS_UTF8 = etree.XMLParser(**_XML), etree.XMLParser(encoding="utf-8", **_XML)
 
 
 def read_bytes(path: str, limit: int, only_start: bool = False) -> bytes:
@@ -110,9 +125,51 @@ def tidy(name: str) -> str:
     return name.strip()
 
 
+@lru_cache(maxsize=1024)
 def class_name(text: str) -> str:
     """A tidy class name. Raises `ValueError` with the reason."""
     name = tidy(text)
     if not name:
         raise ValueError("a class name is empty")
     return name
+
+
+def read_json(path: str, encoding: str | None, limit: int = MAX_JSON_BYTES) -> bytes:
+    """As UTF-8. A large file that is so already is not copied."""
+    data = read_bytes(path, limit)
+    return decode(data, path, encoding).encode() if encoding or detect_encoding(data) != "utf-8" else data
+
+
+def parse_json(data: bytes, schema: Any, path: str, line: int | None = None) -> Any:
+    """Only the fields that `schema` names are built. `line` is where `data` is, if it is part of a file."""
+    try:
+        return msgspec.json.decode(data, type=schema, strict=False)
+    except RecursionError:
+        raise BadFile(path, line, "its JSON is nested too deeply") from None
+    except msgspec.ValidationError as error:
+        raise BadFile(path, line, str(error)) from error
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        decode(data, path, None)  # which raises if the encoding is the cause
+        at = int(byte[1]) if (byte := re.search(r"\(byte (\d+)\)", str(error))) else len(data)
+        near = quoted(data[max(at - 12, 0) : at + 12].decode(errors="replace"))
+        message = (
+            f"not valid JSON near {near}: {error}" + "; JSON has no comments, NaN or last commas" * bool(byte)
+        )
+        line = line or data.count(b"\n", 0, at) + 1
+        raise (BadFile(path, line, message) if data.strip() else BadFile(path, None, "is empty")) from None
+
+
+def parse_xml(data: bytes, path: str, encoding: str | None) -> Any:
+    """The root element."""
+    data = decode(data, path, encoding).encode() if encoding else data
+    try:
+        return etree.fromstring(data.lstrip(), _AS_UTF8 if encoding else _AS_DECLARED)
+    except etree.XMLSyntaxError as error:
+        advice = f"; pass {option('encoding')} with a name such as cp1252 or gbk" * ("encod" in error.msg)
+        raise BadFile(path, error.lineno, f"not valid XML: {error.msg}{advice}") from None
+
+
+def root_tag(path: str) -> str:
+    """That of an XML file, from its start alone; "" if it has none."""
+    root = etree.fromstring(peek(path, 4096).strip().encode() or b" ", etree.XMLParser(recover=True, **_XML))
+    return "" if root is None else root.tag.rpartition("}")[2].lower()

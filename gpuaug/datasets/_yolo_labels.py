@@ -12,8 +12,7 @@ from gpuaug.datasets._index import Index
 from gpuaug.datasets._report import ERROR, BadFile, Report, option, quoted, some
 from gpuaug.datasets._source import Request, only_the_pictures
 from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
-from gpuaug.datasets._yolo_objects import Pairs, read_objects
-from gpuaug.datasets._yolo_rows import MAX_CLASSES, read_names
+from gpuaug.datasets._yolo_rows import MAX_CLASSES, Pairs, read_names, read_objects
 from gpuaug.datasets._yolo_yaml import Description
 
 NAME_FILES = ("classes.txt", "labels.txt", "classes.names", "obj.names", "_darknet.labels")
@@ -94,10 +93,8 @@ def listed_pairs(path: str, bases: list[str], request: Request, report: Report) 
         listed, actual = key = entry.rpartition("/")[0], os.path.dirname(image)
         if key not in folders:
             # With images=, the labels have usually stayed where the list says.
-            stayed = (
-                [labels_of_absent(listed, bases, files), files.relocate(listed, bases)]
-                if request.images
-                else []
+            stayed = [labels_of_absent(listed, bases, files), files.relocate(listed, bases)] * bool(
+                request.images
             )
             folders[key] = [*filter(None, stayed), *label_folders(actual, files)]
         pairs.append((image, _label(image, folders[key], files)))
@@ -143,9 +140,8 @@ def read_labels(
         report.add("unnamed_classes", description.path, message)
         if not count:
             scratch, others = Report(track=report.track), [*_other_labelled(splits, split, report)]
-            elsewhere = read_objects([*others], ids, description.keypoint_shape, request, scratch).columns[
-                "labels"
-            ]
+            objects_there = read_objects([*others], ids, description.keypoint_shape, request, scratch)
+            elsewhere = objects_there.columns["labels"]
             report.problems += [
                 replace(p, kind="unknown_classes") for p in scratch.problems if p.kind == ERROR
             ]

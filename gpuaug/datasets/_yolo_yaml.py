@@ -71,9 +71,7 @@ def read_description(path: str, files: Files, keypoints: bool = False) -> Descri
         description.root = description.text(entries["path"], "path").strip()
     for name in filter(is_split, entries):
         nodes = entries[name].value if entries[name].id == "sequence" else [entries[name]]
-        description.splits[name] = [
-            (node.start_mark.line + 1, description.text(node, name).strip()) for node in nodes
-        ]
+        description.splits[name] = [(n.start_mark.line + 1, description.text(n, name).strip()) for n in nodes]
     if not description.splits:
         raise BadFile(path, None, "not a YOLO dataset: it has none of the keys train, val and test")
     if "nc" in entries:

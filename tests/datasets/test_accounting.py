@@ -48,7 +48,7 @@ def test_label_studios_notes_do_not_make_it_coco(tmp_path):
         ("annotations.xml", '<annotations><image name="a.jpg"><box label="cat"/></image></annotations>'),
         ("labels.xlsx", "PK"),
         ("images/a.pts", "1 2"),
-        ("metadata.jsonl", '{"file_name": "a.jpg", "breed": 1}'),
+        ("labels.parquet", "PAR1"),
         ("images/_annotations.txt", "a.jpg 1,2,20,30,0"),
     ],
 )
@@ -129,6 +129,13 @@ def test_a_confidence_is_counted(tmp_path):
 def test_a_pose_row_is_not_read_as_a_polygon(tmp_path):
     put(write_yolo(tmp_path, ONE) / "labels/train/a.txt", "0 .25 .416667 .25 .5 .2 .3 .3 .5\n")
     with pytest.raises(DatasetError, match="kpt_shape"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("row", [".1 .2 .6 .2 .4 .9", ".1 .2 .6 .2 .6 .9 .1 .9"])
+def test_a_polygon_with_no_class(tmp_path, row):
+    put(write_yolo(tmp_path, ONE) / "labels/train/a.txt", row)
+    with pytest.raises(DatasetError, match=r"a\.txt:1: .*polygon with no class"):
         load(tmp_path)
 
 

@@ -74,6 +74,13 @@ def test_a_repeated_category_name_keeps_both_ids(tmp_path):
     assert load(tmp_path, classes=["cat", "dog"]).class_ids == [1, 3]
 
 
+@pytest.mark.parametrize("more", [{}, {"segmentation": [], "category_id": None}, {"category_id": -1}])
+def test_an_empty_tile_is_a_background(tmp_path, more):
+    dataset, warning = load_warned(write_coco(tmp_path, edit=setting("annotations", 2, bbox=[], **more)))
+    assert_holds(dataset, [SAMPLES[0], Sample("b")])
+    assert "empty bbox and no outline" in warning
+
+
 def test_text_ids_and_no_sizes(tmp_path):
     def edit(contents):
         for image in contents["images"]:
@@ -97,7 +104,7 @@ def test_an_annotation_of_no_image_is_counted(tmp_path):
     ("section", "values", "reason"),
     [
         ("annotations", {"category_id": 2}, "category_id 2 is not among"),
-        ("annotations", {"bbox": [1, 2, float("nan"), 4]}, "NaN"),
+        ("annotations", {"bbox": [1, 2, None, 4]}, "got `null`"),
         ("annotations", {"bbox": [1, 2, "inf", 4]}, "not finite"),
         ("annotations", {"bbox": [1, 2, 3, 4, 45]}, "a bbox of four numbers"),
         ("annotations", {"angle": 0.3}, "has an angle"),
@@ -106,12 +113,9 @@ def test_an_annotation_of_no_image_is_counted(tmp_path):
         ("categories", {"id": 1}, "also the id of categories"),
     ],
 )
-def test_faults_name_file_and_line(tmp_path, section, values, reason):
+def test_faults_name_file_and_entry(tmp_path, section, values, reason):
     write_coco(tmp_path, edit=setting(section, 1, **values))
-    lines = (tmp_path / "annotations/instances_train.json").read_text().split("\n")
-    start = lines.index(f' "{section}": [')
-    second = lines.index("  {", start + 2) + 1
-    with pytest.raises(DatasetError, match=rf"instances_train\.json:{second}: .*{reason}"):
+    with pytest.raises(DatasetError, match=rf"instances_train\.json: {section}\[1\]: .*{reason}"):
         load(tmp_path)
 
 
@@ -145,7 +149,7 @@ def test_masks_of_every_kind_follow_their_boxes(tmp_path):
             annotation["segmentation"] = shape
 
     sample = Sample("a", [("cat", (1, 1, 1, 1)), *[("cat", (2, 4, 10, 12))] * 4])
-    with pytest.raises(DatasetError, match=r"annotations\[4\]: has no segmentation"):
+    with pytest.raises(DatasetError, match=r"annotations\[4\].* has no outline"):
         load(write_coco(tmp_path, [sample, Sample("b")], edit=edit), masks=True)
     shapes[-1] = shapes[0]
     dataset, _ = load_warned(write_coco(tmp_path, [sample, Sample("b")], edit=edit), masks=True)

@@ -90,7 +90,7 @@ def test_fingerprint_follows_the_samples_not_the_folder(tmp_path, write):
     assert len(others | {first}) == 5
 
 
-def test_opens_no_image_and_writes_nothing(tmp_path, write):
+def test_needs_no_sound_image_and_writes_nothing(tmp_path, write):
     write(tmp_path)
     for path in tmp_path.rglob("*.jpg"):
         path.write_text("not an image")
@@ -177,10 +177,42 @@ def assert_box_covers_patch(dataset):
 def test_boxes_land_on_their_objects(tmp_path, kind, write, orientation, upright):
     file, sample = patch_with_orientation(orientation, upright)
     put(next(write(tmp_path, [sample]).rglob("a.jpg")), file)
-    records_size = kind in ("voc", "coco")
-    if (records_size and orientation >= 5) or upright != records_size:
+    if orientation == 1 or (kind in ("voc", "coco") and orientation >= 5):
         assert_box_covers_patch(load(tmp_path))
+    else:
+        with pytest.raises(DatasetError, match=r"a\.jpg: is turned .*exif=True .*exif=False"):
+            load(tmp_path)
     assert_box_covers_patch(load(tmp_path, exif=upright))
+
+
+@pytest.mark.parametrize("upright", [True, False])
+@pytest.mark.parametrize("split", ["train", "val"])
+@pytest.mark.parametrize("kind", ["voc", "coco"])
+def test_the_rest_of_the_set_shows_the_frame(tmp_path, write, split, upright):
+    (file, sample), (other_file, other) = (patch_with_orientation(each, upright) for each in (3, 6))
+    other.name = "b"
+    write(write(tmp_path, [other], split=split), [sample, other] if split == "train" else [sample])
+    put(next(tmp_path.rglob("a.jpg")), file), put(next(tmp_path.rglob("b.jpg")), other_file)
+    assert_box_covers_patch(load(tmp_path, "train"))
+
+
+@pytest.mark.parametrize("labels", ["table", "masks"])
+def test_labels_with_no_recorded_size_show_it_by_theirs(tmp_path, labels):
+    file, sample = patch_with_orientation(6, upright=True)
+    put(tmp_path / "images/a.jpg", file)
+    if labels == "table":
+        put(tmp_path / "t.csv", "file,label,x1,y1,x2,y2\na.jpg,cat,2,30,9,46")
+    else:
+        Image.new("L", (sample.width, sample.height)).save(put(tmp_path / "masks/a.png"))
+    assert load(tmp_path)[0][0].size == (48, 32)
+
+
+def test_a_rare_turned_photo_is_refused_when_it_is_read(tmp_path):
+    file, sample = patch_with_orientation(3, upright=True)
+    write_voc(tmp_path, [Sample(str(at)) for at in range(65)] + [sample])
+    put(tmp_path / "JPEGImages/a.jpg", file)
+    with pytest.raises(ImageError, match=r"a\.jpg: .*exif=True"):
+        load(tmp_path)[-1][0].decode()
 
 
 def test_exif_option_overrules_a_misleading_size(tmp_path):

@@ -75,7 +75,7 @@ def test_labelme_files_kept_apart(tmp_path):
     put_images(tmp_path / "images", [*SAMPLES, Sample("c")])
     dataset, warning = load_warned(tmp_path)
     assert_holds(dataset)
-    assert "c.jpg: has no JSON file" in warning
+    assert "c.jpg: is in no label file" in warning
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_a_label_studio_project_of_texts(tmp_path):
 def test_a_damaged_cell_is_not_a_background(tmp_path):
     tasks = [(ONE[0], [region(ONE[0], "cat", (1, 2, 3, 4))])]
     label_studio(tmp_path, "csv", tasks, lambda text: text.replace("}]", "").encode())
-    with pytest.raises(DatasetError, match=r"\.csv:2: the cell .* is not valid JSON"):
+    with pytest.raises(DatasetError, match=r"\.csv:2: not valid JSON"):
         load(tmp_path)
 
 

@@ -115,6 +115,7 @@ LAYOUTS = {
     "roboflow_dataset/coco": ROBOFLOW_SPLITS,
     "roboflow_dataset/voc": ROBOFLOW_SPLITS,
     "roboflow_dataset/yolo": ROBOFLOW_SPLITS,
+    "roboflow_dataset/yolo_obb": ROBOFLOW_SPLITS,
     "voc_dataset/voc_dataset1": {"train": (1, 2), "test": (1, 0)},
     "voc_dataset/voc_dataset3": {None: (1, 1)},
     "yolo_dataset/annotations": {None: (1, 2)},
@@ -147,7 +148,6 @@ def test_class_folder_layouts_match_torchvision(data, layout, split):
     [
         ("voc_dataset/voc_dataset2", None, "no images"),
         ("coco_dataset/coco_image_info", "train", "no instances"),
-        ("roboflow_dataset/yolo_obb", "train", "rotated boxes"),
         ("voc_dataset", None, "not one dataset.*voc_dataset1, voc_dataset2"),
     ],
 )

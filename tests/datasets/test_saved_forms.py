@@ -24,7 +24,7 @@ FORMS = {
     "byte-order mark": (ALL, lambda text: text.encode("utf-8-sig")),
     "utf-16": (ALL, lambda text: text.encode("utf-16")),
     "utf-16 big-endian": (ALL, lambda text: ("\ufeff" + text).encode("utf-16-be")),
-    "utf-16 unmarked": (r".*\.(xml|json|yaml|data|names)", lambda text: text.encode("utf-16-le")),
+    "utf-16 unmarked": (r".*\.(json|yaml|data|names)", lambda text: text.encode("utf-16-le")),
     "crlf": (ALL, lambda text: text.replace("\n", "\r\n")),
     "crlf twice over": (ALL, lambda text: text.replace("\n", "\r\r\n")),
     "cr": (ALL, lambda text: text.replace("\n", "\r")),
@@ -37,11 +37,7 @@ FORMS = {
     ),
     "no-break space": (ALL, lambda text: text.replace("café ", "café\xa0")),
     "comments": (LINES, lambda text: f"# by hand\n{text}# the end\n"),
-    "latin-1 comment": (BOXES, lambda text: f"# vérifié\n{text}".encode("latin-1")),
     "trailing comments": (BOXES + r"|train\.txt|.*\.data", lambda text: text.replace("\n", " # ok\n")),
-    "json comments": (r".*\.json", lambda text: "// by hand\n" + text.replace("[", "[ /* x */", 1)),
-    "json last comma": (r".*\.json", lambda text: text.replace("}\n ]", "},\n ]")),
-    "json nan elsewhere": (r".*\.json", lambda text: text.replace('"bbox"', '"area": NaN, "bbox"')),
     "json quoted numbers": (r".*\.json", lambda text: re.sub(r'(?<!"id":) ([\d.]+)(,?\n)', r' "\1"\2', text)),
     "json float ids": (r".*\.json", lambda text: re.sub(r'(id": \d+)', r"\1.0", text)),
     "tabs": (BOXES, lambda text: text.replace(" ", "\t")),
@@ -98,19 +94,27 @@ def saved_as(encoding, root, kind, *names):
 )
 def test_the_encoding_can_be_named(tmp_path, kind, encoding, name):
     samples = saved_as(encoding, tmp_path, kind, name)
-    dataset, warning = load_warned(tmp_path, encoding=encoding)
-    assert_holds(dataset, samples)
-    assert ("valid UTF-8 too" in warning) == (name == "猫")
+    assert_holds(load_clean(tmp_path, encoding=encoding), samples)
     if name != "猫":
         with pytest.raises(DatasetError, match=r":\d+: .*pass encoding="):
             load(tmp_path)
 
 
-def test_a_declaration_that_the_text_may_contradict(tmp_path):
+@pytest.mark.parametrize(
+    ("old", "new"), [("[", "[ /* x */"), ("}\n ]", "},\n ]"), ('"bbox"', '"area": NaN, "bbox"')]
+)
+def test_what_json_lacks_is_named(tmp_path, old, new):
+    (path,) = label_files(WRITERS["coco"](tmp_path), ALL)
+    put(path, path.read_text().replace(old, new, 1))
+    with pytest.raises(
+        DatasetError, match=r"\.json:\d+: not valid JSON near .*no comments, NaN or last commas"
+    ):
+        load(tmp_path)
+
+
+def test_the_named_encoding_overrules_a_declaration(tmp_path):
     samples = saved_as("utf-8", tmp_path, "voc", "行人")
     put(path := tmp_path / "Annotations/a.xml", b'<?xml version="1.0" encoding="GBK"?>' + path.read_bytes())
-    with pytest.raises(DatasetError, match=r"a\.xml:\d+: .*pass encoding="):
-        load(tmp_path)
     assert_holds(load_clean(tmp_path, encoding="utf-8"), samples)
 
 

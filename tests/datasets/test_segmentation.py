@@ -185,6 +185,19 @@ def test_two_masks_for_one_image(tmp_path):
     assert list(load_warned(tmp_path, on_error="skip")[0].skipped) == [str(tmp_path / "images/b.jpg")]
 
 
+@pytest.mark.parametrize("folders", [("masks", "gt"), ("labels/coarse", "labels/fine")])
+def test_two_folders_of_masks(tmp_path, folders):
+    for split in ("train", "val"):
+        put(tmp_path / split / "images/a.jpg")
+        for folder, values in zip(folders, (VALUES, 2 - VALUES), strict=True):
+            put(tmp_path / split / folder / "a.png", png(values))
+    first, second = (folder.rpartition("/")[2] for folder in folders)
+    with pytest.raises(DatasetError, match=f"several folders of masks.*mask_folder='{first}'"):
+        load(tmp_path, "val")
+    assert_masks(load_clean(tmp_path, "val", mask_folder=first), VALUES)
+    assert_masks(load_clean(tmp_path, "val", mask_folder=second), 2 - VALUES)
+
+
 def test_masks_kept_apart(tmp_path):
     put(tmp_path / "one/a.jpg")
     put(tmp_path / "two/a.png", png())

@@ -2,14 +2,26 @@
 
 import csv
 import io
+import json
+import pickle
 
+import numpy as np
 import pytest
 
 import gpuaug
 from gpuaug import transforms as T
 from gpuaug.datasets import load
 from gpuaug.errors import ArgumentError, DatasetError
-from tests.datasets.writers import SAMPLES, assert_holds, load_clean, load_warned, put, put_images
+from tests.datasets.writers import (
+    SAMPLES,
+    Sample,
+    assert_holds,
+    jpeg,
+    load_clean,
+    load_warned,
+    put,
+    put_images,
+)
 
 BOXES = [(sample, name, box) for sample in SAMPLES for name, box in sample.objects]
 TABLES = {
@@ -136,6 +148,7 @@ def test_box_columns(tmp_path, header, cells, options):
         ("id,label\na,cat;dog\nb,dog\n", [{"cat", "dog"}, {"dog"}]),
         ("Exported,2024-01-02\nid,label\na,cat\nb,dog\n", ["cat", "dog"]),
         ("a.jpg,cat\nb.jpg,dog\n", ["cat", "dog"]),
+        ("file    label\na.jpg   cat\nb.jpg     dog\n", ["cat", "dog"]),
         ("path,class_id,class\nC:\\pets\\train\\a.jpg,1,dog\nC:\\pets\\train\\B.JPG,0,cat\n", ["dog", "cat"]),
     ],
 )
@@ -173,9 +186,14 @@ def test_ids_that_lost_their_zeros(tmp_path):
         ("id,label,bbox\na,cat,1 2 3 4\n", "several ways; pass box_format="),
         ("id,label,x_start,y_start,dx,dy\na,cat,1,2,3,4\n", "which columns hold the box.*box_columns="),
         ("id,label,x,y,w,h,angle\na,cat,1,2,3,4,30\n", "'angle' holds a kind of label that is not read"),
-        ("ImageId,ClassId,EncodedPixels\na.jpg,1,1 5 9 2\n", "'EncodedPixels' holds a kind"),
+        ("ImageId,ClassId,EncodedPixels\na.jpg,1,9 5 1 2\n", r"train\.csv:2: its runs must"),
+        ("ImageId,ClassId,EncodedPixels\na.jpg,1,1 5 900 2\n", "past the 40x20 pixels"),
+        ("id,rle\na.jpg,1 5\n", "rle_order='columns' or rle_order='rows'"),
+        ("id,label,polygon\na,cat,1 2 3 4 5 6\n", "'polygon' holds a kind"),
+        ("cat,5,4,8,9,a.jpg,40,20\n", "box_format='xyxy' or box_format='xywh'"),
+        ("a.jpg,5,4,8,9,cat\n", "box_format='xyxy' or box_format='xywh'"),
+        ("id   label\na    old cat\n", r"train\.csv:2: the row has 3 cells"),
         ("id,cat,dog\na,1,0\na,1,0\nb,n/a,1\n", r"train\.csv:4: 'n/a' is not 0 or 1"),
-        ("id,caption\na,A cat on a mat\n", "which columns hold the classes"),
         ("a.jpg,0,10,2,20,30\n", "which columns hold the classes"),
         ("id,label\na,0.25\nb,1\n", r"train\.csv:2: '0.25' is a measure"),
         ("id,label,x,y,w,h\na,cat,1,2,3,4\nb,cat,1,2,x,4\n", r"train\.csv:3: 'x' is not a number"),
@@ -269,3 +287,106 @@ def test_folders_that_only_hold_images_are_no_classes(tmp_path, folder):
         str(tmp_path / folder.format("train") / "a.jpg"),
         ["chow", "pug"],
     )
+
+
+@pytest.mark.parametrize("row", ["{name},{box},{id}.jpg,{width},{height}", "{id}.jpg,{box},{name}"])
+@pytest.mark.parametrize("written", [tuple, xywh])
+def test_the_whole_set_shows_corners_or_sizes(tmp_path, row, written):
+    """Alone, the first box fits both."""
+    samples = [Sample("a", [("cat", (2, 4, 10, 12)), ("dog", (25, 0, 40, 20))]), SAMPLES[1]]
+    rows = [
+        row.format(name=name, box=",".join(map(str, written(box))), id=s.name, width=s.width, height=s.height)
+        for s in samples
+        for name, box in s.objects
+    ]
+    assert_holds(load_clean(write(tmp_path, "\n".join(rows))), samples)
+
+
+def test_makesenses_row(tmp_path):
+    put(tmp_path / "a.jpg", jpeg(64, 48)), put(tmp_path / "labels.csv", "cat,5,10,30,20,a.jpg,64,48")
+    with pytest.raises(DatasetError, match="box_format='xyxy' or box_format='xywh'"):
+        load(tmp_path)
+    assert_holds(load_clean(tmp_path, box_format="xywh"), [Sample("a", [("cat", (5, 10, 35, 30))])])
+
+
+def metadata(root, suffix, fields):
+    records = [{"file_name": f"{sample.name}.jpg", **fields(sample)} for sample in SAMPLES]
+    cells = [[c if isinstance(c, str) else json.dumps(c) for c in each.values()] for each in records]
+    table = text([[*records[0]], *cells]) if suffix == "csv" else "\n".join(map(json.dumps, records))
+    return write(root, table, f"train/metadata.{suffix}")
+
+
+def by_column(sample):
+    names, boxes = zip(*sample.objects, strict=True)
+    return {"objects": {"bbox": [*map(xywh, boxes)], "categories": names, "area": [7] * len(names)}}
+
+
+def by_object(sample):
+    return {"objects": [{"label": name, "bbox": xywh(box)} for name, box in sample.objects]}
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+@pytest.mark.parametrize("objects", [by_column, by_object])
+def test_metadata_with_objects(tmp_path, suffix, objects):
+    metadata(tmp_path, suffix, objects)
+    assert_holds(load_clean(tmp_path, "train", box_format="xywh"))
+
+
+def test_metadata_with_no_object_is_a_background(tmp_path):
+    lines = '{"file_name": "a.jpg", "objects": {"bbox": [[30, 2, 8, 19]], "category": [3]}}\n'
+    lines += '{"file_name": "b.jpg", "objects": {"bbox": [], "category": []}}'
+    dataset = load_clean(write(tmp_path, lines, "train/metadata.jsonl"))
+    assert_holds(dataset, [Sample("a", [("3", (30, 2, 38, 20))]), Sample("b")])
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_metadata_with_labels_and_captions(tmp_path, suffix):
+    metadata(tmp_path, suffix, lambda sample: {"text": f'A "{sample.name}", seen; twice'})
+    captions = [f'A "{name}", seen; twice' for name in "ab"]
+    dataset = pickle.loads(pickle.dumps(load_clean(tmp_path)))
+    assert [target for _, target in dataset] == [{"caption": each} for each in captions]
+    _, targets = next(iter(gpuaug.DataLoader(dataset, 2, transform=T.Resize((8, 8)), device="cpu")))
+    assert list(targets["caption"]) == captions
+    metadata(tmp_path, suffix, lambda sample: {"text": sample.name, "label": len(sample.objects)})
+    assert classes_of(load_warned(tmp_path)[0]) == ["2", "1"]
+    assert load_clean(tmp_path, caption_column="text")[1][1] == {"caption": "b"}
+
+
+def test_each_of_an_images_captions_is_an_item(tmp_path):
+    dataset = load_clean(metadata(tmp_path, "jsonl", lambda sample: {"captions": ["one", "two"]}))
+    assert [(image.path[-5], target["caption"]) for image, target in dataset][1:3] == [
+        ("a", "two"),
+        ("b", "one"),
+    ]
+
+
+def run_lengths(mask, order):
+    edges = np.flatnonzero(np.diff(mask.ravel(order), prepend=0, append=0)).reshape(-1, 2)
+    return " ".join(f"{start + 1} {stop - start}" for start, stop in edges)
+
+
+@pytest.mark.parametrize(
+    ("rows", "order", "name"),
+    [
+        ("ImageId,ClassId,EncodedPixels\na.jpg,3,{}\nb.jpg,3,\n", "F", "3"),
+        ("Image_Label,EncodedPixels\na.jpg_Fish,{}\nb.jpg_Fish,\n", "F", "Fish"),
+        ("id,rle_mask\na,{}\nb,-1\n", "F", "object"),
+        ("id,rle_mask\na,{}\nb,\n", "C", "object"),
+    ],
+)
+def test_run_lengths(tmp_path, rows, order, name):
+    mask = np.zeros((20, 40), np.uint8)
+    mask[4:12, 3:10] = mask[10:15, 8:22] = 1
+    write(tmp_path, rows.format(run_lengths(mask, order)))
+    assert_holds(load_clean(tmp_path), [Sample("a", [(name, (3, 4, 22, 15))]), Sample("b")])
+    dataset = load_clean(tmp_path, masks=True)
+    assert np.array_equal(dataset[0][1]["masks"], [mask])
+    assert dataset[1][1]["masks"].shape == (0, 30, 10)
+
+
+def test_a_square_does_not_show_the_order_of_run_lengths(tmp_path):
+    mask = np.tril(np.indices((400, 400)).sum(0) % 2).astype(np.uint8)  # a cell past csv's usual limit
+    put(tmp_path / "a.jpg", jpeg(400, 400)), put(tmp_path / "t.csv", f"id,rle\na,{run_lengths(mask, 'C')}")
+    with pytest.raises(DatasetError, match="rle_order="):
+        load(tmp_path)
+    assert np.array_equal(load_clean(tmp_path, masks=True, rle_order="rows")[0][1]["masks"], [mask])

@@ -1,11 +1,6 @@
-import re
-
 import pytest
 
 from gpuaug.datasets import load
-from gpuaug.datasets._report import Report
-from gpuaug.datasets._voc_plain import plain_annotation
-from gpuaug.datasets._voc_xml import parse_annotation
 from gpuaug.errors import DatasetError, ImageError
 from tests.datasets.writers import (
     SAMPLES,
@@ -18,6 +13,8 @@ from tests.datasets.writers import (
     voc_xml,
     write_voc,
 )
+
+LAUGHS = '<!ENTITY e0 "ha">' + "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
 
 
 def write(labels, images, samples=SAMPLES):
@@ -132,18 +129,20 @@ def test_without_a_recorded_size_the_header_clips(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "line", "reason"),
     [
-        ("2.5", "NaN", 8, "not a finite number"),
-        ("2.5", "", 8, "not a number"),
-        ("2.5", "1,234", 8, "decimals or thousands"),
-        ("2.5", "1e30", 8, "too large"),
-        ("<ymin>4</ymin>", "", 7, "needs one <ymin>"),
-        ("cat", " ", 5, "name is empty"),
+        ("2.5", "NaN", 4, "not a finite number"),
+        ("2.5", "", 4, "not a number"),
+        ("2.5", "1,234", 4, "decimals or thousands"),
+        ("2.5", "1e30", 4, "too large"),
+        ("<ymin>4</ymin>", "", 4, "needs one <ymin>"),
+        ("<ymin>4", "<ymin>3</ymin><ymin>4", 4, "each corner once"),
+        ("<name>", "<name>owl</name><name>", 4, "one <name>"),
+        ("cat", " ", 4, "name is empty"),
         ("cat", "cat & dog", 5, "not valid XML"),
-        ("<difficult>0", "<difficult>maybe", 6, "not 0 or 1"),
+        ("<difficult>0", "<difficult>maybe", 4, "not 0 or 1"),
         ("<width>40", "<width>-40", 3, "whole number"),
         ("<bndbox>", "<robndbox/><bndbox>", 4, "rotated"),
-        ("<annotation>", '<!DOCTYPE a [\n<!ENTITY x "y"><!ENTITY z "&x;&x;">]><annotation>', 2, "entities"),
-        ("<annotation>", '<!DOCTYPE a [<!ENTITY x SYSTEM "b.xml">]><annotation>', 1, "entities"),
+        ("<annotation>", f"<!DOCTYPE a [{LAUGHS}]><annotation>&e9;", 1, "entity amplification"),
+        ("<annotation>", '<!DOCTYPE a [<!ENTITY x SYSTEM "b.xml">]><annotation>&x;', 1, "'x' not defined"),
     ],
 )
 def test_faults_name_file_and_line(tmp_path, old, new, line, reason):
@@ -169,32 +168,7 @@ def test_normalised_boxes_are_refused(tmp_path):
         load(write_voc(tmp_path, [Sample("a", [("cat", (0.1, 0.2, 0.5, 0.9))])]))
 
 
-def test_the_quick_reading_equals_the_parsers():
-    """On a file in which each piece in turn is cut, doubled or replaced."""
-    text = '<?xml version="1.0"?>\n' + voc_xml(SAMPLES[0]).replace(
-        "<difficult>0", "<pose>Left</pose><difficult>1", 1
-    )
-    pieces = re.split(r"(<[^>]*>)", text)
-    others = [
-        "",
-        " ",
-        "7",
-        "99",
-        "-1.5",
-        "é",
-        "&amp;",
-        "\x01",
-        "<!--",
-        "<x>",
-        "<width>3</width>",
-        "<object/>",
-    ]
-    quick = 0
-    for at, piece in enumerate(pieces):
-        for other in (2 * piece, piece.upper(), *others):
-            changed = "".join([*pieces[:at], other, *pieces[at + 1 :]])
-            if annotation := plain_annotation(changed):
-                assert annotation == parse_annotation("a.xml", changed, report := Report())
-                assert not report.problems
-                quick += 1
-    assert quick > len(pieces)
+@pytest.mark.parametrize("name", ["<name>owl</name>", "<name> owl </name>", "<name><![CDATA[owl]]></name>"])
+def test_a_class_that_only_another_split_has(tmp_path, name):
+    write_voc(write_voc(tmp_path, SAMPLES[:1]), SAMPLES[1:], split="val")
+    assert load_clean(edit(tmp_path, "<name>cat</name>", name), "val").classes == ["dog", "owl"]

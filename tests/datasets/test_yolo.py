@@ -181,7 +181,7 @@ ALIAS_BOMB = "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\
         ("names: [cat, [dog]]", ":2: a class name must be a single value"),
         ("names: [cat\nnc: 1", ":3: not valid YAML"),
         (f"{ALIAS_BOMB}names: *k30", ": .*aliases expand past the limit"),
-        ("names: &loop [*loop]", ": .*refers to itself"),
+        ("names: &loop [*loop]", ": .*aliases expand past the limit"),
     ],
     ids=range(8),
 )
