@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import itemgetter
+from operator import le
 from typing import Any
 
 from gpuaug.datasets._files import (
@@ -55,7 +55,9 @@ from gpuaug.datasets._text import (
 from gpuaug.errors import DatasetNotFoundError
 
 _CLASS_ROW = re.compile(r".*\s(-1|0|1)")
-_CORNERS = itemgetter("xmin", "ymin", "xmax", "ymax")
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_ODD = ("Object", "OBJECT", "Difficult", "DIFFICULT", "robndbox", "attributes")
+_TAGS = ("filename", "height", "width", "object", "name", "difficult", *_CORNERS, *_ODD)
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
 
@@ -275,9 +277,9 @@ def _annotation(data: bytes, path: str, encoding: str | None, report: Report) ->
     for element in root.iter() if root.tag[0] == "{" else ():
         element.tag = element.tag.rpartition("}")[2]
     if root.tag.lower() != "annotation":
-        raise BadFile(
-            path, root.sourceline, f"not Pascal VOC: the root element is <{root.tag}>, not <annotation>"
-        )
+        raise BadFile(path, root.sourceline, f"not Pascal VOC: the root is <{root.tag}>, not <annotation>")
+    with suppress(ValueError, KeyError):  # The file is not regular, and any fault is found again below.
+        return _regular(root, path)
     fields = {child.tag.lower(): child for child in root}
     at = fields.get("size", ())  # where a fault is
     try:
@@ -292,6 +294,25 @@ def _annotation(data: bytes, path: str, encoding: str | None, report: Report) ->
     return Labelled(
         (fields["filename"].text or "").strip() if "filename" in fields else "", path, size, shapes
     )
+
+
+def _regular(root: Any, path: str) -> Labelled:
+    """Objects that all have the same fields, and no others, are read as columns in half the time."""
+    found = [*root.iter(*_TAGS)]
+    tags, texts = [each.tag for each in found], [each.text for each in found]
+    start, count = tags.index("object"), tags.count("object")
+    head, step = dict(zip(tags[:start], texts, strict=False)), (len(tags) - start) // count
+    columns = {tags[at]: texts[at::step] for at in range(start, start + step)}
+    corners = [[*map(_pixels, columns[tag])] for tag in _CORNERS]
+    is_alike = tags[start:] == [*columns] * count and step == 6 + ("difficult" in columns)
+    is_sorted = all(map(le, corners[0] + corners[1], corners[2] + corners[3]))
+    if not (is_alike and is_sorted and all(columns["name"]) and head.keys().isdisjoint(_ODD)):
+        raise ValueError
+    lines = [each.sourceline for each in found[start::step]]
+    flags = map(_FLAGS.__getitem__, columns.get("difficult", "0" * count))
+    shapes = [*map(Shape, map(class_name, columns["name"]), zip(*corners, strict=True), lines, flags)]
+    size = recorded_size(_pixels(head["height"]), _pixels(head["width"]))
+    return Labelled((head["filename"] or "").strip(), path, size, shapes)
 
 
 @lru_cache(maxsize=1 << 13)
@@ -310,7 +331,7 @@ def _object(path: str, element: Any, report: Report) -> Shape:
         len(fields) < len(element) and element.xpath("name[2]|bndbox[2]")
     ):
         raise ValueError("an <object> has one <name> and one <bndbox>, with each corner once")
-    left, top, right, bottom = map(_pixels, _CORNERS(box))
+    left, top, right, bottom = (_pixels(box[tag]) for tag in _CORNERS)
     if right < left or bottom < top:
         report.add("odd_label", path, "the box ends before it starts", element.sourceline)
         (left, right), (top, bottom) = sorted((left, right)), sorted((top, bottom))

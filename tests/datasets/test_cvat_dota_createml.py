@@ -18,7 +18,8 @@ ONE = [Sample("a", width=64, height=48)]
 def cvat_image(sample, shapes=None, more=""):
     box = '<box label="{}" occluded="0" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'
     shapes = shapes or "\n".join(box.format(name, *corners) for name, corners in sample.objects)
-    return f'<image name="{sample.name}.jpg" width="{sample.width}" height="{sample.height}" {more}>{shapes}</image>'
+    size = f'width="{sample.width}" height="{sample.height}"'
+    return f'<image name="{sample.name}.jpg" {size} {more}>{shapes}</image>'
 
 
 def cvat(root, shapes, meta=""):

@@ -172,3 +172,11 @@ def test_normalised_boxes_are_refused(tmp_path):
 def test_a_class_that_only_another_split_has(tmp_path, name):
     write_voc(write_voc(tmp_path, SAMPLES[:1]), SAMPLES[1:], split="val")
     assert load_clean(edit(tmp_path, "<name>cat</name>", name), "val").classes == ["dog", "owl"]
+
+
+@pytest.mark.parametrize(
+    "more",
+    ["<part><name>ear</name><bndbox><xmin>1</xmin></bndbox></part>", "<width>3</width>", "<pose>Left</pose>"],
+)
+def test_other_fields_change_nothing(tmp_path, more):
+    assert_holds(load_clean(edit(write_voc(tmp_path), "</object>", f"{more}</object>")))
