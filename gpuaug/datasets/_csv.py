@@ -1,20 +1,23 @@
-"""A CSV or TSV file as programs and spreadsheets save it: any separator, a title, empty rows and columns."""
+"""CSV, TSV and JSON Lines as programs and spreadsheets save them, with a title, or empty rows and columns."""
 
 import csv
 import io
+import json
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from typing import Any
 
 from gpuaug.datasets._report import BadFile
+from gpuaug.datasets._text import parse_json, tidy
+from gpuaug.datasets._text import rows as text_rows
 
-# Of two separators that fit equally well, the earlier wins: a comma may be a decimal one.
-_SEPARATORS = "\t;,|"
+_SEPARATORS = ["\t", ";", ",", "|"]
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.I)
 _IMAGE_COLUMN = re.compile(r"([ _]?(image|img|file|path|name|id))+", re.I)
-_SAMPLED_ROWS = 50
+_JSON = ("[{", '{"')
+PROSE = re.compile(r"(caption|text|prompt|description|comment|note)s?")
+_SAMPLED_ROWS, _SAMPLED_CHARACTERS = 50, 8192
 
 Row = tuple[int, list[str]]
 """A line number, and the cells."""
@@ -32,11 +35,19 @@ class Sheet:
     path: str
     header: list[str]
     rows: list[Row]
-    has_header: bool
-    has_decimal_commas: bool
+    has_header: bool = True
+    has_decimal_commas: bool = False
 
     def column(self, position: int) -> list[str]:
         return [cells[position] for _, cells in self.rows]
+
+    def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each row by its columns' names, with the cells of JSON parsed."""
+        for line, cells in self.rows:
+            values = (
+                parse_json(tidy(c).encode(), Any, self.path, line) if c[:2] in _JSON else c for c in cells
+            )
+            yield line, dict(zip(self.header, values, strict=False))
 
 
 def parse_sheet(text: str, path: str, is_data: Callable[[list[str]], bool]) -> Sheet:
@@ -44,19 +55,15 @@ def parse_sheet(text: str, path: str, is_data: Callable[[list[str]], bool]) -> S
     if declared := _DECLARED_SEPARATOR.match(text):
         separator, text = declared[1], text[declared.end() - 1 :]
     else:
-        separator = max(_SEPARATORS, key=lambda each: _regularity(text, each))
+        separator = _separator(text)
     rows = _rows(text, separator, path)
     filled = [sum(map(bool, cells)) for _, cells in rows[:_SAMPLED_ROWS]]
-    first_data = next(
-        (at for at, (_, cells) in enumerate(rows[:_SAMPLED_ROWS]) if is_data(cells)), len(filled)
-    )
+    first_data = next((at for at in range(len(filled)) if is_data(rows[at][1])), len(filled))
     # pandas leaves its index without a name, so a header may have one cell fewer.
     least = max(max(filled, default=0) - 1, min(max(filled, default=0), 2))
     wide = [at for at in range(first_data) if filled[at] >= least]
     # A title may be as wide as the header, but does not name the images' column.
-    start = next(
-        (at for at in wide if any(map(_IMAGE_COLUMN.fullmatch, rows[at][1]))), wide[0] if wide else None
-    )
+    start = next(iter([at for at in wide if any(map(_IMAGE_COLUMN.fullmatch, rows[at][1]))] or wide), None)
     header = [] if start is None else rows[start][1]
     # Joined files repeat their header.
     body = [row for row in rows[first_data if start is None else start :] if row[1] != header]
@@ -67,17 +74,19 @@ def parse_sheet(text: str, path: str, is_data: Callable[[list[str]], bool]) -> S
     return Sheet(path, names, body, bool(header), separator == ";")
 
 
-def _regularity(text: str, separator: str) -> int:
-    """How many of the first rows this separator splits into the same number of cells."""
-    rows = islice(csv.reader(io.StringIO(text[: csv.field_size_limit()]), delimiter=separator), _SAMPLED_ROWS)
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    return max(widths.values(), default=0)
+def _separator(text: str) -> str:
+    """A table that has none is aligned with spaces, or else has one column."""
+    from clevercsv import Detector
+
+    start = text[:_SAMPLED_CHARACTERS].lstrip()
+    dialect = Detector().detect(start.rpartition("\n")[0] or start, _SEPARATORS) if start else None
+    return (dialect and dialect.delimiter) or (" " if " " in start.partition("\n")[0].strip() else ",")
 
 
 def _rows(text: str, separator: str, path: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     rows: list[Row] = []
-    line = 1
+    line, limit = 1, csv.field_size_limit(len(text) + csv.field_size_limit())  # for run lengths
     try:
         for written in reader:
             cells = [cell.strip() for cell in written]
@@ -88,4 +97,41 @@ def _rows(text: str, separator: str, path: str) -> list[Row]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise BadFile(path, line, f"not a table that can be read; is a quote left open? ({error})") from None
+    finally:
+        csv.field_size_limit(limit)
     return rows
+
+
+def parse_lines(text: str, path: str) -> Sheet:
+    return unnested(
+        path, ((line, parse_json(row.encode(), dict, path, line)) for line, row in text_rows(text))
+    )
+
+
+def unnested(path: str, records: Iterable[tuple[int, dict[str, Any]]]) -> Sheet:
+    """With a row for each of the objects or captions that Hugging Face's metadata files nest."""
+    flat = [(line, row) for line, record in records for row in _flat(record, path, line)]
+    header = list(dict.fromkeys(name for _, row in flat for name in row))
+    return Sheet(path, header, [(line, [_cell(row.get(name)) for name in header]) for line, row in flat])
+
+
+def _flat(record: dict[str, Any], path: str, line: int) -> list[dict[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):
+            if len(set(map(len, value.values()))) > 1:
+                raise BadFile(path, line, f"the lists in {name!r} differ in length")
+            value = [dict(zip(value, each, strict=True)) for each in zip(*value.values(), strict=True)]
+        elif isinstance(value, list) and PROSE.fullmatch(name):
+            value = [{name: each} for each in value]
+        if isinstance(value, list) and (set(map(type, value)) == {dict} or (name == "objects" and not value)):
+            rest = {other: cell for other, cell in record.items() if other != name}
+            return [rest | {k: v for k, v in each.items() if k != "area"} for each in value or [{}]]
+    return [record]
+
+
+def _cell(value: Any) -> str:
+    return (
+        value.strip()
+        if isinstance(value, str)
+        else json.dumps(value, ensure_ascii=False) * (value is not None)
+    )

@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
 from functools import partial
 
 from gpuaug.datasets._files import Files, is_image, stem
 from gpuaug.datasets._index import Index
-from gpuaug.datasets._report import BadFile, Report, plain, quoted, some
-from gpuaug.datasets._source import Request, Source, ending, is_split
+from gpuaug.datasets._report import BadFile, Report, quoted
+from gpuaug.datasets._source import Request, Source, ending, is_split, only_description
 from gpuaug.datasets._text import peek, rows
-from gpuaug.datasets._yolo_labels import Labelling, Pairs, listed_pairs, names_near, read_labels
+from gpuaug.datasets._yolo_labels import Pairs, Splits, listed_pairs, names_near, read_labels
 from gpuaug.datasets._yolo_rows import read_names, whole_number
-from gpuaug.errors import DatasetError
+from gpuaug.datasets._yolo_yaml import Description
 
 _SETTING = re.compile(r"^[ \t]*(train|valid)\s*=", re.I | re.M)
 
@@ -21,34 +20,27 @@ Settings = dict[str, tuple[int, str]]
 
 def find(path: str, request: Request) -> Source | None:
     """A dataset that has a `.data` file."""
-    found = [path] if path.lower().endswith(".data") and os.path.isfile(path) else []
-    if os.path.isdir(path):
-        found = [os.path.join(path, name) for name in request.files[path].ending(".data")]
-        found = [each for each in found if _SETTING.search(peek(each))]
-    if len(found) > 1:
-        names = some(map(os.path.basename, found))
-        raise DatasetError(f"{plain(path)} has several dataset descriptions; give the path of one: {names}")
-    if not found:
+    files = request.files
+    found = [os.path.join(path, name) for name in files[path].ending(".data")]
+    found = [each for each in found if _SETTING.search(peek(each))]
+    found += [path] * (path.lower().endswith(".data") and os.path.isfile(path))
+    if not (described := only_description(found, path)):
         return None
-    described, files = found[0], request.files
     settings = _settings(described, files)
 
     def pairs(split: str, report: Report) -> Pairs:
         listed = _named_file(described, settings[split], files)
         return listed_pairs(listed, _bases(listed, described), request, report)
 
-    splits = {name: partial(pairs, name) for name in settings if is_split(name) and name != "eval"}
+    splits: Splits = {name: partial(pairs, name) for name in settings if is_split(name) and name != "eval"}
     if not splits:
         raise BadFile(described, None, "not a Darknet dataset: it has no `train =` or `valid =` line")
 
     def read(split: str, report: Report) -> Index:
-        names, count = _names(described, settings, files, report)
-        return read_labels(Labelling(described, names, dict(splits), count), split, request, report)
+        return read_labels(_description(described, settings, files), splits, split, request, report)
 
-    same = len({settings[name][1] for name in splits}) == 1
-    return Source(
-        "darknet", path, list(splits), read, ending(".txt"), default=next(iter(splits)) if same else None
-    )
+    default = next(iter(splits)) if len({settings[name][1] for name in splits}) == 1 else None
+    return Source("darknet", path, list(splits), read, ending(".txt"), default)
 
 
 def find_lists(path: str, request: Request) -> Source | None:
@@ -61,22 +53,20 @@ def find_lists(path: str, request: Request) -> Source | None:
         lists = {stem(os.path.basename(path)): path} if _lists_images(path) else {}
     if not lists:
         return None
-    splits = {
-        name: partial(listed_pairs, listed, _bases(listed, listed), request)
-        for name, listed in (_lists_in(folder, files) | lists).items()
-    }
-
+    every = (_lists_in(folder, files) | lists).items()
+    splits: Splits = {name: partial(listed_pairs, each, _bases(each, each), request) for name, each in every}
     if request.format is None and os.path.isdir(path) and not _have_labels(path, splits, files):
         return None
 
     def read(split: str, report: Report) -> Index:
-        names = names_near([folder], files, report)
-        return read_labels(Labelling(path, names, dict(splits)), split, request, report)
+        return read_labels(
+            Description(path, names=names_near([folder], files)), splits, split, request, report
+        )
 
     return Source("darknet", path, list(lists), read, ending(".txt"))
 
 
-def _have_labels(folder: str, splits: Mapping[str, Callable[[Report], Pairs]], files: Files) -> bool:
+def _have_labels(folder: str, splits: Splits, files: Files) -> bool:
     """Lists also divide sets of masks and of tables."""
     below = [listing for listing in files.walk(folder) if listing.path != folder]
     if any(listing.ending(".txt") for listing in below) or not any(listing.images for listing in below):
@@ -99,7 +89,7 @@ def _lists_images(path: str) -> bool:
 
 def _settings(path: str, files: Files) -> Settings:
     settings: Settings = {}
-    for line, row in rows(files.text(path, Report())):
+    for line, row in rows(files.text(path)):
         if row.startswith(";"):
             continue
         key, equals, value = re.split(r"\s#", row)[0].partition("=")
@@ -120,21 +110,14 @@ def _bases(listed: str, described: str) -> list[str]:
 
 def _named_file(described: str, setting: tuple[int, str], files: Files) -> str:
     line, written = setting
-    folder, _, name = written.rpartition("/")
-    home = os.path.dirname(described)
     # The `.data` file's own folder comes first: a copy of a dataset must not read its neighbour's lists.
-    places = [
-        files.relocate(folder, [base]) for base in (home, os.path.dirname(home)) if os.access(base, os.R_OK)
-    ]
-    for place in filter(None, [folder if os.path.isabs(folder) else None, *places]):
-        if found := files[place].file(name):
+    for base in _bases(described, described):
+        if found := files.find_file(written, [base]):
             return found
     raise BadFile(described, line, f"{quoted(written)} does not exist")
 
 
-def _names(
-    described: str, settings: Settings, files: Files, report: Report
-) -> tuple[list[str] | None, int | None]:
+def _description(described: str, settings: Settings, files: Files) -> Description:
     count = None
     if "classes" in settings:
         line, written = settings["classes"]
@@ -143,5 +126,6 @@ def _names(
         except ValueError as error:
             raise BadFile(described, line, f"classes: {error}") from None
     if "names" in settings:
-        return read_names(_named_file(described, settings["names"], files), count, files, report), count
-    return names_near([os.path.dirname(described)], files, report, count), count
+        names = read_names(_named_file(described, settings["names"], files), count, files)
+        return Description(described, names=names, count=count)
+    return Description(described, names=names_near([os.path.dirname(described)], files, count), count=count)

@@ -4,11 +4,11 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpuaug.datasets._report import BadFile, Report
+from gpuaug.datasets._report import BadFile
 from gpuaug.datasets._text import MAX_LABEL_BYTES, read_text
 
 IMAGE_SUFFIXES = (
@@ -41,6 +41,13 @@ def image_stem(name: str) -> str:
 def parts(written: str) -> list[str]:
     """The components of a path written on any system."""
     return [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
+
+
+def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
 def leads_up(folder: str) -> bool:
@@ -80,17 +87,11 @@ class Listing:
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name in self.files:
-            found.setdefault(fold(name), []).append(name)
-        return found
+        return grouped((fold(name), name) for name in self.files)
 
     @cached_property
     def _stems(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name in self.images:
-            found.setdefault(fold(image_stem(name)), []).append(name)
-        return found
+        return grouped((fold(image_stem(name)), name) for name in self.images)
 
     def file(self, name: str) -> str | None:
         """The path of `name`, in whichever case it was saved."""
@@ -128,8 +129,8 @@ class Files:
             self._listings[folder] = _scan(folder)
         return self._listings[folder]
 
-    def text(self, path: str, report: Report, limit: int = MAX_LABEL_BYTES) -> str:
-        return read_text(path, report, self.encoding, limit)
+    def text(self, path: str, limit: int = MAX_LABEL_BYTES) -> str:
+        return read_text(path, self.encoding, limit)
 
     def child(self, folder: str, *names: str) -> str | None:
         """The subfolder with the first of `names` that exists, in any case."""
@@ -167,6 +168,10 @@ class Files:
     def find_folder(self, written: str, bases: list[str]) -> str | None:
         """The folder that a label file names, where it says or where it has been moved to."""
         return written if os.path.isabs(written) and os.path.isdir(written) else self.relocate(written, bases)
+
+    def find_file(self, written: str, bases: list[str]) -> str | None:
+        folder, _, name = written.replace("\\", "/").rpartition("/")
+        return (place := self.find_folder(folder, bases)) and self[place].file(name)
 
     def find_images(self, written: list[str], bases: list[str]) -> list[str | None]:
         """The path of each image that a label file names, or `None` where there is none."""

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpuaug.datasets._files import LABEL_FOLDERS, Files
@@ -34,6 +35,9 @@ class Request:
     label_columns: list[str] | None = None
     box_columns: list[str] | None = None
     box_format: str | None = None
+    caption_column: str | None = None
+    rle_order: str | None = None
+    mask_folder: str | None = None
     difficult: bool = True
     crowd: bool = True
     exif: bool | None = None
@@ -54,6 +58,14 @@ class Source:
     """Whether a file that looks like labels or a mask is part of this reading, in any split."""
     default: str | None = None
     """The split to read when none is named, where the path already says which."""
+    repeats_masks: bool = False
+    """Whether it holds run lengths, which yield to the mask files that often come with them."""
+
+    def others(self, split: str | None = None) -> Iterator[Index]:
+        """The splits besides this one, as far as they can be read."""
+        for name in (name for name in self.splits if name != split):
+            with suppress(DatasetError):  # It is raised when that split is opened.
+                yield self.read(name, Report())
 
     def training_split(self) -> str | None:
         """For commands that need some split: the training one, unless the path has named another."""
@@ -83,9 +95,14 @@ def within(*folders: str) -> Callable[[str], bool]:
 
 def only_the_pictures() -> str:
     """The way out of a refusal."""
-    return (
-        f"to read only the pictures, pass {option('format', 'class_folders')} or {option('format', 'images')}"
-    )
+    return f"for the pictures alone, pass {option('format', 'class_folders')} or {option('format', 'images')}"
+
+
+def only_description(found: list[str], folder: str) -> str | None:
+    if len(found) > 1:
+        names = some(map(os.path.basename, found))
+        raise DatasetError(f"{plain(folder)} has several dataset descriptions; give the path of one: {names}")
+    return found[0] if found else None
 
 
 def is_split(name: str) -> bool:
@@ -130,9 +147,7 @@ def label_files(path: str, files: Files, suffixes: tuple[str, ...]) -> list[str]
     usual = (*LABEL_FOLDERS, "data")
     named = [name for name in files[path].folders if split_words(name) or name.lower() in usual]
     folders = [path, *(os.path.join(path, name) for name in named)]
-    return [
-        os.path.join(each, name) for each in folders for name in files[each].ending(*suffixes)[:_MOST_FILES]
-    ]
+    return [os.path.join(f, name) for f in folders for name in files[f].ending(*suffixes)[:_MOST_FILES]]
 
 
 def name_splits(paths: list[str], top: str) -> dict[str, str]:
@@ -163,11 +178,8 @@ def sibling_splits(folder: str, files: Files) -> dict[str, str]:
 def label_files_beside(path: str, files: Files, suffixes: tuple[str, ...]) -> list[str]:
     """Where `path` is one split's file or folder, such files of the other splits, which share its classes."""
     folder = path if os.path.isdir(path) else os.path.dirname(path)
-    found = [
-        each
-        for other in sibling_splits(folder, files).values()
-        for each in label_files(other, files, suffixes)
-    ]
+    others = sibling_splits(folder, files).values()
+    found = [each for other in others for each in label_files(other, files, suffixes)]
     if path != folder and split_words(spaced(os.path.basename(path))):
         names = (name for name in files[folder].ending(*suffixes) if split_words(spaced(name)))
         found += [each for name in names if (each := os.path.join(folder, name)) != path]
