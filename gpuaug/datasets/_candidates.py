@@ -15,8 +15,7 @@ from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, Listing,
 from gpuaug.datasets._source import canonical, spaced, split_words
 from gpuaug.datasets._text import read_bytes
 from gpuaug.decode.encoded import EncodedImage, contents
-from gpuaug.decode.formats import opened
-from gpuaug.decode.screen import check_size
+from gpuaug.decode.formats import check_size, opened
 from gpuaug.errors import ImageError
 
 _SIDECARS = (".xml", ".txt", ".json", ".csv", ".mat", ".npy", ".npz", ".pts")

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuaug.decode.encoded import EncodedImage, contents
+from gpuaug.decode.formats import check_size
 from gpuaug.decode.masks import decode_mask, is_lossy
-from gpuaug.decode.screen import check_size
 from gpuaug.errors import ImageError
 
 _UNKNOWN_FLOW = 1e9

@@ -176,7 +176,9 @@ class Recorder:
     ) -> Any:
         if self._listener is None:
             return get(index)
-        listener.item = item = Item(recording.watch, self._is_stream and not recording.plan, recording.batch, slot)
+        listener.item = item = Item(
+            recording.watch, self._is_stream and not recording.plan, recording.batch, slot
+        )
         run, tape = functools.partial(hooks.call, self._handlers, get), None
         if self._has_processors or recording.plan:
             self._tape = tape = CallTape(item, slot, recording.size, recording.plan)
