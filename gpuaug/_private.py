@@ -326,7 +326,7 @@ def _stage_keywords(stage: Any, name: str) -> dict[str, Any] | None:
     function = getattr(stage, "f", None)
     if function is None or function is not getattr(sys.modules.get("webdataset.filters"), name, None):
         return None
-    return inspect.signature(function).bind(None, *stage.args, **stage.kw).arguments
+    return inspect.signature(stage.f).bind(None, *stage.args, **stage.kw).arguments
 
 
 def shuffle_keywords(stage: Any) -> dict[str, Any] | None:
@@ -334,8 +334,9 @@ def shuffle_keywords(stage: Any) -> dict[str, Any] | None:
 
 
 def batching_collation(stage: Any) -> Callable[[Any], Any] | None:
-    keywords = _stage_keywords(stage, "_batched")
-    return keywords and keywords.get("collation_fn", sys.modules["webdataset.filters"].default_collation_fn)
+    if (keywords := _stage_keywords(stage, "_batched")) is None:
+        return None
+    return keywords.get("collation_fn", sys.modules["webdataset.filters"].default_collation_fn)
 
 
 def with_keywords(stage: Any, **changes: Any) -> Any:

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
+from gpuaug.decode import choose_decoder
 from gpuaug.loader import DataLoader
 from gpuaug.loader.device import DeviceSetup
 from gpuaug.loader.settings import Settings
@@ -26,7 +27,8 @@ def engines(loader: DataLoader) -> tuple[str, str]:
     """The decoder and the renderer that are really used."""
     settings = Settings.of(loader, loader._source())
     setup = loader._device_setup(settings)
-    return setup.choose_decoder(), choose_renderer(settings.host.options.backend, setup.device)
+    decoder = choose_decoder(setup.decoder, setup.device)
+    return decoder, choose_renderer(settings.host.options.backend, setup.device)
 
 
 def summary(loader: DataLoader) -> tuple[str, dict[str, str]]:

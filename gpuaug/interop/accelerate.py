@@ -107,7 +107,7 @@ def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":
 
 def _shared(state: Mapping[str, Any]) -> dict[str, Any]:
     """A stream's place, less what only one process knows."""
-    own = {"places": {}, "identity": None, "last_worker": -1}
+    own: dict[str, Any] = {"places": {}, "identity": None, "last_worker": -1}
     return {"stream": state["stream"] | own, "generator_state": None} if "stream" in state else {}
 
 

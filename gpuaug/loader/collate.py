@@ -19,6 +19,7 @@ from gpuaug.pipeline.flow import RenderedBatch
 from gpuaug.pipeline.items import first_key
 from gpuaug.pipeline.placeholders import Values
 from gpuaug.render.execute import Images
+from gpuaug.takeover.calls import promise_of
 from gpuaug.targets import recording, roles, trees
 from gpuaug.targets.clips import FrameLists
 from gpuaug.targets.columns import PER_BOX
@@ -116,11 +117,8 @@ def _per_sample(images: Images, form: Form | None) -> list[Tensor]:
     images = images.detach() if isinstance(images, Tensor) else images
     # Not `unbind`, whose views autograd would forbid a collate_fn to change in place.
     each = [images[row] for row in range(len(images))]
-    if form is not None and form.container == "Image":
-        from torchvision.tv_tensors import Image
-
-        return [image.as_subclass(Image) for image in each]
-    return each
+    kind = promise_of(form.container, None)[0] if form else Tensor
+    return each if kind is Tensor else [image.as_subclass(kind) for image in each]
 
 
 def _rebuild(like: Any, image: Any, rest: dict[Any, Any], batched: bool = False) -> Any:
@@ -175,16 +173,12 @@ def _nested(table: Table, key: Hashable) -> Table | None:
 
 
 def _has_objects(table: Table, options: Options) -> bool:
-    is_named = any(
-        key in table.cells for key in (*roles.object_keys(options), "instance_map", *options.ragged)
-    )
-    return is_named or any(map(_holds_boxes, table.cells.values()))
+    keys = (*roles.object_keys(options), "instance_map", *options.ragged)
+    return not table.cells.keys().isdisjoint(keys) or any(map(_holds_boxes, table.cells.values()))
 
 
 def _holds_boxes(cell: Any) -> bool:
     if isinstance(cell, FrameLists):
         return True
-    example = (
-        cell[0] if type(cell) is list else isinstance(cell, Packed) and cell.wrapping and cell.wrapping.like
-    )
-    return torchvision_kind(example) == "BoundingBoxes"
+    like = isinstance(cell, Packed) and cell.wrapping and cell.wrapping.like
+    return torchvision_kind(cell[0] if type(cell) is list else like) == "BoundingBoxes"

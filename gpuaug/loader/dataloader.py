@@ -19,7 +19,7 @@ from gpuaug.loader import ranks
 from gpuaug.loader.device import DeviceSetup
 from gpuaug.loader.epoch import Epoch, LoaderIterator, Lookahead, Services
 from gpuaug.loader.host import HostBatch, Samples
-from gpuaug.loader.order import Order
+from gpuaug.loader.order import Cursor, Order, seeded_generator
 from gpuaug.loader.resume import Epochs, sampler_epoch, tell_sampler
 from gpuaug.loader.runtime import Runtime
 from gpuaug.loader.settings import PASSED_ON, Sampling, Settings
@@ -28,7 +28,6 @@ from gpuaug.loader.source import Source, as_transform, choose_source
 from gpuaug.options import Options
 from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.pipeline.stages import Meters
-from gpuaug.plan.draws import derive_seed
 from gpuaug.render.backends import Backend
 from gpuaug.takeover import causes, pairs
 from gpuaug.takeover.report import Tally
@@ -125,11 +124,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if loader.batch_size is None and loader.batch_sampler is not None:
             names += ["batch_sampler"]
         else:
-            names += [
-                "batch_size",
-                "drop_last",
-                *["sampler"] * (not isinstance(loader.dataset, IterableDataset)),
-            ]
+            names += ["batch_size", "drop_last"]
+            names += [] if isinstance(loader.dataset, IterableDataset) else ["sampler"]
         return cls(loader.dataset, **{name: getattr(loader, name) for name in names} | keywords)
 
     @property
@@ -248,14 +244,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         settings, runtime = Settings.of(self, source), self._runtime
         sampling, fetcher = settings.sampling, runtime.fetcher_for(settings)
         cursor, (rank, _) = self._epochs.begin(sampling), ranks.rank_and_world(sampling.index_sampler)
-        seed, generator, shuffle_seed = self._epochs.seed or 0, self.generator, None
-        if self._epochs.seed_shuffles:
-            shuffle_seed = derive_seed(seed, cursor.epoch)
-            generator = generator or torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
-        if cursor.batches:  # The saved run drew this epoch's worker seed, and its generators may be restored.
-            generator = (generator or torch.default_generator).clone_state()
-        if not fetcher.draws_base_seed:
-            generator = torch.Generator().manual_seed(derive_seed(seed, cursor.epoch, rank, 1))
+        first = BatchPosition(self._epochs.seed or 0, cursor.epoch, rank, cursor.batches, cursor.samples)
+        generator = self._generator(cursor, first, fetcher.draws_base_seed)
+        is_seeded = self._epochs.seed_shuffles
+        shuffle_state = seeded_generator(first.seed, first.epoch).get_state() if is_seeded else None
         lead = 0 if sampling.is_stream else self.num_workers * (self.prefetch_factor or 2)
 
         resources = functools.cache(lambda: runtime.resources_for(self._device_setup(settings)))
@@ -268,17 +260,21 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             functools.partial(self._observe, self._tally),
             lambda source: self._unless_paired(source.current()),
         )
-        order = Order(sampling.index_sampler, cursor, lead, shuffle_seed)
-        first = BatchPosition(seed, cursor.epoch, rank, cursor.batches, cursor.samples)
         if cursor.stream is not None:
-            start = cursor.stream.start(self.batch_size, self.drop_last, first, self._epochs.seed_shuffles)
+            start = cursor.stream.start(self.batch_size, self.drop_last, first, is_seeded)
             settings = replace(settings, host=settings.host._replace(stream=start))
-            if (
-                cursor.batches and cursor.generator_state is not None
-            ):  # Its workers get the seeds that they had.
-                generator = torch.Generator().set_state(cursor.generator_state)
             cursor.generator_state = (generator or torch.default_generator).get_state()
+        order = Order(sampling.index_sampler, cursor, lead, shuffle_state)
         return Epoch(Lookahead(settings, services, fetcher, order, first, generator))
+
+    def _generator(self, cursor: Cursor, first: BatchPosition, torch_draws: bool) -> torch.Generator | None:
+        """The one from which torch is to draw its workers' seeds. `None` is the global one."""
+        if cursor.stream and cursor.batches and cursor.generator_state is not None:
+            return torch.Generator().set_state(cursor.generator_state)  # They get the seeds that they had.
+        if not torch_draws or (self._epochs.seed_shuffles and self.generator is None):
+            return seeded_generator(first.seed, first.epoch, first.rank, 1)
+        # A saved run has drawn this epoch's seed already, and its generators may have been restored.
+        return (self.generator or torch.default_generator).clone_state() if cursor.batches else self.generator
 
     def _confirm_epoch(self, expected: int | None, epoch: Epoch) -> Epoch:
         """A resumed Lightning run settles its epoch only after it has called `iter()`."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gpuaug import _cuda
-from gpuaug.decode import DecodedCache, Decoder, DecoderKind, choose_decoder
+from gpuaug.decode import DecodedCache, Decoder, choose_decoder
 from gpuaug.errors import without_traceback
 from gpuaug.loader import collate
 from gpuaug.loader.host import Empty, Host, HostBatch, Unread, reduce_scales
@@ -175,9 +175,6 @@ class DeviceSetup:
         """Each one's threads."""
         return -(-self.threads // self.workers)
 
-    def choose_decoder(self) -> DecoderKind:
-        return choose_decoder(self.decoder, self.device)
-
 
 class DeviceWorker:
     """The tools for one batch at a time."""
@@ -188,7 +185,8 @@ class DeviceWorker:
 
     @cached_property
     def decoder(self) -> Decoder:
-        return Decoder(self._setup.choose_decoder(), self._setup.device, self.threads.size)
+        device = self._setup.device
+        return Decoder(choose_decoder(self._setup.decoder, device), device, self.threads.size)
 
     def rest(self, for_good: bool) -> None:
         self.threads.close()

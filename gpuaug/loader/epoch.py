@@ -28,7 +28,7 @@ from gpuaug.errors import DatasetError, Error, GpuaugWarning
 from gpuaug.loader import collate, device
 from gpuaug.loader.device import DeviceResources, PendingBatch
 from gpuaug.loader.host import Empty, HostBatch, Samples, Unread
-from gpuaug.loader.order import Order, checksum_after
+from gpuaug.loader.order import Order, checksum_after, seeded_generator
 from gpuaug.loader.settings import Settings
 from gpuaug.loader.skipping import SkipLog
 from gpuaug.loader.source import Source, size_of
@@ -37,7 +37,6 @@ from gpuaug.pipeline.decoded import UndecodableError
 from gpuaug.pipeline.jobs import Job
 from gpuaug.pipeline.recipe import BatchPosition
 from gpuaug.pipeline.stages import Meters, share
-from gpuaug.plan.draws import derive_seed
 from gpuaug.streams.progress import Replay
 from gpuaug.targets import trees
 
@@ -135,9 +134,8 @@ class Epoch:
                 raise StopIteration
             batch = Empty.BATCH if pending.is_spent else self._deliver(pending)
             checksum = checksum_after(cursor.checksum, pending.indices)
-            stream = (
-                cursor.stream.after(mark) if cursor.stream and (mark := pending.host.mark) else cursor.stream
-            )
+            stream, mark = cursor.stream, pending.host.mark
+            stream = stream.after(mark) if stream and mark else stream
             cursor.progress = cursor.batches + 1, cursor.samples + pending.host.size, checksum, stream
             if batch is not Empty.BATCH:
                 return batch
@@ -187,8 +185,6 @@ class Epoch:
     def _finish(self, pending: PendingBatch, settings: Settings, waited: float = 0) -> Any:
         """What is left for this thread."""
         host, began = pending.host, time.perf_counter()
-        for message, category in host.warnings:
-            warnings.warn(message, category, stacklevel=1)
         try:
             if host.is_finished:
                 device.raise_fault(host, settings)
@@ -208,7 +204,7 @@ class Epoch:
         """One batch, fetched by itself, and its failures."""
         fetcher = Fetcher(settings := self.ahead.settings.for_one_batch(source))
         try:
-            fetcher.start(settings, [indices], position, _generator_for(position), self._services.cache)
+            fetcher.start(settings, [indices], position, seeded_generator(*position), self._services.cache)
             host = fetcher.fetch(position)
         finally:
             fetcher.stop()
@@ -234,9 +230,8 @@ class Epoch:
         later = (_sound_part(other) for other in [*self.ahead.pending.values()] if other is not pending)
         for spare in itertools.chain([self._spare], later):
             if spare and spare.inputs and type(spare.items) is Samples:
-                spare = replace(
-                    spare, inputs=spare.inputs.take(np.arange(len(spare.inputs))[: pending.host.size])
-                )
+                rows = np.arange(min(len(spare.inputs), pending.host.size))
+                spare = replace(spare, inputs=spare.inputs.take(rows))
             if spare and spare.inputs:
                 yield self._finish(PendingBatch(spare, pending.position), settings)
 
@@ -245,9 +240,7 @@ class Epoch:
         if not self.ahead.settings.sampling.is_stream:
             self.ahead.restart()
         elif self.ahead.is_fetching:
-            message = (
-                "a stream cannot be rewound, so samples that the interrupt caught in mid-fetch may be missing"
-            )
+            message = "a stream cannot be rewound, so samples that the interrupt caught may be missing"
             self.ahead.is_fetching = False
             warnings.warn(message, GpuaugWarning, stacklevel=4)
         self._was_interrupted = False
@@ -279,7 +272,7 @@ class Lookahead:
         self._fetcher = self._fetcher if self._fetcher.is_persistent else Fetcher(self.settings)
         self.order, cursor = self.order.rewound(), self.order.cursor
         position = self._next._replace(step=cursor.batches, start=cursor.samples)
-        self._begin(position, _generator_for(position))
+        self._begin(position, seeded_generator(*position))
 
     def follow_source(self) -> None:
         """Without workers, torch's very next batch would show a changed chain, or a new global seed."""
@@ -418,8 +411,3 @@ def _sound_part(pending: PendingBatch) -> HostBatch | None:
     rows = np.flatnonzero([slot not in pending.host.failures for slot in inputs.slot.tolist()])
     jobs = [Job(job.recipe) for job in pending.host.jobs]
     return replace(pending.host, inputs=inputs.take(rows), jobs=jobs, failures={}) if len(rows) else None
-
-
-def _generator_for(position: BatchPosition) -> torch.Generator:
-    """For the seeds of workers that torch would not have started, so that its generators stay as they are."""
-    return torch.Generator().manual_seed(derive_seed(*position))

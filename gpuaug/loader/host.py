@@ -6,7 +6,6 @@ Workers run it, or else one of our threads. It needs no device.
 import copy
 import functools
 import time
-import warnings
 from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ import numpy as np
 from gpuaug import _private
 from gpuaug.decode import EncodedImage, probe
 from gpuaug.decode.opener import Opener, Readers
-from gpuaug.errors import GpuaugWarning, ImageError, InputError, without_traceback
+from gpuaug.errors import ImageError, InputError, without_traceback
 from gpuaug.interop.torchvision import Member, Pick, Routed
 from gpuaug.interop.translator import Form
 from gpuaug.pipeline import flow
@@ -70,7 +69,6 @@ class HostBatch:
         failures: By slot, the samples that could not be read or decoded.
         error: To be raised in this batch's turn.
         cached: By slot, the images whose files were not read because the cache has them.
-        warnings: Those that a worker has for the user.
         weight: About how many bytes the inputs took.
         mark: Where it leaves its stream, if it is from one.
     """
@@ -83,7 +81,6 @@ class HostBatch:
     error: Exception | None = None
     cached: dict[int, EncodedImage] | None = None
     report: Report = field(default_factory=Report)
-    warnings: list[tuple[str, type[Warning]]] = field(default_factory=list)
     weight: int = 0
     mark: Mark | None = None
     elapsed: dict[str, float] = field(default_factory=dict)
@@ -125,23 +122,14 @@ class HostSettings(NamedTuple):
 
 
 class Host:
-    """Serves one epoch in one process. `is_worker` sends warnings along with the batch."""
+    """Serves one epoch in one process."""
 
-    def __init__(self, settings: HostSettings, is_worker: bool = False) -> None:
-        self.settings, self._is_worker, self._shares_plans = settings, is_worker, True
+    def __init__(self, settings: HostSettings) -> None:
+        self.settings, self._shares_plans = settings, True
         self.readers = Readers()
 
     def prepare(self, batches: Sequence[tuple[HostBatch, BatchPosition]]) -> None:
         """Read and plan these `Unread` batches. A call costs nearly the same for any number of samples."""
-        if not self._is_worker:
-            self._prepare(batches)
-            return
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", GpuaugWarning)
-            self._prepare(batches)
-        batches[0][0].warnings = [(str(warning.message), warning.category) for warning in caught]
-
-    def _prepare(self, batches: Sequence[tuple[HostBatch, BatchPosition]]) -> None:
         start = time.perf_counter()
         # All the files are opened in one go, so that slow reads overlap even in small batches.
         readings = [_Reading(batch, position, self.settings) for batch, position in batches]
@@ -274,15 +262,10 @@ class _Reading:
         self._images[slot], self._rests[slot] = self._reader.read(image, rest, name, is_clip)
 
     def _collected(self, slots: list[int]) -> Inputs:
-        images, rests, routes = (
-            [c[slot] for slot in slots] for c in (self._images, self._rests, self._routes)
-        )
-        table = Table.of(
-            rests
-        )  # What is packed goes to the device, so the labels beside a dataset's chain are not.
-        return Inputs.of(
-            images, table.packed() if self._settings.recipe.moves_targets else table, slots, routes
-        )
+        table = Table.of([self._rests[slot] for slot in slots])
+        # What is packed goes to the device, so the labels beside a dataset's chain are not.
+        table = table.packed() if self._settings.recipe.moves_targets else table
+        return Inputs.of([self._images[s] for s in slots], table, slots, [self._routes[s] for s in slots])
 
     def _gathered(self, slots: list[int]) -> Inputs:
         picks: list[Pick] = [self._items[slot] for slot in slots]
@@ -328,10 +311,9 @@ def _rest_of(item: Any, name: str) -> dict[Any, Any]:
 
 def _is_blank(item: Any) -> bool:
     """`None`, or an item with `None` for its image, as datasets give for what they could not load."""
-    has_place = (
-        bool(item) if isinstance(item, tuple | list) else not isinstance(item, Mapping) or "image" in item
-    )
-    return has_place and image_of(item) is None
+    if isinstance(item, Mapping):
+        return item.get("image", ...) is None
+    return bool(item) and item[0] is None if isinstance(item, tuple | list) else item is None
 
 
 def _shell_of(item: Any) -> Any:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gpuaug.errors import StateError
 from gpuaug.loader.ranks import samplers
+from gpuaug.plan.draws import derive_seed
 from gpuaug.streams.progress import StreamProgress
 
 _END: Any = object()
@@ -58,6 +59,11 @@ def generator_of(index_sampler: Any) -> torch.Generator | None:
     return next((generator for generator in found if isinstance(generator, torch.Generator)), None)
 
 
+def seeded_generator(*key: int) -> torch.Generator:
+    """For seeds that torch would not have drawn, so that its own generators stay as they are."""
+    return torch.Generator().manual_seed(derive_seed(*key))
+
+
 def checksum_after(checksum: int | None, indices: Any) -> int | None:
     flat = indices if isinstance(indices, _SEQUENCES) else [indices]
     if checksum is None:
@@ -76,16 +82,14 @@ class Order:
         lead: How many batches torch itself would read ahead. What our deeper look-ahead draws from the
             sampler's generator is held back until then, so that a `break` leaves the generator as torch
             would.
-        shuffle_seed: If given, stands in for the global generator whenever the sampler runs.
+        shuffle_state: If given, stands in for the global generator's whenever the sampler runs.
     """
 
-    def __init__(self, index_sampler: Any, cursor: Cursor, lead: int, shuffle_seed: int | None) -> None:
+    def __init__(self, index_sampler: Any, cursor: Cursor, lead: int, shuffle_state: Tensor | None) -> None:
         self._sampler, self.cursor, self._lead = index_sampler, cursor, lead
         self._generator = generator_of(index_sampler)
-        self._shuffle_seed, self._seeded = shuffle_seed, shuffle_seed is not None
-        self._own_state = cursor.global_state
-        if shuffle_seed is not None:
-            self._own_state = torch.Generator().manual_seed(shuffle_seed).get_state()
+        self._shuffle_state, self._seeded = shuffle_state, shuffle_state is not None
+        self._own_state = shuffle_state if self._seeded else cursor.global_state
         self._replays = self._own_state is not None or cursor.generator_state is not None
         self._batches: Iterator[Any] | None = None
         self._pulled, self._ended = 0, False
@@ -119,15 +123,15 @@ class Order:
 
     def neighbours(self, number: int) -> Iterator[Any]:
         """The indices of the few batches before this one, nearest first, and then of the few after it."""
-        near = (
-            *range(number - 1, max(number - 1 - _NEIGHBOURS, -1), -1),
-            *range(number + 1, number + 1 + _NEIGHBOURS),
-        )
+        before = range(max(number - _NEIGHBOURS, 0), number)
+        near = (*reversed(before), *range(number + 1, number + 1 + _NEIGHBOURS))
         return (indices for other in near if (indices := self._batch(other)) is not _END)
 
     def rewound(self) -> "Order":
         """An order to iterate again after an interrupt. If that hit the sampler, it is replayed."""
-        return Order(self._sampler, self.cursor, self._lead, self._shuffle_seed) if self._is_pulling else self
+        return (
+            Order(self._sampler, self.cursor, self._lead, self._shuffle_state) if self._is_pulling else self
+        )
 
     def _issue(self) -> Iterator[Any]:
         for number in itertools.count(self.cursor.batches):
@@ -160,12 +164,10 @@ class Order:
         cursor.checksum = checksum
 
     def _pull(self) -> Any:
-        is_plain = self._pulled and self._generator is None and not self._seeded
-        indices = (
-            next(self._batches, _END)
-            if is_plain and self._batches is not None
-            else self._pull_with_generators()
-        )
+        if self._batches is not None and self._pulled and self._generator is None and not self._seeded:
+            indices = next(self._batches, _END)
+        else:
+            indices = self._pull_with_generators()
         self._pulled, self._ended = self._pulled + 1, indices is _END
         return indices
 
@@ -194,7 +196,7 @@ class Order:
         }
         yield
         for name, (generator, state) in before.items():
-            if getattr(self.cursor, name) is None and not _same(generator.get_state(), state):
+            if getattr(self.cursor, name) is None and not generator.get_state().equal(state):
                 setattr(self.cursor, name, state)
 
     @contextmanager
@@ -204,7 +206,7 @@ class Order:
         try:
             yield
         finally:
-            if not _same(after := generator.get_state(), private):
+            if not (after := generator.get_state()).equal(private):
                 self._held_back.append((self._pulled, after))
             generator.set_state(public)
 
@@ -217,7 +219,3 @@ class Order:
         finally:
             self._own_state = torch.get_rng_state()
             torch.set_rng_state(public)
-
-
-def _same(first: Tensor, second: Tensor) -> bool:
-    return np.array_equal(first.numpy(), second.numpy())

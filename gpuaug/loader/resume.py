@@ -108,10 +108,8 @@ class Epochs:
     def begin(self, sampling: Sampling) -> Cursor:
         """The place at which this `iter()` starts."""
         if self.seed is None:
-            self.seed_shuffles = sampling.seed is not None
-            self.seed = (
-                _peek_base_seed(sampling.generator)[0] if sampling.seed is None else int(sampling.seed)
-            )
+            self.seed_shuffles = (given := sampling.seed) is not None
+            self.seed = _peek_base_seed(sampling.generator)[0] if given is None else int(given)
         epoch, saved = self.upcoming(sampling), self.cursor if self._resumes else None
         self._sampler_epoch = sampler_epoch(sampling)
         self.cursor = saved if saved is not None and saved.epoch == epoch else Cursor(epoch)

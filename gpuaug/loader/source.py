@@ -139,9 +139,7 @@ class FileSource(Source):
     def current(self) -> Source:
         if self.form is None:
             return self
-        chains = [
-            vars(each.dataset).get(name) for each in self.members for name in ("transform", "transforms")
-        ]
+        chains = [vars(m.dataset).get(name) for m in self.members for name in ("transform", "transforms")]
         snapshot, before = self._watched = self._watched or (Snapshot(chains), chains)
         # The recorder looks at the chain at every call.
         return self if snapshot.holds() and chains == before else _recorded(self.dataset, self.collate_fn)
@@ -181,9 +179,8 @@ class RecordedSource(Source):
     def fetch(self, given: Any, host: Host, position: BatchPosition, opener: Opener) -> HostBatch:
         settings, size = host.settings, size_of(given, host.settings.batched)
         fetch = functools.partial(_items, self.dataset, given, settings)
-        return self._planned(
-            *self._recorder.record(fetch, size, settings.options, position), given, host, opener
-        )
+        fetched, tape, report = self._recorder.record(fetch, size, settings.options, position)
+        return self._planned(fetched, tape, report, given, host, opener)
 
     def _planned(
         self, fetched: Any, tape: Tape | None, report: Report, given: Any, host: Host, opener: Opener
@@ -209,10 +206,7 @@ class StreamSource(RecordedSource):
         start = host.settings.stream
         assert start is not None
         if self._reading is None or self._reading[0] is not host:  # Each epoch has its own.
-            self._reading = (
-                host,
-                StreamReader(self.dataset, start, self._reading[1] if self._reading else None),
-            )
+            self._reading = host, StreamReader(self.dataset, start, self._reading and self._reading[1])
         if (reader := self._reading[1]).passes_turn():
             return HostBatch(0)
         replays, tape, report, files = reader.replays(position), None, Report(), 0
@@ -238,12 +232,9 @@ def choose_source(dataset: Any, collate_fn: Any, given: Any, takes_over: bool) -
         found = survey(dataset, collate_fn) if takes_over and transform is None else Survey()
         if not found.is_promising:
             return StreamSource(dataset, collate_fn, transform, found.obstacle)
-        parts = (
-            webdataset.uncollated(dataset, collate_fn)
-            if collate_fn is default_convert
-            else (dataset, collate_fn)
-        )
-        return StreamSource(*parts, survey=found, collates_at_fetch=True)
+        if collate_fn is default_convert:
+            dataset, collate_fn = webdataset.uncollated(dataset, collate_fn)
+        return StreamSource(dataset, collate_fn, survey=found, collates_at_fetch=True)
     as_it_is = Source(dataset, collate_fn, transform)
     try:
         view, members = see_through(dataset)

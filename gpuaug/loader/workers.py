@@ -37,15 +37,12 @@ class Fetcher:
         self.signature, self.is_persistent = self.signature_of(settings), sampling.persistent_workers
         self.worker = _Worker(source, settings.stock["worker_init_fn"])
         self._starts = 0
-        own: dict[str, Any] = {
-            "collate_fn": self.worker.fetch,
-            "worker_init_fn": self.worker.start,
-            "batch_size": None,
-        }
+        own: dict[str, Any] = {"collate_fn": self.worker.fetch, "worker_init_fn": self.worker.start}
         self._loader = _private.FedLoader(
             _private.endless_like(source.dataset) if sampling.is_stream else _Indices(),
             num_workers=sampling.num_workers,
             persistent_workers=self.is_persistent,
+            batch_size=None,
             **settings.stock | own,
         )
 
@@ -154,9 +151,8 @@ class SharedBatch:
         (batch, layouts), bulk = inbox.unpack(self.message)
         if (inputs := batch.inputs) is not None:
             inputs.file.extend(bulk[: len(inputs)])
-            for (row, (dtype, shape, strides)), data in zip(
-                layouts.items(), bulk[len(inputs) :], strict=True
-            ):
+            images = bulk[len(inputs) :]
+            for data, (row, (dtype, shape, strides)) in zip(images, layouts.items(), strict=True):
                 pictures.put_back(inputs, row, torch.frombuffer(data, dtype=dtype).as_strided(shape, strides))
         for job in batch.jobs:
             job.recipe = job.recipe or recipe
@@ -202,7 +198,7 @@ class _Worker:
             if self._request is not None:
                 self.host.readers.close()
             start, settings = pickle.loads(request.settings)
-            self.host = Host(self.inherited.get(start, settings), is_worker=True)
+            self.host = Host(self.inherited.get(start, settings))
             # Messages that an abandoned epoch never opened would keep their blocks for good.
             self._outbox = Outbox(self._number)
         self._request, self._began = request, time.perf_counter()
