@@ -14,22 +14,23 @@ _START = re.compile(r'\s*\[\s*\{(?=.*"annotations?"\s*:\s*\[(\s*\]|.*"coordinate
 
 
 def _entries(path: str, request: Request, report: Report) -> Iterator[Entry]:
-    for at, image in enumerate(
-        parse_json(read_json(path, request.files.encoding), list[dict[str, Any]], path)
-    ):
+    images = parse_json(read_json(path, request.files.encoding), list[dict[str, Any]], path)
+    for at, image in enumerate(images):
         try:
             name = image.get("imagefilename") or image.get("imageFilename") or image["image"]
             boxes = image["annotation" if "annotation" in image else "annotations"]
-            yield Entry([str(name)], [str(box["label"]) for box in boxes], map(_object, boxes))
+            yield Entry([str(name)], [*map(_label, boxes)], map(_object, boxes))
         except (KeyError, TypeError):
             raise BadFile(path, None, f"entry {at + 1} needs an image, and annotations with labels") from None
 
 
 def _object(box: dict[str, Any]) -> Shape:
     x, y, width, height = (number(str(box["coordinates"][key])) for key in ("x", "y", "width", "height"))
-    return outlined(
-        str(box["label"]), [rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)]
-    )
+    return outlined(_label(box), [rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)])
+
+
+def _label(box: dict[str, Any]) -> str:
+    return "" if box["label"] is None else str(box["label"])
 
 
 find = Export("createml", (".json",), lambda path: bool(_START.match(peek(path, 4096))), _entries).find

@@ -62,12 +62,12 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         self._sizes = index.sizes
         self._image_ids = index.image_ids
         self._image_labels = index.image_labels
-        self._mask_paths = index.mask_paths and Packed(list(map(os.fsencode, index.mask_paths)))
+        self._mask_paths = Packed([*map(os.fsencode, index.mask_paths)]) if index.mask_paths else None
         self._read_mask = index.read_mask
         self._forced = request.exif is not None
         self._exif = index.upright if request.exif is None else request.exif
         self._shown, self._in_doubt = index.shown, index.in_doubt
-        self._captions = index.captions and Packed([text.encode() for text in index.captions])
+        self._captions = Packed([text.encode() for text in index.captions]) if index.captions else None
         self._limits = request.limits
         self._columns: dict[str, np.ndarray] = {}
         self._starts = np.zeros(1, np.int64)

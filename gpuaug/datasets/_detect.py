@@ -125,7 +125,8 @@ def _class_folders(path: str, rivals: _Found, candidates: list[Candidate], reque
     own = [each for each in candidates if any(source.explains(each.path) for _, source in rivals)]
     if any(candidate.decisive and candidate.kind != "mask" for candidate in own):
         return None
-    if not own and any(each.name != "table" for each, _ in rivals):
+    # Any table may lie beside class folders, but a labelling tool's export of many images is their labels.
+    if all(each.kind == "table" for each in own) and any(each.name != "table" for each, _ in rivals):
         return None
     source = _folders.find_classes(path, request)
     served = (image for index in source.others() for image in index.paths) if source else ()

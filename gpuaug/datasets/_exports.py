@@ -107,7 +107,7 @@ class _Reading:
     report: Report
 
     def index(self, own: list[str], others: list[str]) -> Index:
-        names, flags, listed, images = set[str](), [], {*map(_name, own + others)}, []
+        names, flags, listed, images = set[str](), [], {*map(_name, own + others)}, list[Labelled]()
         for at, file in enumerate(self.report.track(own + others)):
             if at == len(own) and names and self.request.classes:
                 break

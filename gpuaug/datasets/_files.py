@@ -2,14 +2,13 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from gpuaug.datasets._report import BadFile
-from gpuaug.datasets._text import MAX_LABEL_BYTES, read_text
+from gpuaug.datasets._text import MAX_LABEL_BYTES, read_text, tidy
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif"),
@@ -21,8 +20,8 @@ _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$re
 
 
 def fold(name: str) -> str:
-    """A name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """One spelling for the names that a person, Windows or macOS would take for the same."""
+    return tidy(name).casefold()
 
 
 def is_image(name: str) -> bool:

@@ -2,14 +2,18 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpuaug.datasets._candidates import sampled_colours
+from gpuaug.datasets._csv import Row, parse_sheet
 from gpuaug.datasets._report import BadFile, option, quoted, some
 from gpuaug.datasets._source import Request
+from gpuaug.datasets._table_columns import key
 from gpuaug.datasets._text import class_name, read_bytes, rows, tidy
+from gpuaug.datasets._yolo_rows import whole_number
 from gpuaug.decode import png
 from gpuaug.decode.masks import Legend, is_lossy
 
@@ -19,15 +23,13 @@ _FIRST_CLASSES, _MOST_CLASSES = 32, 200
 _VOID = re.compile(r"_*(void|ignored?|unlabell?ed)_*", re.I)
 _COLOUR_FILES = ("labelmap.txt", "labelmap.csv", "label_colors.txt", "class_dict.csv")
 FILES = (*_COLOUR_FILES, "_classes.csv", "class_names.txt", "classes.txt")
-_RGB = r"(?P<r>\d+)[\s,;]+(?P<g>\d+)[\s,;]+(?P<b>\d+)"
-_ROWS = [
-    re.compile(row)
-    for row in (
-        rf"(?P<name>.+?)\s*[:,;\t]\s*{_RGB}(:.*)?",
-        rf"{_RGB}\s+(?P<name>.+)",
-        r"(?P<value>\d+)\s*[,;\t]\s*(?P<name>.+)",
-    )
-]
+_RGB = r"(?P<stored>\d+[\s,;]+\d+[\s,;]+\d+)"
+_ROWS = (
+    re.compile(rf"(?P<name>.+?)\s*[:,;\t]\s*{_RGB}(:.*)?"),
+    re.compile(rf"{_RGB}\s+(?P<name>.+)"),
+    re.compile(r"(?P<stored>\d+)\s*[,;\t]\s*(?P<name>.+)"),
+)
+_COLUMNS = ("(class|label)(name)?|name", "r|red", "g|green", "b|blue", "(pixel)?value")
 # The byte of a PNG's header that says what its pixels are.
 _KIND_AT, _GREY, _PALETTE = 25, (b"\0", b"\4"), b"\3"
 
@@ -89,23 +91,36 @@ def _from_file(top: str, folder: str, request: Request) -> list[tuple[Any, str]]
     if (path := next(filter(None, paths), None)) is None:
         return []
     entries: list[tuple[Any, str]] = []
-    for line, row in rows(request.files.text(path)):
-        found = next(filter(None, (pattern.fullmatch(row.replace('"', "")) for pattern in _ROWS)), None)
+    for line, (name, *numbers) in (_of_table if path.lower().endswith(".csv") else _of_text)(path, request):
         try:
-            if found and "value" in found.re.groupindex:
-                entries.append((int(found["value"]), class_name(found["name"])))
-            elif found:
-                entries.append((tuple(map(int, found.group("r", "g", "b"))), class_name(found["name"])))
-            elif "class" in os.path.basename(path).lower() and path.lower().endswith(".txt"):
-                entries.append((len(entries), class_name(row)))
-            elif row.strip(",;\t") and (entries or not path.lower().endswith(".csv")):  # else a header
-                raise ValueError(f"expected a class and its colour, not {quoted(row)}")
+            values = tuple(map(whole_number, numbers)) or (len(entries),)
+            entries.append((values if len(values) > 1 else values[0], class_name(name)))
         except ValueError as error:
             raise BadFile(path, line, str(error)) from None
     stored = [each for each, _ in entries]
     if len(set(stored)) < len(stored) or len(set(map(type, stored))) > 1:
         raise BadFile(path, None, "must give each class a colour, or each a value, of its own")
     return entries
+
+
+def _of_table(path: str, request: Request) -> list[Row]:
+    """Each name, with its colour or value. Where no header says which is which, the name leads a colour."""
+    sheet = parse_sheet(request.files.text(path), path, lambda cells: any(c[:1].isdecimal() for c in cells))
+    named = [at for each in _COLUMNS for at, name in enumerate(sheet.header) if re.fullmatch(each, key(name))]
+    usual = {2: [1, 0], 4: [0, 1, 2, 3]}
+    if (order := named if len(named) in usual else usual.get(len(sheet.header))) is None:
+        raise BadFile(path, None, "expected the columns name, r, g and b, or a value and a name")
+    return [(line, [cells[at] for at in order]) for line, cells in sheet.rows]
+
+
+def _of_text(path: str, request: Request) -> Iterator[Row]:
+    for line, row in rows(request.files.text(path)):
+        if found := next(filter(None, (pattern.fullmatch(row.replace('"', "")) for pattern in _ROWS)), None):
+            yield line, [found["name"], *re.findall(r"\d+", found["stored"])]
+        elif "class" in os.path.basename(path).lower():
+            yield line, [row]
+        elif row.strip(",;\t"):
+            raise BadFile(path, line, f"expected a class and its colour, not {quoted(row)}")
 
 
 def _voc_colour(value: int) -> tuple[int, ...]:

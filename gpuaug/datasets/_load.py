@@ -127,7 +127,7 @@ def open_source(path: object, **options: Any) -> tuple[Source, Request]:
             options[name] = [columns] if isinstance(columns, str) else [*map(str, columns)]
     if len(options.get("box_columns") or "1") not in (1, 4):
         raise ArgumentError(f"box_columns must name four columns, or one, not {options['box_columns']}")
-    limits = {name: options.pop(name) for name in ("max_pixels", "max_bytes") if name in options}
+    limits: dict[str, int] = {key: options.pop(key) for key in ("max_pixels", "max_bytes") if key in options}
     for name, limit in limits.items():
         if isinstance(limit, bool) or not isinstance(limit, int | float) or not 1 <= limit < 2**63:
             raise ArgumentError(f"{name} must be a positive number, not {limit!r}")

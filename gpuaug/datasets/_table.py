@@ -20,6 +20,7 @@ from gpuaug.errors import ImageError
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl")
 _NOT_LABELS = re.compile("submission|class_dict", re.I)
+_IMAGES_AND_CLASSES = re.compile(r"\s*(\S+\.(jpe?g|png|bmp|tiff?|webp)[ \t]+[\w-]+[ \t]*\n+){2}", re.I)
 _PLURAL = re.compile(r"(labels|tags|classes|categories|targets|ids|attributes)$")
 _LIST = re.compile(r"\[.*\]")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
@@ -28,7 +29,10 @@ _FRACTION = re.compile(r"-?\d*[.,]\d+([eE][+-]?\d+)?")
 
 def find(path: str, request: Request) -> Source | None:
     files = request.files
-    found = label_files(path, files, (*_SUFFIXES, *[".txt"] * (request.format == "table")))
+    found = label_files(path, files, _SUFFIXES)
+    if not found:  # Text files hold all sorts of things, so only the plainest rows are taken unasked.
+        texts = label_files(path, files, (".txt",))
+        found = [each for each in texts if request.format or _IMAGES_AND_CLASSES.match(peek(each, 4096))]
     found = [each for each in found if each == path or not _NOT_LABELS.search(os.path.basename(each))]
     if not found:
         return None
@@ -140,7 +144,10 @@ def _read_rows(
             image = images.setdefault(path, Labelled(path, sheet.path))
             names = _names(table, cells, separator)
             if columns.caption is not None:
-                captions.append((path, cells[columns.caption]))
+                if caption := cells[columns.caption]:
+                    captions.append((path, caption))
+                else:
+                    report.add("unlabelled_image", sheet.path, f"{quoted(written)} has no caption", line)
             elif shapes is None:
                 image.names += [name for name in names if name not in image.names]
             elif shape := shapes.read((names or ["object"])[0], cells, image, line):
@@ -166,7 +173,8 @@ def _read_rows(
     listed = list(images.values())
     if shapes:
         cells_at = ((row, each.columns) for each in kin for _, row in each.sheet.rows)
-        boxed = ((row, at.labels) for row, at in cells_at if not at.box or row[at.box[0]])
+        # A row of totals names no image.
+        boxed = ((row, at.labels) for row, at in cells_at if all(row[i] for i in (at.image, *at.box[:1])))
         used = (_tidy(row[labels[0]]) if labels else "object" for row, labels in boxed)
         index = _shapes.index_of_shapes(listed, _shapes.ordered(used), request, shapes.is_normalised)
         index.upright = False
@@ -187,8 +195,8 @@ def _classified(
     if table.columns.has_flags:
         flags = (tidy(each.sheet.header[at]) for each in family for at in each.columns.labels)
         return _shapes.index_of_classes(images, (list(dict.fromkeys(flags)), None), True, report)
-    columns = ((each.sheet.rows, each.columns.image, *each.columns.labels) for each in family)
-    pairs = [{(row[image], _tidy(row[at])) for _, row in rows if row[at]} for rows, image, at in columns]
+    columns = ((each.sheet.rows, each.columns.image, each.columns.labels[0]) for each in family)
+    pairs = [{(r[image], _tidy(r[at])) for _, r in rows if r[at] and r[image]} for rows, image, at in columns]
     several = separator is not None or any(len(own) > len(dict(own)) for own in pairs)
     cells = {cell for own in pairs for _, cell in own}
     names = (name for cell in cells for name in _parted(cell, separator) if not _FRACTION.fullmatch(name))

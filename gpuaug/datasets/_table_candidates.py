@@ -8,7 +8,7 @@ from gpuaug.datasets._files import image_stem, is_image, stem
 from gpuaug.datasets._source import spaced, split_words
 from gpuaug.datasets._text import peek, rows
 
-_LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions", re.I)
+_LABEL_WORDS = re.compile("annotation|label|bbox|xmin|category_id|regions|encodedpixels", re.I)
 _LABEL_COLUMN = re.compile(
     r"(^|[,;\t|])\W*(labels?|class\w*|category\w*|target|tags|x_?min|bbox)\W*($|[,;\t|:])", re.I | re.M
 )
@@ -49,7 +49,7 @@ def _named_rows(path: str, folder_of: Callable[[str], str | None]) -> list[tuple
             cells = words if len(cells) == 1 or any(map(is_image, words)) else cells
         # A bare number may be anything, unless it leads a row of a CSV file.
         ids = [cell for cell in cells[1:] if not cell.isdecimal()]
-        bare = [] if path.lower().endswith(".txt") else [cells[0], *ids]
+        bare = [] if path.lower().endswith(".txt") else [*cells[:1], *ids]
         for cell in (*filter(is_image, cells), *bare) if len(cells) > 1 else ():
             above, _, name = cell.replace("\\", "/").rpartition("/")
             if folder := folder_of(image_stem(name)):

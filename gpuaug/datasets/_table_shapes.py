@@ -26,7 +26,9 @@ _LAYOUTS: dict[str, Callable[..., tuple[float, ...]]] = {
     "cxcywh": lambda x, y, w, h: (x - w / 2, y - h / 2, x - w / 2 + w, y - h / 2 + h),
 }
 # A reading is shown if each other has so many times its faults. With so many more, no more images are opened.
-_WORSE_BOXES, _WORSE_RUNS, _ENOUGH_FAULTS, _SAMPLED_MASKS = 4, 1.5, 100, 200
+_WORSE_BOXES, _WORSE_RUNS, _ENOUGH_FAULTS, _SAMPLED = 4, 1.5, 100, 200
+# The share of faulty boxes that any set may have, and that which the columns' names cannot outweigh.
+_SLIPS, _BELIED = 0.02, 0.5
 _NO_EVIDENCE = (ValueError, ImageError)  # A faulty row or image is reported when it is read.
 
 
@@ -62,23 +64,36 @@ class Shapes:
         return header.size if self._request.exif else (header.height, header.width)
 
     def _box_format(self, rows: list[tuple[Table, list[str]]]) -> str:
-        """Read the wrong way, boxes end before they start, or reach out of their images."""
+        """What the columns' names say, unless the boxes belie it; and otherwise what the boxes show."""
         sound, format = [], self._table.columns.box_format or ""
         for each, cells in rows:
             with suppress(ValueError):  # It is reported with its image.
-                sound.append((each, cells, _numbers(each, cells)))
+                sound += [(each, cells, _numbers(each, cells))] * ((each.columns.box_format or "") == format)
         own = np.array([numbers for each, _, numbers in sound if each.sheet is self._table.sheet])
         self.is_normalised = format.endswith("n") or (own.max(initial=0) < 2 and bool((own % 1).any()))
-        # Shares under the names x and y are as often a centre as a corner.
-        if (
-            not sound
-            or self._request.box_format
-            or (format and not (format == "xywh" and self.is_normalised))
-        ):
+        if not sound or self._request.box_format:
             return format.removesuffix("n") or "xyxy"
-        faults = {layout: 0 for layout in _LAYOUTS if not format or layout != "xyxy"}
+        # Shares under the names x and y are as often a centre as a corner.
+        is_named = format and not (format == "xywh" and self.is_normalised)
+        faults = self._faults(sound[:: len(sound) // _SAMPLED + 1] if is_named else sound)
+        fitting = _fitting(faults, _WORSE_BOXES, _BELIED if is_named else _SLIPS)
+        if is_named:
+            return self._only([format] if format in fitting else [format, *fitting], "boxes", "box_format")
+        if format:
+            fitting = _fitting(
+                {layout: faults[layout] for layout in (format, "cxcywh")}, _WORSE_BOXES, _SLIPS
+            )
+        # Hugging Face's metadata has COCO's boxes, or else corners.
+        is_hubs = os.path.basename(self._table.sheet.path).startswith("metadata.") and not self.is_normalised
+        return self._only(
+            fitting[:1] if is_hubs and "xyxy" not in fitting else fitting, "boxes", "box_format"
+        )
+
+    def _faults(self, boxes: list[tuple[Table, list[str], list[float]]]) -> dict[str, float]:
+        """For each layout, the share of the boxes that end before they start, or leave their images."""
+        faults, seen = dict.fromkeys(_LAYOUTS, 0), 0
         slack = ROUNDING_FRACTION if self.is_normalised else ROUNDING_PIXELS
-        for each, cells, numbers in sound:
+        for each, cells, numbers in boxes:
             size: Any = (1, 1) if self.is_normalised else (np.inf, np.inf)
             with suppress(*_NO_EVIDENCE):
                 if not self.is_normalised:
@@ -88,14 +103,15 @@ class Shapes:
                 left, top, right, bottom = _LAYOUTS[layout](*numbers)
                 overshoot = max(-left, -top, right - size[1], bottom - size[0])
                 faults[layout] += right < left or bottom < top or overshoot > slack
+            seen += 1
             if sorted(faults.values())[1] > _WORSE_BOXES * min(faults.values()) + _ENOUGH_FAULTS:
                 break
-        return self._best(faults, _WORSE_BOXES, "boxes", "box_format")
+        return {layout: count / seen for layout, count in faults.items()}
 
     def _order(self, rows: list[tuple[Table, list[str]]]) -> str:
         """Read the right way, few pixels of a run lack a neighbour in the next line."""
         edges = {"columns": 0.0, "rows": 0.0}
-        for each, cells in [row for row in rows if " " in row[1][row[0].columns.runs or 0]][:_SAMPLED_MASKS]:
+        for each, cells in [row for row in rows if " " in row[1][row[0].columns.runs or 0]][:_SAMPLED]:
             with suppress(*_NO_EVIDENCE):
                 runs, size = _runs(each, cells), self._size(self._image(each, cells))
                 runs = runs[runs[:, 1] - runs[:, 0] < min(size)]
@@ -104,19 +120,21 @@ class Shapes:
                     edges[order] += np.diff(runs - np.interp(runs + length, runs.ravel(), covered)).sum()
         # Kaggle defines its `EncodedPixels` by columns.
         is_kaggles = key(self._table.sheet.header[self._table.columns.runs or 0]) == "encodedpixels"
-        return self._best(edges, _WORSE_RUNS, "run lengths", "rle_order", "columns" * is_kaggles)
+        fitting = _fitting(edges, _WORSE_RUNS)
+        return self._only(fitting[:1] if is_kaggles else fitting, "run lengths", "rle_order")
 
     def _image(self, table: Table, cells: list[str]) -> str:
         return self._pictures.find(cells[table.columns.image], os.path.dirname(table.sheet.path), "") or ""
 
-    def _best(self, faults: dict[str, Any], worse: float, what: str, name: str, usual: str = "") -> str:
-        fitting = [reading for reading, count in faults.items() if count <= worse * min(faults.values())]
-        if len(fitting) > 1 and not usual:
-            choices = " or ".join(option(name, reading) for reading in fitting)
-            raise BadFile(
-                self._table.sheet.path, None, f"its {what} can be read in several ways; pass {choices}"
-            )
-        return fitting[0] if len(fitting) == 1 else usual
+    def _only(self, readings: list[str], what: str, name: str) -> str:
+        if len(readings) > 1:
+            advice = "pass " + " or ".join(option(name, reading) for reading in readings)
+            raise BadFile(self._table.sheet.path, None, f"its {what} can be read in several ways; {advice}")
+        return readings[0]
+
+
+def _fitting(faults: dict[str, float], worse: float, allowed: float = 0) -> list[str]:
+    return [reading for reading, share in faults.items() if share <= worse * min(faults.values()) + allowed]
 
 
 def _recorded(table: Table, cells: list[str]) -> tuple[int, int]:

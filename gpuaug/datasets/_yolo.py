@@ -39,6 +39,7 @@ from gpuaug.datasets._yolo_yaml import Description, read_description
 
 _YAML = (".yaml", ".yml")
 _KEY = r"""(?im)(^|[{,])[ \t]*["']?(%s)["']?[ \t]*:"""
+_NUMBERS = re.compile(r'\d([\s,;"]+[\d.e+-]+){3}|\A[\d\s.,;-]+\Z')
 _INNER_FOLDERS = (*IMAGE_FOLDERS, *LABEL_FOLDERS, "obj", "obj_train_data")
 _PEEKED_FILES = 20
 
@@ -185,15 +186,18 @@ def _paired(folder: str, split: str, request: Request) -> tuple[str, str] | None
     given = request.images and images_of_split(request.images, split, files)
     images = files.child(folder, *IMAGE_FOLDERS) or folder
     for labels in filter(None, (files.child(folder, name) for name in LABEL_FOLDERS)):
-        texts = ((each.path, name) for each in files.walk(labels) for name in each.ending(".txt"))
-        if _are_yolos(os.path.join(place, name) for place, name in texts if is_label_file(name)):
+        below = ((each.path, name) for each in files.walk(labels) for name in each.ending(".txt"))
+        if _are_yolos((os.path.join(place, name) for place, name in below if is_label_file(name)), request):
             return given or images, labels
     texts = files[images].ending(".txt")
     stems = {image_stem(name) for name in files[given or images].images} if texts else ()
     paths = (os.path.join(images, name) for name in texts if stem(name) in stems)
-    return (given or images, images) if _are_yolos(paths) else None
+    return (given or images, images) if _are_yolos(paths, request) else None
 
 
-def _are_yolos(paths: Iterable[str]) -> bool:
+def _are_yolos(paths: Iterable[str], request: Request) -> bool:
+    """Captions and transcripts are kept in a text file for each image, too."""
     first = [*islice(paths, _PEEKED_FILES)]
-    return bool(first) and not any(map(_dota.is_own, first))
+    starts = [start for path in first if (start := peek(path, 512).strip())]
+    has_numbers = request.format or not starts or any(map(_NUMBERS.search, starts))
+    return bool(first and has_numbers) and not any(map(_dota.is_own, first))

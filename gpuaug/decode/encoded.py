@@ -131,8 +131,8 @@ def contents(image: EncodedImage) -> tuple[str, bytes]:
 def probe(image: EncodedImage) -> Probed:
     """Read the image's bytes and screen them. Raises `ImageError` for anything wrong."""
     probed = screen(*contents(image), image._max_pixels, image._stands_in)
-    exif = image._exif or bool(image._stands_in and not probed.is_bare and format_of(probed.data) == "Tiff")
-    probed.orientation = orientation_to_apply(probed, exif, image._labelled_size)
+    is_tiff = image._stands_in and not probed.is_bare and format_of(probed.data) == "Tiff"
+    probed.orientation = orientation_to_apply(probed, True if is_tiff else image._exif, image._labelled_size)
     return probed
 
 
