@@ -30,7 +30,8 @@ _LABEL_FOLDER = re.compile(
     r"|[a-z]*annots?)(?![a-z])"
 )
 _CITYSCAPES_ROLES = r"leftimg8bit|(label|instance)(train)?ids|(?<=gtfine_)color|(?<=gtcoarse_)color"
-_ROLE = re.compile(rf"(?<![a-z])({_MASK_WORDS}|images?|imgs?|rgb|sat|{_CITYSCAPES_ROLES})(?![a-z])|_l$")
+_OTHER_ROLES = "images?|imgs?|rgb|sat|annot(ation)?s?"
+_ROLE = re.compile(rf"(?<![a-z])({_MASK_WORDS}|{_OTHER_ROLES}|{_CITYSCAPES_ROLES})(?![a-z])|_l$")
 _NO_CLASS = re.compile("masks|gtfine|gtcoarse|truth|annot|segmentation|trimap|_labels", re.I)
 _NOT_MASKED = re.compile(r"(?<![a-z])(no|non|not|un|without)[ _-]?mask")
 _NOT_LABELS = re.compile(r"submission|readme|licen[cs]e|^(label_?map|labels|classes)\.txt$", re.I)

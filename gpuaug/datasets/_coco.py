@@ -16,7 +16,7 @@ from gpuaug.datasets._files import stem
 from gpuaug.datasets._index import MAX_SIDE, Index, Objects
 from gpuaug.datasets._masks import NO_OUTLINE, box_around, pycocotools_mask
 from gpuaug.datasets._report import BadFile, Report, option, quoted
-from gpuaug.datasets._source import Request, Source, within
+from gpuaug.datasets._source import Request, Source
 from gpuaug.datasets._text import tidy
 from gpuaug.plan.rotated import corners_of
 
@@ -34,18 +34,18 @@ def find(path: str, request: Request) -> Source | None:
     splits = choose_splits(found, request.keypoints)
     own = {file.path for file in found}
     # Panoptic segments are pictures in a folder that is named after their file.
-    among_segments = within(*(stem(file.path) for file in found if file.task in ("panoptic", "stuff")))
+    segments = tuple(stem(file.path) + os.sep for file in found if file.task in ("panoptic", "stuff"))
 
     def read(split: str, report: Report) -> Index:
         return _read(splits[split], request, report)
 
-    return Source("coco", path, list(splits), read, lambda file: file in own or among_segments(file))
+    return Source("coco", path, list(splits), read, lambda file: file in own or file.startswith(segments))
 
 
 def _read(where: JsonFile, request: Request, report: Report) -> Index:
     if request.masks:
         pycocotools_mask()
-    file = CocoFile(where.path, request.files.encoding)
+    file = CocoFile(where.path, request.files)
     contents = file.contents(masks=request.masks, keypoints=request.keypoints)
     images, annotations, categories = contents.images, contents.annotations, contents.categories
     if annotations is None or not (annotations or categories):
@@ -202,10 +202,7 @@ def _classes(
     keys: dict[tuple[str, int], object] = {}
     for member in sorted(family, key=lambda each: (not each.split.lower().startswith("train"), each.path)):
         try:
-            listed = (
-                categories if member == where else CocoFile(member.path, request.files.encoding).categories()
-            )
-            keys |= _by_name(listed)
+            keys |= own if member == where else _by_name(CocoFile(member.path, request.files).categories())
         except BadFile as error:
             report.add("unknown_classes", member.path, error.problem.message, error.problem.line)
     ids = [own.get(key) for key in keys]

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from gpuaug.datasets._files import Files
 from gpuaug.datasets._report import BadFile
 from gpuaug.datasets._text import parse_json, read_json
 
@@ -41,8 +42,8 @@ class Owner(msgspec.Struct):
 
 
 class CocoFile:
-    def __init__(self, path: str, encoding: str | None) -> None:
-        self.path, self._data = path, read_json(path, encoding)
+    def __init__(self, path: str, files: Files) -> None:
+        self.path, self._data = path, read_json(path, files.encoding)
         self.unreadable: dict[int, str] = {}
         """The faults of the annotations that `contents` replaced by ones with only their `image_id`."""
 

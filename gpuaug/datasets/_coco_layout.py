@@ -71,12 +71,8 @@ def choose_splits(found: list[JsonFile], keypoints: bool) -> dict[str, JsonFile]
         return {chosen[0].split: chosen[0]}
     shared = os.path.commonpath([file.path for file in chosen])
     counts = Counter(file.split for file in chosen)
-    return {
-        file.split
-        if file.split and counts[file.split] == 1
-        else stem(os.path.relpath(file.path, shared)): file
-        for file in chosen
-    }
+    names = (f.split if f.split and counts[f.split] == 1 else None for f in chosen)
+    return {name or stem(os.path.relpath(f.path, shared)): f for name, f in zip(names, chosen, strict=True)}
 
 
 def root_of(path: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.datasets._exports import MAX_BYTES, Entry, Export
+from gpuaug.datasets._files import grouped
 from gpuaug.datasets._masks import RunLengths
 from gpuaug.datasets._report import BadFile, Report, option
 from gpuaug.datasets._shapes import Shape, ellipse, outlined, rectangle, turned
@@ -37,15 +38,9 @@ def _entries(path: str, request: Request, report: Report) -> Iterator[Entry]:
         except ValueError as error:
             raise BadFile(path, image.sourceline, str(error)) from None
         drawn = [each for each in image if each.tag != "tag" and each.get("outside") != "1"]
-        # Points that are grouped with one other shape are its keypoints.
-        groups = [
-            [e for e in drawn if e.get("group_id") == id] for id in {e.get("group_id") for e in drawn} if id
-        ]
-        pairs = [
-            sorted(g, key=lambda e: e.tag in _POINTS) for g in groups if len(g) == 2 and "points" in kinds
-        ]
-        points_of = {area: points for area, points in pairs if area.tag in _AREAS and points.tag in _POINTS}
-        drawn = [each for each in drawn if each not in points_of.values()]
+        points_of = _grouped_points(drawn) if "points" in kinds else {}
+        attached = set(points_of.values())
+        drawn = [each for each in drawn if each not in attached]
         yield Entry(
             [f"{subset}/{name}" if subset else name],
             [each.get("label", "") for each in drawn if each.tag in kinds],
@@ -56,19 +51,21 @@ def _entries(path: str, request: Request, report: Report) -> Iterator[Entry]:
         )
 
 
+def _grouped_points(drawn: list[Any]) -> dict[Any, Any]:
+    """Points that are grouped with one other shape are its keypoints."""
+    groups = grouped((each.get("group_id"), each) for each in drawn if each.get("group_id"))
+    pairs = (sorted(group, key=lambda e: e.tag in _POINTS) for group in groups.values() if len(group) == 2)
+    return {area: points for area, points in pairs if area.tag in _AREAS and points.tag in _POINTS}
+
+
 def _objects(
-    drawn: list[Any],
-    kinds: tuple[str, ...],
-    points_of: dict[Any, Any],
-    parts: dict[str, list[str]],
-    size: Any,
+    drawn: list[Any], kinds: tuple[str, ...], points_of: dict[Any, Any], parts: dict[str, Any], size: Any
 ) -> Iterator[Shape | str]:
     for each in drawn:
         name, line = each.get("label", ""), each.sourceline
         if each.tag not in kinds:
-            yield f"the <{each.tag}> on line {line}" + f", which {option('keypoints', True)} reads" * (
-                each.tag in _POINTS
-            )
+            advice = f", which {option('keypoints', True)} reads" if each.tag in _POINTS else ""
+            yield f"the <{each.tag}> on line {line}{advice}"
             continue
         source = each if each.tag in _POINTS else points_of.get(each)
         keypoints = [] if source is None else _keypoints(source, parts)

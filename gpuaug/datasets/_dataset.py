@@ -146,9 +146,8 @@ class Dataset(torch.utils.data.Dataset[tuple[EncodedImage, Any]]):
         positions, count = positions % self._count, len(positions)
         if not self._columns and (labels := self._image_labels) is not None:
             own: Any = labels[positions]
-            return Table(
-                count, {1: own.tolist() if own.ndim == 1 else PackedCell(torch.tensor(own).float())}
-            ), {}
+            cell = own.tolist() if own.ndim == 1 else PackedCell(torch.tensor(own).float())
+            return Table(count, {1: cell}), {}
         if not self._columns:
             return Table(count, {1: Table.of([*map(self._whole_image_target, positions.tolist())])}), {}
         first, counts = self._starts[positions], self._starts[positions + 1] - self._starts[positions]

@@ -63,10 +63,8 @@ def account_for_files(source: Source, index: Index, request: Request, report: Re
     for candidate in candidates:
         readers = [option("format", rival.format) for rival in rivals() if rival.explains(candidate.path)]
         is_empty = candidate.kind == "table" and not peek(candidate.path).strip()
-        fault = (
-            "is empty, though it " * is_empty
-            + f"looks like {'a mask' if candidate.kind == 'mask' else 'labels'}"
-        )
+        what = "a mask" if candidate.kind == "mask" else "labels"
+        fault = f"is empty, though it looks like {what}" if is_empty else f"looks like {what}"
         fault += f"; {' or '.join(readers)} may read it" if readers else ""
         if source.format in WITHOUT_LABEL_FILES and (len(index.classes) < 2 or candidate.decisive):
             fault += "" if readers or is_empty else ", but not in a layout that can be read"

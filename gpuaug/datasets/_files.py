@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from gpuaug.datasets._report import BadFile
 from gpuaug.datasets._text import MAX_LABEL_BYTES, read_text, tidy
@@ -17,6 +18,7 @@ IMAGE_SUFFIXES = (
 IMAGE_FOLDERS = ("jpegimages", "images", "image", "imgs", "img", "pngimages")
 LABEL_FOLDERS = ("annotations", "annotation", "labels", "label", "xmls", "xml", "anns", "ann")
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin"}
+_V = TypeVar("_V")
 
 
 def fold(name: str) -> str:
@@ -42,8 +44,8 @@ def parts(written: str) -> list[str]:
     return [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
 
 
-def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
+def grouped(pairs: Iterable[tuple[str, _V]]) -> dict[str, list[_V]]:
+    groups: dict[str, list[_V]] = {}
     for key, value in pairs:
         groups.setdefault(key, []).append(value)
     return groups

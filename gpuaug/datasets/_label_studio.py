@@ -33,9 +33,8 @@ def _entries(path: str, request: Request, report: Report) -> Iterator[Entry]:
     if path.lower().endswith(".json"):
         tasks = parse_json(read_json(path, request.files.encoding), list[dict[str, Any]], path)
     else:
-        sheet = parse_sheet(
-            request.files.text(path, MAX_LIST_BYTES), path, lambda row: any(map(is_image, row))
-        )
+        text = request.files.text(path, MAX_LIST_BYTES)
+        sheet = parse_sheet(text, path, lambda row: any(map(is_image, row)))
         tasks = [{k.lower().replace(" ", "_"): v for k, v in each.items()} for _, each in sheet.records()]
     entries: dict[str, Entry] = {}
     chosen = _fields_of_choices(tasks, path, request)
@@ -67,13 +66,8 @@ def _fields_of_choices(entries: list[dict[str, Any]], path: str, request: Reques
     values = [(key, value) for entry in flat for key, value in entry.items() if key not in _HOUSEKEEPING]
     if request.label_columns or any(isinstance(value, list) for _, value in values):
         return request.label_columns or []
-    fields = sorted(
-        {
-            key
-            for key, value in values
-            if key != "image" and any(not is_image(_path_of(name)) for name in _choices(value))
-        }
-    )
+    texts = ((key, name) for key, value in values for name in _choices(value))
+    fields = sorted({key for key, name in texts if key != "image" and not is_image(_path_of(name))})
     named = [key for key in fields if key in ("choice", "label", "class")] or fields
     if len(named) > 1:
         advice = f"name any of {some(fields)} with {option('label_columns')}"

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gpuaug.datasets._index import MAX_SIDE
 from gpuaug.errors import UnavailableError
 from gpuaug.plan import polygons
 from gpuaug.plan.regions import expand_ranges
 
+_LONGEST_SIDE = 1 << 17  # where no image has confirmed it: runs take memory for each line
 NO_OUTLINE = re.compile(rb"null|[\[\]\s]*")
 
 
@@ -71,7 +71,8 @@ def box_around(segmentation: bytes) -> tuple[float, ...] | None:
     """As xywh; `None` if there is no outline that can be read."""
     try:
         shape = _DECODER.decode(segmentation)
-        points = np.concatenate(rings_of(segmentation, *getattr(shape, "size", (MAX_SIDE, MAX_SIDE))))
+        size = getattr(shape, "size", (_LONGEST_SIDE, _LONGEST_SIDE))
+        points = np.concatenate(rings_of(segmentation, *size) if max(size) <= _LONGEST_SIDE else [])
     except ValueError:
         return None
     return *points.min(axis=0), *np.ptp(points, axis=0)

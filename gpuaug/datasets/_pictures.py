@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from gpuaug.datasets._files import Files, fold, grouped, image_stem, parts
+from gpuaug.datasets._files import IMAGE_FOLDERS, Files, fold, grouped, image_stem, parts
 from gpuaug.datasets._report import quoted, some
 from gpuaug.datasets._source import WHOLE, canonical, spaced, split_words
 
@@ -17,6 +17,7 @@ class Pictures:
             (f"/{s.lstrip('0') or 0}", path) for s, path in stems if s.isdecimal() and s.startswith("0")
         ]
         self._by_stem = grouped(stems)
+        self._folders = {fold(os.path.basename(folder)) for folder in set(map(os.path.dirname, paths))}
 
     @classmethod
     def under(cls, top: str, files: Files) -> "Pictures":
@@ -28,19 +29,21 @@ class Pictures:
         return next(filter(None, found), [])
 
     def find(self, written: str, near: str, split: str) -> str | None:
-        """Of namesakes, the one with that path, then in that split, then under the folder `near`.
+        """Of namesakes, the one with that path, then in that split, then under `near`, then in `images`.
 
         Raises `ValueError` if that leaves several.
         """
-        matches = self.named(written)
+        matches, steps = self.named(written), [fold(step) for step in parts(written) if step != ".."]
+        if len(steps) > 1 and steps[-2] in self._folders:  # An image that it lacks is not another folder's.
+            matches = [each for each in matches if f"{os.sep}{steps[-2]}{os.sep}" in fold(each)]
         if len(matches) > 1:
-            steps = [fold(step) for step in parts(written) if step != ".."]
             for length in range(1, len(steps) + 1):
                 tail = os.sep + os.sep.join(steps[-length:])
                 ending = [m for m in matches if fold(m).endswith(tail) or fold(image_stem(m)).endswith(tail)]
                 matches = ending or matches
             matches = [m for m in matches if canonical(split_of(m, self.top)) == canonical(split)] or matches
             matches = [each for each in matches if each.startswith(os.path.join(near, ""))] or matches
+            matches = [each for each in matches if fold(parts(each)[-2]) in IMAGE_FOLDERS] or matches
         if len(matches) > 1:
             raise ValueError(f"{quoted(written)} could be any of {some(matches, 3)}")
         return matches[0] if matches else None

@@ -41,9 +41,8 @@ _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 def option(name: str, value: str | bool | None = None) -> str:
     """An argument of `load`, as the reader of a message would type it."""
     if _ON_COMMAND_LINE.get():
-        return f"--{'no-' * (value is False)}{name.replace('_', '-')}" + (
-            f" {value}" if isinstance(value, str) else ""
-        )
+        flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+        return f"{flag} {value}" if isinstance(value, str) else flag
     return f"{name}={'' if value is None else repr(value)}"
 
 

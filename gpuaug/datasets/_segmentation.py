@@ -38,8 +38,9 @@ def find(path: str, request: Request) -> Source | None:
         masks = sorted({candidate.path for candidate in survey.candidates() if candidate.kind == "mask"})
     if not request.images:
         photos = sorted(each for each in set(every).difference(masks) if not survey.is_among_labels(each))
-    photos = [each for each in photos if not _OTHER_KINDS.search(each[len(path) :])]
-    masks = [each for each in masks if request.mask_folder or not _OTHER_KINDS.search(each[len(path) :])]
+    is_other_kind = partial(_OTHER_KINDS.search, pos=len(path))
+    photos = [each for each in photos if not is_other_kind(each)]
+    masks = [each for each in masks if request.mask_folder or not is_other_kind(each)]
     # Cityscapes' scripts add its 19 training classes beside the 34 that it comes with.
     trained = {each for each in masks if each.lower().endswith(_TRAIN_IDS)}
     masks = [each for each in masks if (each in trained) == (2 * len(trained) >= len(masks))]
@@ -71,13 +72,8 @@ def find(path: str, request: Request) -> Source | None:
         return Index(list(found), classes, mask_paths=paths, read_mask=reading, mask_fill=void, upright=False)
 
     def explains(file: str) -> bool:
-        is_legend = os.path.basename(file).lower() in _legends.FILES
-        return (
-            is_legend
-            or is_image(file)
-            or file in lists.values()
-            or bool(_OTHER_KINDS.search(file[len(path) :]))
-        )
+        is_text = os.path.basename(file).lower() in _legends.FILES or file in lists.values()
+        return is_text or is_image(file) or bool(is_other_kind(file))
 
     return Source("masks", path, list(splits), read, explains)
 

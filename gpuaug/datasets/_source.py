@@ -88,11 +88,6 @@ def ending(*suffixes: str) -> Callable[[str], bool]:
     return lambda path: path.lower().endswith(suffixes)
 
 
-def within(*folders: str) -> Callable[[str], bool]:
-    prefixes = tuple(os.path.join(folder, "") for folder in folders)
-    return lambda path: path.startswith(prefixes)
-
-
 def only_the_pictures() -> str:
     """The way out of a refusal."""
     return f"for the pictures alone, pass {option('format', 'class_folders')} or {option('format', 'images')}"

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from gpuaug.datasets import _shapes
-from gpuaug.datasets._csv import Row, Sheet, parse_lines, parse_sheet, unnested
+from gpuaug.datasets._csv import BOXES, NESTED, Row, Sheet, parse_lines, parse_sheet, unnested
 from gpuaug.datasets._files import is_image
 from gpuaug.datasets._index import Index
 from gpuaug.datasets._label_studio import is_export
@@ -21,6 +21,7 @@ from gpuaug.errors import ImageError
 _SUFFIXES = (".csv", ".tsv", ".jsonl")
 _NOT_LABELS = re.compile("submission|class_dict", re.I)
 _IMAGES_AND_CLASSES = re.compile(r"\s*(\S+\.(jpe?g|png|bmp|tiff?|webp)[ \t]+[\w-]+[ \t]*\n+){2}", re.I)
+_OBJECTS = re.compile(f"objects|annotations?|{BOXES.pattern}")
 _PLURAL = re.compile(r"(labels|tags|classes|categories|targets|ids|attributes)$")
 _LIST = re.compile(r"\[.*\]")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
@@ -53,7 +54,9 @@ def find(path: str, request: Request) -> Source | None:
             sheet.header[:1] = ["image", "class"]
             for _, cells in sheet.rows:
                 cells[:1] = cells[0].rpartition("_")[::2]
-        return unnested(file, sheet.records()) if "objects" in sheet.header else sheet
+        nesting = (at for at, name in enumerate(sheet.header) if _OBJECTS.fullmatch(key(name)))
+        is_nested = any(NESTED.match(cell) for at in nesting for cell in sheet.column(at))
+        return unnested(file, sheet.records()) if is_nested else sheet
 
     sheets, broken = {}, {}
     for each in (each for each in found if not is_export(each)):

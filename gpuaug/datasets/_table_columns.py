@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from gpuaug.datasets._csv import PROSE, Sheet
+from gpuaug.datasets._csv import BOXES, PROSE, Sheet
 from gpuaug.datasets._files import is_image
 from gpuaug.datasets._pictures import Pictures
 from gpuaug.datasets._report import BadFile, option, quoted, some
@@ -33,6 +33,7 @@ _UNREADABLE = re.compile(
 )
 _RUNS = re.compile("encodedpixels|rle(s|mask)?|maskrle|segmentation|annotation|encoding")
 _HARMLESS = re.compile(r"\d+|unnamed\d*|index|id|k?fold|(image|img)?(width|height)")
+_BESIDE_BOXES = re.compile(r"source|area|num\w+s|\w*count")
 _FLAG = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?|(true|false|)", re.I)
 _SAMPLED_ROWS, _ENOUGH_TO_REPEAT = 200, 50
 
@@ -65,12 +66,8 @@ class Table:
 
     @property
     def kind(self) -> tuple[bool, ...]:
-        return (
-            bool(self.columns.box),
-            self.columns.has_objects,
-            bool(self.columns.labels),
-            self.columns.has_flags,
-        )
+        columns = self.columns
+        return bool(columns.box), columns.has_objects, bool(columns.labels), columns.has_flags
 
 
 def key(name: str) -> str:
@@ -150,11 +147,8 @@ def choose(sheet: Sheet, pictures: Pictures, request: Request) -> Columns:
             message = f"its column {quoted(sheet.header[at])} holds a kind of label that is not read"
             raise BadFile(sheet.path, None, message)
     telling = [at for at in rest if PROSE.fullmatch(names[at]) or _LABEL.fullmatch(names[at])]
-    if (
-        len(telling) == 1
-        and PROSE.fullmatch(names[telling[0]])
-        and not (columns.labels or columns.has_objects)
-    ):
+    is_captioned = len(telling) == 1 and PROSE.fullmatch(names[telling[0]])
+    if is_captioned and not (columns.labels or columns.has_objects):
         return replace(columns, caption=telling[0], unread=[at for at in rest if at not in telling])
     if not request.label_columns:
         if not columns.box and sum(bool(_COORDINATE.fullmatch(names[at])) for at in rest) > 1:
@@ -185,7 +179,7 @@ def _find_box(sheet: Sheet, names: list[str], image: int) -> tuple[list[int], st
         ]
         if all(found):
             return [own[-1 if names[own[-1][1]].startswith("b") else 0][1] for own in found], format
-    return [at for at, name in enumerate(names) if name in ("bbox", "box", "boundingbox")][:1], None
+    return [at for at, name in enumerate(names) if BOXES.fullmatch(name)][:1], None
 
 
 def _find_labels(sheet: Sheet, names: list[str], rest: list[int], has_boxes: bool) -> list[int]:
@@ -194,7 +188,7 @@ def _find_labels(sheet: Sheet, names: list[str], rest: list[int], has_boxes: boo
     if pairs and len(pairs) == max(len(set(sheet.column(at))) for at in named):
         # an id and its name
         named = [max(named, key=lambda at: not all(map(str.isdecimal, filter(None, sheet.column(at)))))]
-    has_no_other = sheet.has_header and [names[at] for at in rest] in ([], ["source"])
+    has_no_other = sheet.has_header and all(_BESIDE_BOXES.fullmatch(names[at]) for at in rest)
     if len(named) == 1 or (has_boxes and not named and has_no_other):
         return named
     if len(rest) == 1:

@@ -17,12 +17,12 @@ from gpuaug.datasets._report import BadFile, option, quoted
 
 MAX_LABEL_BYTES = 16 << 20
 MAX_LIST_BYTES = 1 << 30
+MAX_JSON_BYTES = 8 << 30
 
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _NEWLINE = re.compile(r"\r\r\n|\r\n?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-MAX_JSON_BYTES = 8 << 30
 
 # Entities may not name other files, and libxml2 limits how far they expand.
 _XML = {
@@ -128,8 +128,7 @@ def tidy(name: str) -> str:
 @lru_cache(maxsize=1024)
 def class_name(text: str) -> str:
     """A tidy class name. Raises `ValueError` with the reason."""
-    name = tidy(text)
-    if not name:
+    if not (name := tidy(text)):
         raise ValueError("a class name is empty")
     return name
 
@@ -152,10 +151,8 @@ def parse_json(data: bytes, schema: Any, path: str, line: int | None = None) -> 
         decode(data, path, None)  # which raises if the encoding is the cause
         at = int(byte[1]) if (byte := re.search(r"\(byte (\d+)\)", str(error))) else len(data)
         near = quoted(data[max(at - 12, 0) : at + 12].decode(errors="replace"))
-        message = (
-            f"not valid JSON near {near}: {error}" + "; JSON has no comments, NaN or last commas" * bool(byte)
-        )
-        line = line or data.count(b"\n", 0, at) + 1
+        advice = "; JSON has no comments, NaN or last commas" if byte else ""
+        message, line = f"not valid JSON near {near}: {error}{advice}", line or data.count(b"\n", 0, at) + 1
         raise (BadFile(path, line, message) if data.strip() else BadFile(path, None, "is empty")) from None
 
 

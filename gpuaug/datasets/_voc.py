@@ -9,6 +9,7 @@ from functools import lru_cache
 from operator import le
 from typing import Any
 
+from gpuaug.datasets import _shapes
 from gpuaug.datasets._files import (
     IMAGE_FOLDERS,
     LABEL_FOLDERS,
@@ -21,15 +22,7 @@ from gpuaug.datasets._files import (
 )
 from gpuaug.datasets._index import MAX_SIDE, Index
 from gpuaug.datasets._report import BadFile, Report, option, quoted
-from gpuaug.datasets._shapes import (
-    Labelled,
-    Shape,
-    index_of_shapes,
-    note_repeated,
-    outlined,
-    recorded_size,
-    rectangle,
-)
+from gpuaug.datasets._shapes import Labelled, Shape, outlined, recorded_size, rectangle
 from gpuaug.datasets._source import (
     WHOLE,
     Request,
@@ -140,7 +133,7 @@ def _read(part: Part, label_folders: list[str], request: Request, report: Report
         if xml is None:
             report.add("missing_labels", sample.path, f"no annotation file in {part.labels}")
         samples.append(sample)
-    labelled = note_repeated(samples, report)
+    labelled = _shapes.note_repeated(samples, report)
 
     # One folder may hold every split's images, and the others' are not this one's backgrounds.
     shared = request.images == part.images
@@ -152,7 +145,7 @@ def _read(part: Part, label_folders: list[str], request: Request, report: Report
         done = {xml for _, xml in entries}
         rest = {xml for folder in label_folders for xml in _xml_under(folder, files).values()} - done
         _add_other_classes(sorted(rest), names, files, report)
-    index = index_of_shapes(samples, (sorted(names), None), request, normalised=False, difficult=True)
+    index = _shapes.index_of_shapes(samples, (sorted(names), None), request, normalised=False, difficult=True)
     index.upright = False
     return index
 
@@ -291,9 +284,8 @@ def _annotation(data: bytes, path: str, encoding: str | None, report: Report) ->
     except (ValueError, KeyError) as error:
         message = f"<{at.tag}> needs one <{error.args[0]}>" if isinstance(error, KeyError) else str(error)
         raise BadFile(path, at.sourceline, message) from None
-    return Labelled(
-        (fields["filename"].text or "").strip() if "filename" in fields else "", path, size, shapes
-    )
+    filename = fields["filename"].text if "filename" in fields else None
+    return Labelled((filename or "").strip(), path, size, shapes)
 
 
 def _regular(root: Any, path: str) -> Labelled:
@@ -327,9 +319,8 @@ def _object(path: str, element: Any, report: Report) -> Shape:
     if "robndbox" in fields:
         raise ValueError("roLabelImg's rotated boxes (<robndbox>) are not supported")
     box = {child.tag.lower(): child.text for child in fields["bndbox"]}
-    if len(box) < len(fields["bndbox"]) or (
-        len(fields) < len(element) and element.xpath("name[2]|bndbox[2]")
-    ):
+    is_doubled = len(fields) < len(element) and element.xpath("name[2]|bndbox[2]")
+    if is_doubled or len(box) < len(fields["bndbox"]):
         raise ValueError("an <object> has one <name> and one <bndbox>, with each corner once")
     left, top, right, bottom = (_pixels(box[tag]) for tag in _CORNERS)
     if right < left or bottom < top:
@@ -338,9 +329,8 @@ def _object(path: str, element: Any, report: Report) -> Shape:
     shape = Shape(class_name(fields["name"].text or ""), (left, top, right, bottom), element.sourceline)
     for each in fields.get("attributes", ()):  # CVAT's, which turns a box about its centre
         if each.findtext("name") == "rotation":
-            shape.box = outlined(
-                "", [rectangle(left, top, right, bottom, _pixels(each.findtext("value")))]
-            ).box
+            corners = rectangle(left, top, right, bottom, _pixels(each.findtext("value")))
+            shape.box = outlined(shape.name, [corners]).box
     if "difficult" in fields and (text := fields["difficult"].text) != "0":
         if (text := re.sub(r"[.,]0*(e[+-]?0+)?$", "", (text or "").strip().lower())) not in _FLAGS:
             raise ValueError(f"<difficult> is {quoted(text)}, not 0 or 1")

@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gpuaug.datasets._files import IMAGE_FOLDERS, LABEL_FOLDERS, Files, fold, image_stem, stem
 from gpuaug.datasets._index import Index
-from gpuaug.datasets._report import ERROR, BadFile, Report, option, quoted, some
+from gpuaug.datasets._report import BadFile, Report, option, quoted, some
 from gpuaug.datasets._source import Request, only_the_pictures
 from gpuaug.datasets._text import MAX_LIST_BYTES, listed_names
 from gpuaug.datasets._yolo_rows import MAX_CLASSES, Pairs, read_names, read_objects
@@ -93,10 +94,8 @@ def listed_pairs(path: str, bases: list[str], request: Request, report: Report) 
         listed, actual = key = entry.rpartition("/")[0], os.path.dirname(image)
         if key not in folders:
             # With images=, the labels have usually stayed where the list says.
-            stayed = [labels_of_absent(listed, bases, files), files.relocate(listed, bases)] * bool(
-                request.images
-            )
-            folders[key] = [*filter(None, stayed), *label_folders(actual, files)]
+            stayed = labels_of_absent(listed, bases, files), files.relocate(listed, bases)
+            folders[key] = [*filter(None, stayed if request.images else ()), *label_folders(actual, files)]
         pairs.append((image, _label(image, folders[key], files)))
     return pairs
 
@@ -131,7 +130,8 @@ def read_labels(
             for sharer in sharers:
                 report.reject(sharer, fault)
     ids = frozenset(description.ids) if description.ids else range(count or MAX_CLASSES)
-    objects = read_objects(pairs, ids, description.keypoint_shape, request, report)
+    read = partial(read_objects, ids=ids, keypoint_shape=description.keypoint_shape, request=request)
+    objects = read(pairs, report=report)
     labels = objects.columns["labels"]
     if description.ids:
         labels[:] = np.searchsorted(description.ids, labels)
@@ -139,12 +139,10 @@ def read_labels(
         message = f"found no classes.txt or .names file; {option('classes')} names them"
         report.add("unnamed_classes", description.path, message)
         if not count:
-            scratch, others = Report(track=report.track), [*_other_labelled(splits, split, report)]
-            objects_there = read_objects([*others], ids, description.keypoint_shape, request, scratch)
-            elsewhere = objects_there.columns["labels"]
-            report.problems += [
-                replace(p, kind="unknown_classes") for p in scratch.problems if p.kind == ERROR
-            ]
+            scratch, others = Report(track=report.track), _other_labelled(splits, split, report)
+            elsewhere = read(others, report=scratch).columns["labels"]
+            faults = (fault for own in scratch.rejected.values() for fault in own)
+            report.problems += [replace(fault, kind="unknown_classes") for fault in faults]
             count = 1 + int(max(labels.max(initial=0), elsewhere.max(initial=0)))
         names = [str(label) for label in range(count)]
     class_ids: list[int | None] = [*(description.ids or range(len(names)))]
@@ -152,8 +150,8 @@ def read_labels(
     return Index([image for image, _ in pairs], list(names), class_ids, objects, keypoint_pairs=swaps)
 
 
-def _other_labelled(splits: Splits, split: str, report: Report) -> list[tuple[str, str]]:
-    found: list[tuple[str, str]] = []
+def _other_labelled(splits: Splits, split: str, report: Report) -> Pairs:
+    found: Pairs = []
     for name, pairs in splits.items():
         try:
             found += [(image, label) for image, label in pairs(Report()) if label] if name != split else []

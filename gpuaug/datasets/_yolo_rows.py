@@ -80,11 +80,11 @@ def _parse(line: int, row: str, ids: Collection[int], keypoint_columns: int) -> 
     return Row(line, int(label), box, points), oddity
 
 
-def _could_be_poses(polygons: list[list[float]]) -> bool:
+def _could_be_poses(polygons: list[Row]) -> bool:
     """Whether these are as likely boxes with keypoints: all alike, inside their box, and not all convex."""
-    if len(set(map(len, polygons))) != 1 or len(polygons[0]) < 6:
+    if len({len(row.points) for row in polygons}) != 1 or len(polygons[0].points) < 6:
         return False
-    values = np.array(polygons)
+    values = np.array([row.points for row in polygons])
     sides = np.diff(corners := values.reshape(len(values), -1, 2), axis=1, append=corners[:, :1])
     before = np.roll(sides, 1, axis=1)
     turns = sides[..., 0] * before[..., 1] - sides[..., 1] * before[..., 0]
@@ -158,11 +158,7 @@ def read_objects(
     objects = Objects(image, table[:, 3:].astype(np.float32), columns, locate, normalised=True)
     if not is_plain:
         _add_shapes(objects, parsed, keypoint_shape, request)
-    elif (
-        not keypoint_shape[0]
-        and len(parsed) == len(table)
-        and _could_be_poses([row.points for row in parsed])
-    ):
+    elif not keypoint_shape[0] and len(parsed) == len(table) and _could_be_poses(parsed):
         advice = f"Give kpt_shape in the YAML for keypoints, or pass {option('masks', True)} for polygons"
         raise BadFile(*locate(0)[:2], f"these rows could be polygons, or boxes with keypoints. {advice}")
     return objects

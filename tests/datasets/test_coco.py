@@ -190,3 +190,9 @@ def test_keypoints(tmp_path):
 def test_asking_for_what_is_not_there(tmp_path, wanted):
     with pytest.raises(DatasetError, match=f"{wanted}=True cannot be served"):
         load(write_coco(tmp_path), **{wanted: True})
+
+
+def test_no_box_is_made_from_run_lengths_of_an_absurd_size(tmp_path):
+    runs = {"size": [1, 10**10], "counts": [0, 10**10]}
+    with pytest.raises(DatasetError, match="neither a bbox"):
+        load(write_coco(tmp_path, edit=setting("annotations", 0, bbox=None, segmentation=runs)))

@@ -159,3 +159,17 @@ def test_dotas_corners_and_difficulty(tmp_path):
     with pytest.raises(DatasetError, match=r"b\.txt:2: expected four corners"):
         load(tmp_path)
     assert len(load_warned(tmp_path, on_error="skip")[0]) == 1
+
+
+def test_an_export_overrules_the_names_of_folders(tmp_path):
+    put_images(tmp_path / "faces", ONE), put(tmp_path / "collage/b.jpg")
+    box = '<box label="cat" xtl="1" ytl="2" xbr="3" ybr="4"/>'
+    put(tmp_path / "annotations.xml", f"<annotations>{cvat_image(*ONE, box)}</annotations>")
+    assert_holds(load_warned(tmp_path)[0], [Sample("a", [("cat", (1, 2, 3, 4))])])
+
+
+def test_a_null_is_no_class(tmp_path):
+    box = {"label": None, "coordinates": {"x": 5, "y": 5, "width": 2, "height": 2}}
+    put(tmp_path / "a.jpg"), put(tmp_path / "l.json", json.dumps([{"image": "a.jpg", "annotations": [box]}]))
+    with pytest.raises(DatasetError, match="a class name is empty"):
+        load(tmp_path)

@@ -98,6 +98,7 @@ def test_lists_of_pairs_name_the_splits(tmp_path):
             "class_dict.csv",
             "\ufeffname;r;g;b\r\nground;0;0;0\r\ncat;250;50;83\r\n;;;\r\nold dog;51;221;255\r\n",
         ),
+        ("class_dict.csv", "b,g,r,name,note,\n0,0,0.0,ground,x,\n83,50,250,cat,,\n255,221,51,old dog,,\n"),
         ("label_colors.txt", "0 0 0\tground\n250 50 83\tcat\n51 221 255\told dog\n"),
     ],
 )
@@ -196,6 +197,15 @@ def test_two_folders_of_masks(tmp_path, folders):
         load(tmp_path, "val")
     assert_masks(load_clean(tmp_path, "val", mask_folder=first), VALUES)
     assert_masks(load_clean(tmp_path, "val", mask_folder=second), 2 - VALUES)
+
+
+def test_a_second_folder_may_mark_its_masks_as_annotations(tmp_path):
+    put(tmp_path / "images/1_image.jpg")
+    put(tmp_path / "masks/1_mask.png", png(VALUES))
+    put(tmp_path / "annotations/1_annotation.png", png(2 - VALUES))
+    with pytest.raises(DatasetError, match="mask_folder='annotations' or mask_folder='masks'"):
+        load(tmp_path)
+    assert_masks(load_clean(tmp_path, mask_folder="annotations"), 2 - VALUES)
 
 
 def test_masks_kept_apart(tmp_path):

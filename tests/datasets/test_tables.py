@@ -390,3 +390,90 @@ def test_a_square_does_not_show_the_order_of_run_lengths(tmp_path):
     with pytest.raises(DatasetError, match="rle_order="):
         load(tmp_path)
     assert np.array_equal(load_clean(tmp_path, masks=True, rle_order="rows")[0][1]["masks"], [mask])
+
+
+@pytest.mark.parametrize("dump", [repr, json.dumps])
+def test_a_cell_may_hold_an_images_boxes(tmp_path, dump):
+    boxes = [dict(zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)) for _, box in SAMPLES[0].objects]
+    write(tmp_path, [["fname", "bbox", "num_balloons"], ["a.jpg", dump(boxes), 2], ["b.jpg", "[]", 0]])
+    expected = [Sample("a", [("object", box) for _, box in SAMPLES[0].objects]), Sample("b")]
+    assert_holds(load_clean(tmp_path), expected)
+
+
+@pytest.mark.parametrize("nest", [lambda lists: lists, lambda lists: {"objects": lists}])
+def test_metadata_with_lists_of_boxes_and_classes(tmp_path, nest):
+    """Centres would fit too, but Hugging Face's boxes are COCO's."""
+    rows = [
+        {"file_name": "a.jpg", **nest({"bboxes": [[20, 10, 4, 2], [9, 9, 2, 2]], "labels": ["cat", "dog"]})},
+        {"file_name": "b.jpg", **nest({"bboxes": [], "labels": []})},
+    ]
+    write(tmp_path, "\n".join(map(json.dumps, rows)), "train/metadata.jsonl")
+    expected = [Sample("a", [("cat", (20, 10, 24, 12)), ("dog", (9, 9, 11, 11))]), Sample("b")]
+    assert_holds(load_clean(tmp_path), expected)
+
+
+@pytest.mark.parametrize(
+    ("header", "box", "written"),
+    [("xmin,ymin,xmax,ymax", "2,3,1,2", "xywh"), ("x,y,w,h", "8,20,9,28", "xyxy")],
+)
+def test_boxes_that_belie_their_header_are_asked_about(tmp_path, header, box, written):
+    write(tmp_path, f"file,label,{header}\nb.jpg,cat,{box}\nb.jpg,dog,{box}\n")
+    with pytest.raises(DatasetError, match=f"several ways.*box_format='{written}'"):
+        load(tmp_path)
+
+
+def test_one_slip_among_many_boxes_shows_nothing(tmp_path):
+    write(tmp_path, "file,label,bbox\n" + "a.jpg,cat,20 10 4 2\n" * 99 + "a.jpg,cat,36 10 8 2\n")
+    with pytest.raises(DatasetError, match="box_format='xywh' or box_format='cxcywh'"):
+        load(tmp_path)
+
+
+def test_rows_of_an_image_and_a_class_need_no_option(tmp_path):
+    write(tmp_path, "a.jpg   dog\nb.jpg   cat\n", "train.txt", "images")
+    dataset = load_clean(tmp_path)
+    assert [dataset.classes[label] for _, label in dataset] == ["dog", "cat"]
+
+
+def test_text_beside_the_images_is_not_yolos(tmp_path):
+    write(tmp_path, "file_name,text\na.jpg,A dog\nb.jpg,\n", "train/metadata.csv")
+    put(tmp_path / "train/a.txt", "A dog"), put(tmp_path / "train/b.txt", "2 cats")
+    dataset, warning = load_warned(tmp_path)
+    assert [target for _, target in dataset] == [{"caption": "A dog"}]
+    assert "'b.jpg' has no caption" in warning
+
+
+def test_a_namesake_in_another_folder_does_not_get_the_labels(tmp_path):
+    write(tmp_path, "file,label\nphotos/a.jpg,dog\nphotos/c.jpg,cat\n", folder="photos")
+    put(tmp_path / "drawn/c.jpg")
+    dataset, warning = load_warned(tmp_path / "train.csv")
+    assert [image.path for image, _ in dataset] == [str(tmp_path / "photos/a.jpg")]
+    assert "no image 'photos/c.jpg'" in warning
+
+
+def test_an_id_names_the_image_and_not_its_mask(tmp_path):
+    write(tmp_path, "id,EncodedPixels\na,22 3\n", folder="images")
+    put(tmp_path / "masks/a.jpg")
+    image, target = load_warned(tmp_path / "train.csv")[0][0]
+    assert (image.path, target["boxes"].tolist()) == (str(tmp_path / "images/a.jpg"), [[1, 1, 2, 4]])
+
+
+def test_a_pasted_name_and_a_row_of_totals(tmp_path):
+    put(tmp_path / "a b.jpg")
+    put(tmp_path / "t.csv", "label,file,x1,y1,x2,y2\ncat,a\xa0b.jpg,1,2,3,4\nTotal,,1,2,3,4\n")
+    dataset = load_warned(tmp_path)[0]
+    assert_holds(dataset, [Sample("a b", [("cat", (1, 2, 3, 4))])])
+    assert dataset.classes == ["cat"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        ('[\n{\n"file_name": "a.jpg"\n}\n]', r"jsonl:1: "),
+        ("".join(f'{{"file_name": "a.jpg", "{at}": 1}}\n' for at in range(5000)), "5,001 columns"),
+    ],
+    ids=["array", "sparse"],
+)
+def test_lines_that_make_no_table(tmp_path, rows, reason):
+    write(tmp_path, rows, "train/metadata.jsonl")
+    with pytest.raises(DatasetError, match=reason):
+        load(tmp_path)
