@@ -397,7 +397,7 @@ def test_a_cell_may_hold_an_images_boxes(tmp_path, dump):
     boxes = [dict(zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)) for _, box in SAMPLES[0].objects]
     write(tmp_path, [["fname", "bbox", "num_balloons"], ["a.jpg", dump(boxes), 2], ["b.jpg", "[]", 0]])
     expected = [Sample("a", [("object", box) for _, box in SAMPLES[0].objects]), Sample("b")]
-    assert_holds(load_clean(tmp_path), expected)
+    assert_holds(load_warned(tmp_path)[0], expected)
 
 
 @pytest.mark.parametrize("nest", [lambda lists: lists, lambda lists: {"objects": lists}])
