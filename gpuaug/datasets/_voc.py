@@ -5,8 +5,8 @@ import re
 from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from operator import le
+from functools import cache, lru_cache
+from operator import attrgetter, le
 from typing import Any
 
 from gpuaug.datasets import _shapes
@@ -50,7 +50,8 @@ from gpuaug.errors import DatasetNotFoundError
 _CLASS_ROW = re.compile(r".*\s(-1|0|1)")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _ODD = ("Object", "OBJECT", "Difficult", "DIFFICULT", "robndbox", "attributes")
-_TAGS = ("filename", "height", "width", "object", "name", "difficult", *_CORNERS, *_ODD)
+# As bytes, which lxml would otherwise make of them for each file.
+_TAGS = [*map(str.encode, ("filename", "height", "width", "object", "name", "difficult", *_CORNERS, *_ODD))]
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
 
@@ -90,7 +91,7 @@ def _entries(part: Part, xml: dict[str, str], files: Files) -> list[tuple[str, s
     """Each sample's name and annotation file."""
     if part.listed_in is None:
         return list(xml.items())
-    folded = {fold(key): path for key, path in xml.items()}
+    folded = cache(lambda: {fold(key): path for key, path in xml.items()})
     entries: list[tuple[str, str | None]] = []
     for _, row in listed_names(files.text(part.listed_in, MAX_LIST_BYTES)):
         if path := not is_image(row) and xml.get(row):
@@ -99,7 +100,7 @@ def _entries(part: Part, xml: dict[str, str], files: Files) -> list[tuple[str, s
         # Besides bare names, lists hold paths, or an image followed by its annotation file or a flag.
         spellings = [image_stem(each) for each in (row, row.split()[0] if row.strip() else row)]
         keys = [key for each in spellings for key in (each, each.rpartition("/")[2])]
-        found = ((key, path) for key in keys if (path := xml.get(key) or folded.get(fold(key))))
+        found = ((key, path) for key in keys if (path := xml.get(key) or folded().get(fold(key))))
         entries.append(next(found, (row, None)))
     return entries
 
@@ -142,8 +143,8 @@ def _read(part: Part, label_folders: list[str], request: Request, report: Report
         report.add("missing_labels", image, f"no annotation file in {part.labels}")
         samples.append(Labelled(image))
     if request.classes is None:
-        done = {xml for _, xml in entries}
-        rest = {xml for folder in label_folders for xml in _xml_under(folder, files).values()} - done
+        every = (by_key if folder == part.labels else _xml_under(folder, files) for folder in label_folders)
+        rest = {xml for each in every for xml in each.values()} - {xml for _, xml in entries}
         _add_other_classes(sorted(rest), names, files, report)
     index = _shapes.index_of_shapes(samples, (sorted(names), None), request, normalised=False, difficult=True)
     index.upright = False
@@ -290,8 +291,8 @@ def _annotation(data: bytes, path: str, encoding: str | None, report: Report) ->
 
 def _regular(root: Any, path: str) -> Labelled:
     """Objects that all have the same fields, and no others, are read as columns in half the time."""
-    found = [*root.iter(*_TAGS)]
-    tags, texts = [each.tag for each in found], [each.text for each in found]
+    found = [*root.iter(_TAGS)]
+    tags, texts = [*map(attrgetter("tag"), found)], [*map(attrgetter("text"), found)]
     start, count = tags.index("object"), tags.count("object")
     head, step = dict(zip(tags[:start], texts, strict=False)), (len(tags) - start) // count
     columns = {tags[at]: texts[at::step] for at in range(start, start + step)}
