@@ -60,7 +60,7 @@ def test_everything_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {re.match(r"[\w-]+", line)[0].lower() for line in project["dependencies"]}
     come_with_others = {"llvmlite", "triton", "nvidia"}
-    imported_on_request = {"accelerate", "cv2", "psutil", "pycocotools", "ultralytics"}
+    imported_on_request = {"accelerate", "cv2", "psutil", "pycocotools", "ultralytics", "webdataset"}
     imported = set()
     for file in ROOT.glob("gpuaug/**/*.py"):
         for node in ast.walk(ast.parse(file.read_text())):

@@ -28,6 +28,7 @@ def test_no_other_file_uses_a_private_name_that_is_not_ours():
         file: ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py") if file.name != "_private.py"
     }
     ours = {"_fields", "_make", "_replace", "_asdict", "_private"}  # a named tuple's are documented
+    ours |= {"_getframe"}  # and so is this one of `sys`
     ours |= {"_loader", "_twin", "_epoch", "_dataset"}  # set through `vars`
     for node in (node for tree in trees.values() for node in ast.walk(tree)):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):

@@ -60,7 +60,7 @@ def test_every_section_fills_its_rows_and_earlier_ones_are_kept(shapes, tmp_path
         assert (row["measured"] == "not measured") == unmeasurable, row
         assert f"| {row['name']} | {row['target']} | {row['measured']} |" in page
     cases = [*results["sections"]["resnets"]["cases"], *results["sections"]["scripts"]["cases"]]
-    assert len(cases) == 5
+    assert len(cases) == 6
     for case in cases:
         assert {"import", "baseline"} <= set(case["contenders"]) or case["name"] in case["not_installed"]
     assert not has_dali or "| gpuaug on dali, hw_decoder_load=0.0 |" in page
