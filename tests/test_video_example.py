@@ -1,14 +1,13 @@
-import pytest
+"""The example of video files, on the real TorchCodec. It needs FFmpeg's libraries, and fails without them."""
+
 import torch
 
 
 def test_torchcodec_clips_come_as_one_batch(tmp_path, capsys):
-    try:
-        from torchcodec.encoders import VideoEncoder
+    from torchcodec.encoders import VideoEncoder
 
-        from examples import augment_videos
-    except (ImportError, RuntimeError) as error:
-        pytest.skip(f"needs TorchCodec and FFmpeg: {str(error).splitlines()[0]}")
+    from examples import augment_videos
+
     for name, width in (("jump", 64), ("run", 96)):
         (tmp_path / name).mkdir()
         frames = torch.full((12, 3, 48, width), 90, dtype=torch.uint8)
