@@ -1,15 +1,16 @@
 """Files of depth, flow and other maps. Like a mask's, their pixels are numbers, and are kept as they are."""
 
 import io
+import math
 import re
 import struct
 from collections.abc import Callable
 
 import numpy as np
 
-from gpuaug.decode.encoded import EncodedImage, contents
+from gpuaug.decode.encoded import EncodedImage
 from gpuaug.decode.formats import check_size
-from gpuaug.decode.masks import decode_mask, is_lossy
+from gpuaug.decode.numbers import NumberFile
 from gpuaug.errors import ImageError
 
 _UNKNOWN_FLOW = 1e9
@@ -18,7 +19,8 @@ _PFM_HEADER = re.compile(rb"PF\s+(\d+)\s+(\d+)\s+(-?)\S+\s")
 
 def decode_map(file: EncodedImage, is_flow: bool) -> np.ndarray:
     """`(..., height, width)` float32. Raises `ImageError`."""
-    name, data = contents(file)
+    source = NumberFile(file)
+    name, data = source.name, source.data
     if reader := next((reader for magic, reader in _READERS.items() if data.startswith(magic)), None):
         try:
             values = reader(data, is_flow).astype(np.float32, order="C")
@@ -26,14 +28,20 @@ def decode_map(file: EncodedImage, is_flow: bool) -> np.ndarray:
             raise ImageError(name, f"cannot be read as an array: {error}") from error
         if values.ndim < 2:
             raise ImageError(name, f"holds an array of the shape {values.shape}, which is no picture")
-        check_size(name, values.shape[-2], values.shape[-1], file._max_pixels)
+        check_size(
+            name,
+            values.shape[-2],
+            values.shape[-1],
+            file._max_pixels,
+            math.prod(values.shape[:-2]),
+            values.itemsize,
+        )
         return values
-    if is_flow:
-        raise ImageError(name, "flow must be a .flo, .pfm or .npy file; give any other as a (2, H, W) array")
-    if is_lossy(data):  # which a mask's reader would make black and white
-        planes = file.decode().numpy().astype(np.float32)
-        return planes[0] if (planes == planes[0]).all() else planes
-    return decode_mask(file).astype(np.float32)
+    values = source.numbers(keeps_alpha=True).values
+    if is_flow and (values.ndim, len(values), values.dtype.kind) != (3, 2, "f"):
+        files = "a .flo, .pfm or .npy file, or a TIFF with two bands of floats"
+        raise ImageError(name, f"flow must be {files}; give any other as a (2, H, W) array")
+    return values.astype(np.float32)
 
 
 def _npy(data: bytes, is_flow: bool) -> np.ndarray:

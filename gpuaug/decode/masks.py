@@ -8,16 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from gpuaug.decode import png
-from gpuaug.decode.encoded import EncodedImage, Source, contents
-from gpuaug.decode.exif import exif_orientation
-from gpuaug.decode.formats import check_size, opened, tiff_turn
-from gpuaug.decode.pillow import TO_STORED, TO_UPRIGHT
+from gpuaug.decode.encoded import EncodedImage, Source
+from gpuaug.decode.numbers import NumberFile
 from gpuaug.errors import ArgumentError, ImageError
 
-# Pillow stretches grey PNGs of 2 and 4 bits to 0-255. The keys are the header's bit depth and colour type.
-_STRETCH = {b"\x02\x00": 85, b"\x04\x00": 17}
-_PNG_KIND = slice(24, 26)
 _PLACES = np.array([1 << 16, 1 << 8, 1], np.int32)
 _GREY, _BLACK_AND_WHITE, _LEAST_APART = 0x010101, (0, 0xFFFFFF), 64
 # A flat square between two colours is a third class. Smaller squares must lie further from both, in 255ths.
@@ -101,31 +95,21 @@ class MaskWithVoid(MaskFile):
 
 
 def decode_mask(mask: EncodedImage) -> np.ndarray:
-    """`(height, width)` values: uint8 if they are stored so, else int32 or float32. Raises `ImageError`."""
-    (name, data), exif, stretch = contents(mask), b"", 1
-    legend = mask.legend if isinstance(mask, MaskFile) else None
-    if data.startswith(png.MAGIC):
-        data, exif, _, damage = png.walk(data)
-        if damage:
-            raise ImageError(name, damage)
-        stretch = _STRETCH.get(data[_PNG_KIND], 1)
-    with opened(name, data) as file:
-        check_size(name, file.height, file.width, mask._max_pixels)
-        picture: Image.Image = file
-        if (turn := tiff_turn(file)) != 1:  # which Pillow applies by itself
-            picture = file if mask._exif else file.transpose(TO_STORED[turn])
-        elif mask._exif and (turn := exif_orientation(exif or file.info.get("exif", b""))) != 1:
-            picture = file.transpose(TO_UPRIGHT[turn])
-        if is_lossy(data):
-            codes = _two_colours(name, picture, (legend and legend.two_colours) or _BLACK_AND_WHITE)
-            codes = codes if legend and legend.has_colours else codes.astype(np.uint8)
-            return codes if legend is None else legend.classes_of(name, codes)
-        if legend is not None and legend.has_colours:
-            return legend.classes_of(name, _colour_codes(picture))
-        values = _values(name, picture, isinstance(mask, MaskFile))
-    if stretch > 1:
-        values //= stretch
-    return values if legend is None else legend.classes_of(name, values)
+    """`(height, width)` values, or a plane for each band of a TIFF. Raises `ImageError`.
+
+    They are uint8 if they are stored so, and else int32 or float32.
+    """
+    file, legend = NumberFile(mask), mask.legend if isinstance(mask, MaskFile) else None
+    if is_lossy(file.data):
+        with file.picture() as picture:
+            codes = _two_colours(file.name, picture, (legend and legend.two_colours) or _BLACK_AND_WHITE)
+        codes = codes if legend and legend.has_colours else codes.astype(np.uint8)
+    elif legend is not None and legend.has_colours:
+        with file.picture() as picture:
+            codes = _colour_codes(picture)
+    else:
+        codes = _values(file, isinstance(mask, MaskFile))
+    return codes if legend is None else legend.classes_of(file.name, codes)
 
 
 def is_lossy(start: bytes) -> bool:
@@ -160,18 +144,17 @@ def _colour_codes(picture: Image.Image) -> np.ndarray:
     return np.asarray(picture.convert("RGB").convert("RGBX")).view(">u4")[..., 0] >> 8
 
 
-def _values(name: str, picture: Image.Image, is_of_dataset: bool) -> np.ndarray:
-    values = np.array(picture)
-    if picture.mode in ("LA", "PA"):
-        return values[..., 0].copy()
-    if values.ndim == 3:
-        if picture.mode not in ("RGB", "RGBA") or (values[..., 1:3] != values[..., :1]).any():
-            other = (
-                "list its colours in a labelmap.txt" if is_of_dataset else "give it as an array of classes"
-            )
-            advice = f"save it as grey or with a palette, or {other}"
-            raise ImageError(name, f"the mask is in colour ({picture.mode}), so it has no values; {advice}")
-        return values[..., 0].copy()
-    if picture.mode == "1":
-        return (values != 0).view(np.uint8)
-    return values.astype(np.int32) if picture.mode.startswith("I") else values
+def _values(file: NumberFile, is_of_dataset: bool) -> np.ndarray:
+    values, mode = file.numbers(keeps_alpha=False)
+    if mode is not None:
+        other = "list its colours in a labelmap.txt" if is_of_dataset else "give it as an array of classes"
+        advice = f"save it as grey or with a palette, or {other}"
+        raise ImageError(file.name, f"the mask is in colour ({mode}), so it has no values; {advice}")
+    if is_of_dataset and values.ndim > 2:
+        raise ImageError(file.name, f"the mask has {len(values)} bands, but a dataset's masks must have one")
+    if values.dtype == np.uint8:
+        return values
+    held = values.astype(np.float32 if values.dtype.kind == "f" else np.int32)
+    if held.dtype == np.int32 and not np.can_cast(values.dtype, np.int32) and (held != values).any():
+        raise ImageError(file.name, "the mask has values that do not fit in an int32; give it as an array")
+    return held

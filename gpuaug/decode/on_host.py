@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuaug.decode import pillow, png, tiff
 from gpuaug.decode.depth import DTYPES, over_white
-from gpuaug.decode.formats import format_of, named_errors
+from gpuaug.decode.formats import format_of
 from gpuaug.decode.header import Probed
 from gpuaug.errors import ImageError
 
@@ -40,14 +40,14 @@ def decode_upright(image: Probed) -> np.ndarray:
     """`(height, width, bands)` with the image's orientation applied."""
     pixels = np.empty((image.height, image.width, image.bands), DTYPES[image.itemsize])
     decode_into(pixels, image)
-    swaps, down, across = _TO_UPRIGHT.get(image.orientation, (False, 1, 1))
+    return upright(pixels, image.orientation)
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    swaps, down, across = _TO_UPRIGHT.get(orientation, (False, 1, 1))
     return (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across]
 
 
 def _deep_png(image: Probed) -> np.ndarray:
-    """Pillow keeps only 8 bits of colour and of alpha."""
-    import imagecodecs
-
-    with named_errors(image.name, "PNG"):
-        values = np.atleast_3d(imagecodecs.png_decode(image.data))
+    values = png.decode_deep(image.name, image.data)
     return values if values.shape[2] == image.bands else over_white(values[..., :-1], values[..., -1:])

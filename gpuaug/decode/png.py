@@ -1,8 +1,12 @@
-"""A walk over a PNG's chunks."""
+"""A walk over a PNG's chunks, and the pixels of those that have 16 bits."""
 
 import struct
 import zlib
 from typing import NamedTuple
+
+import numpy as np
+
+from gpuaug.decode.formats import named_errors
 
 MAGIC = b"\x89PNG\r\n\x1a\n"
 
@@ -33,6 +37,18 @@ def has_16_bits(data: bytes) -> bool:
 
 def is_in_colour(data: bytes) -> bool:
     return bool(data[_COLOUR_TYPE] & 2)
+
+
+def has_alpha(data: bytes) -> bool:
+    return bool(data[_COLOUR_TYPE] & 4)
+
+
+def decode_deep(name: str, data: bytes) -> np.ndarray:
+    """`(height, width, samples)`. Pillow keeps only 8 bits of colour and of alpha."""
+    import imagecodecs
+
+    with named_errors(name, "PNG"):
+        return np.atleast_3d(imagecodecs.png_decode(data))
 
 
 def walk(data: bytes) -> Walked:

@@ -48,22 +48,7 @@ class _Picture(NamedTuple):
 def stored(name: str, data: bytes, max_pixels: int) -> Stored | None:
     """`None` for a file of which Pillow keeps everything."""
     with _opened(name, data) as picture:
-        if picture is None:
-            return None
-        first, (height, width, samples) = picture.pages[0], picture.shape
-        if samples > MOST_BANDS:
-            raise ImageError(name, f"it has over {MOST_BANDS:,} bands")
-        itemsize = held_dtype(first.dtype).itemsize
-        check_size(name, height, width, max_pixels, samples, max(itemsize, first.dtype.itemsize))
-        if first.is_tiled:  # a tile is unpacked whole, however little of it shows
-            tile = (first.tilelength * first.tiledepth, first.tilewidth)
-            check_size(f"{name}: a tile", *tile, max(max_pixels, 1 << 20), samples, first.dtype.itemsize)
-        for page in picture.pages:
-            if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(data):
-                raise ImageError(name, "truncated TIFF file: it ends before its pixels do")
-        bands, turn = samples - (picture.alpha is not None), first.tags.valueof("Orientation", 1)
-        bands = 3 if bands == itemsize == 1 else bands
-        return Stored(height, width, int(turn) if turn in range(1, 9) else 1, bands, itemsize)
+        return None if picture is None else _checked(name, picture, len(data), max_pixels)
 
 
 def decode(name: str, data: bytes, out: np.ndarray) -> np.ndarray | None:
@@ -72,22 +57,56 @@ def decode(name: str, data: bytes, out: np.ndarray) -> np.ndarray | None:
         if picture is None:
             return None
         first = picture.pages[0]
-        # Each page is (separate samples, depth, height, width, interleaved samples).
-        if len(picture.pages) > 1:
-            values = np.concatenate([page.asarray(squeeze=False, maxworkers=1) for page in picture.pages])
-        else:
-            fits = (first.shaped, first.dtype) == ((1, 1, *out.shape), out.dtype)
-            values = first.asarray(
-                out=out.reshape(first.shaped) if fits else None, squeeze=False, maxworkers=1
-            )
-        values = values if picture.has_page_per_row else np.moveaxis(values[:, 0], 0, 2)
-        values = as_held(values.reshape(picture.shape), first.bitspersample)
+        values = as_held(_samples(picture, out), first.bitspersample)
         if first.photometric == _WHITE_IS_ZERO and first.dtype.kind == "u":
             values[..., 0] = white_of(values.dtype) - values[..., 0]
         if picture.alpha is None:
             return values
         sample, is_premultiplied = picture.alpha
         return over_white(np.delete(values, sample, axis=2), values[..., sample, None], is_premultiplied)
+
+
+def numbers(
+    name: str, data: bytes, max_pixels: int, keeps_alpha: bool
+) -> tuple[np.ndarray, int, bool] | None:
+    """The samples as they are stored, the orientation, and whether they are RGB; or `None` as above."""
+    with _opened(name, data) as picture:
+        if picture is None:
+            return None
+        orientation, values = _checked(name, picture, len(data), max_pixels).orientation, _samples(picture)
+        if picture.alpha is not None and not keeps_alpha:
+            values = np.delete(values, picture.alpha[0], axis=2)
+        return values, orientation, picture.pages[0].photometric == _RGB and values.shape[2] == 3
+
+
+def _checked(name: str, picture: _Picture, length: int, max_pixels: int) -> Stored:
+    first, (height, width, samples) = picture.pages[0], picture.shape
+    if samples > MOST_BANDS:
+        raise ImageError(name, f"it has over {MOST_BANDS:,} bands")
+    itemsize = held_dtype(first.dtype).itemsize
+    check_size(name, height, width, max_pixels, samples, max(itemsize, first.dtype.itemsize))
+    if first.is_tiled:  # a tile is unpacked whole, however little of it shows
+        tile = (first.tilelength * first.tiledepth, first.tilewidth)
+        check_size(f"{name}: a tile", *tile, max(max_pixels, 1 << 20), samples, first.dtype.itemsize)
+    for page in picture.pages:
+        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > length:
+            raise ImageError(name, "truncated TIFF file: it ends before its pixels do")
+    bands, turn = samples - (picture.alpha is not None), first.tags.valueof("Orientation", 1)
+    bands = 3 if bands == itemsize == 1 else bands
+    return Stored(height, width, int(turn) if turn in range(1, 9) else 1, bands, itemsize)
+
+
+def _samples(picture: _Picture, out: np.ndarray | None = None) -> np.ndarray:
+    """`(height, width, samples)` as they are stored, in `out` if they fit it."""
+    first = picture.pages[0]
+    # Each page is (separate samples, depth, height, width, interleaved samples).
+    if len(picture.pages) > 1:
+        values = np.concatenate([page.asarray(squeeze=False, maxworkers=1) for page in picture.pages])
+    elif out is not None and (first.shaped, first.dtype) == ((1, 1, *out.shape), out.dtype):
+        values = first.asarray(out=out.reshape(first.shaped), squeeze=False, maxworkers=1)
+    else:
+        values = first.asarray(squeeze=False, maxworkers=1)
+    return (values if picture.has_page_per_row else np.moveaxis(values[:, 0], 0, 2)).reshape(picture.shape)
 
 
 @contextmanager

@@ -174,6 +174,40 @@ def test_a_float_file_that_would_burn_out_is_refused():
         list(batches([file], T.RandomGamma((0.5, 2))))
 
 
+@pytest.mark.parametrize("kind", ["map", "mask"])
+def test_maps_and_masks_keep_their_stored_numbers_and_bands(kind):
+    bands, turned = noise(12, 20, 5), [(274, "H", 1, 3, True)]
+    grey, signed = bands[..., 0], bands[..., 0].astype(np.int64) - 30000
+    cases = [
+        (tiff(bands, **BANDS), bands),
+        (tiff(bands.transpose(2, 0, 1), photometric="minisblack"), bands),  # a page for each band
+        (tiff(bands[..., :2].astype(np.uint8), **BANDS), bands[..., :2].astype(np.uint8)),
+        (tiff(bands[::-1, ::-1], extratags=turned, **BANDS), bands),
+        (tiff(signed), signed),
+        (tiff(grey / 4), grey / 4),
+        (imagecodecs.png_encode(np.dstack([grey] * 3)), grey),
+        (imagecodecs.png_encode(bands[..., :2].copy()), grey),  # with alpha
+    ]
+    if kind == "map":
+        colour, floats = bands[..., :3].copy(), noise(12, 20, 4, dtype=np.float32)
+        cases += [(imagecodecs.png_encode(each), each) for each in (colour, colour.astype(np.uint8))]
+        cases.append((tiff(floats, photometric="rgb", extrasamples=["unassalpha"]), floats))
+    flip = T.Compose([T.RandomHorizontalFlip(1)], kinds={1: kind})
+    for file, values in cases:
+        _, moved = flip(torch.zeros(3, 12, 20), read(file))
+        assert np.array_equal(moved, np.atleast_3d(values).transpose(2, 0, 1).squeeze()[..., ::-1])
+    with pytest.raises(ImageError, match="5 bands of 16 bits counts as 800 pixels"):
+        flip(torch.zeros(3, 12, 20), read(cases[0][0], max_pixels=799))
+
+
+def test_flow_in_a_tiff_must_be_floats():
+    flow, flip = noise(6, 8, 2, dtype=np.float32), T.Compose([T.RandomVerticalFlip(1)], kinds={1: "flow"})
+    _, moved = flip(torch.zeros(3, 6, 8), read(tiff(flow, **BANDS)))
+    assert np.array_equal(moved.permute(1, 2, 0), flow[::-1] * (1, -1))
+    with pytest.raises(ImageError, match="two bands of floats"):
+        flip(torch.zeros(3, 6, 8), read(tiff(noise(6, 8, 2), **BANDS)))
+
+
 def test_the_pixel_limit_counts_bands_and_depth():
     file = tiff(noise(10, 12, 13), **BANDS)
     assert read(file, max_pixels=1040).size == (10, 12)
