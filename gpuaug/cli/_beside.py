@@ -40,9 +40,19 @@ class Beside(NamedTuple):
         if self.kind in ("map", "flow"):
             return torch.from_numpy(decode_map(read(files[0]), self.kind == "flow"))
         frames = [read(file).decode() for file in files[:: -(-len(files) // _MOST_FRAMES)]]
-        if len({frame.shape for frame in frames}) > 1:
-            raise ImageError(str(files[0].parent), "its frames differ in size")
-        return torch.stack(frames) if is_clip else frames[0]
+        if len({(frame.shape, frame.dtype) for frame in frames}) > 1:
+            raise ImageError(str(files[0].parent), "its frames differ in size, bands or depth")
+        return viewable(torch.stack(frames) if is_clip else frames[0])
+
+
+def viewable(image: Tensor) -> Tensor:
+    """8-bit RGB: the first three bands, and if they are deep, stretched to fill the range."""
+    values = image.numpy()[..., np.arange(3) % image.shape[-3], :, :]
+    if values.dtype != np.uint8:
+        finite = values[np.isfinite(values)].astype(np.float64)
+        low, high = np.percentile(finite, (0.5, 99.5)) if len(finite) else (0, 1)
+        values = np.nan_to_num((values - low) / (high - low or 1)).clip(0, 1) * 255 + 0.5
+    return torch.from_numpy(values.astype(np.uint8))
 
 
 def tiled(clip: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from gpuaug.cli._arguments import add_dataset_arguments, dataset_options, positive
-from gpuaug.cli._beside import Beside, coloured, tiled
+from gpuaug.cli._beside import Beside, coloured, tiled, viewable
 from gpuaug.cli._sheet import Cell, draw_sheet
 from gpuaug.cli._terminal import tell
 from gpuaug.datasets import Dataset, load
@@ -119,7 +119,7 @@ def _samples(dataset: Dataset, count: int, seed: int) -> list[Sample]:
             image, target = dataset[position]
             if dataset._has_mask_files:
                 target = {"mask": target["mask"].decode()}
-            samples.append((image.path or "", _viewable(image.decode()), target))
+            samples.append((image.path or "", viewable(image.decode()), target))
         except ImageError as error:
             tell(f"warning: left out {plain(error)}")
             skipped += 1
@@ -128,16 +128,6 @@ def _samples(dataset: Dataset, count: int, seed: int) -> list[Sample]:
     if not samples:
         raise DatasetError(f"none of the {skipped} images that were tried can be decoded")
     return samples
-
-
-def _viewable(image: Tensor) -> Tensor:
-    """8-bit RGB: the first three bands, and if they are deep, stretched to fill the range."""
-    values = image.numpy()[np.arange(3) % len(image)]
-    if values.dtype != np.uint8:
-        finite = values[np.isfinite(values)].astype(np.float64)
-        low, high = np.percentile(finite, (0.5, 99.5)) if len(finite) else (0, 1)
-        values = np.nan_to_num((values - low) / (high - low or 1)).clip(0, 1) * 255 + 0.5
-    return torch.from_numpy(values.astype(np.uint8))
 
 
 def _as_bytes(image: Tensor, preset: str) -> Tensor:

@@ -113,7 +113,7 @@ def plan_pixels(
     scene = (functools.partial(ScaledPlan, first) if is_scaled else Plan)(
         *facts, is_float=own.is_float, channels=own.channels, epoch=position.epoch, step=position.step
     )
-    scene.note_16_bits(inputs.itemsize == 2)
+    scene.note_16_bits(own.itemsize == 2)
     scene.route, scene.find_boxes = inputs.route, functools.partial(boxes_so_far, inputs, recipe)
     draws = draws_for(position.start + inputs.slot, position.seed, position.epoch, position.rank)
     return scene, recipe.plan(scene, draws)
@@ -153,7 +153,7 @@ def _is_too_large(
     """Float images between passes can be far larger than the files, so they have a budget too."""
     if not any(program.stages for program in programs) or len(inputs) == 1:
         return False
-    floats = inputs.channels * max(program.intermediate_pixels for program in programs)
+    floats = max(program.intermediate_values for program in programs)
     return floats > decoding.budget and not recipe.transform._depends_on_batch()
 
 

@@ -19,7 +19,7 @@ from gpuaug.pipeline.recipe import Recipe
 from gpuaug.plan.joined import joined, reordered, structure
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.plan import Plan, upright_size
-from gpuaug.plan.program import Part, Pass, Program
+from gpuaug.plan.program import Operation, Part, Pass, Program
 from gpuaug.plan.scaled import Ratio
 from gpuaug.render.execute import Images
 from gpuaug.targets.images import Path, Picture, UndrawnImages
@@ -93,8 +93,11 @@ def plan_pictures(
                 scene, program = plan(frame)
                 _check_same_draws(scene, first[0], path)
                 programs[form] = _ending_in_a_pass(scene, program, ratio.size(scene.size))
-            groups.setdefault((*form[:2], structure(programs[form])), []).append(
-                (path, programs[form], numbers)
+            program = programs[form]
+            # Joined operations share one function, which was made for images of one dtype.
+            has_operations = any(isinstance(stage, Operation) for stage in program.stages)
+            groups.setdefault((*form[: 1 + has_operations], structure(program)), []).append(
+                (path, program, numbers)
             )
         if sum(any(member[0] == path for member in group) for group in groups.values()) > 1:
             raise InputError(f"the frames of {_title(path)} differ in their channels or dtype")
@@ -164,7 +167,7 @@ def _title(path: Path) -> str:
 
 def _form(frame: Inputs) -> tuple[Hashable, ...]:
     """All that a program depends on."""
-    columns = (frame.is_float, frame.size, frame.orientation, frame.reduction)
+    columns = (frame.itemsize, frame.size, frame.orientation, frame.reduction)
     return frame.channels, *(column.tobytes() for column in columns)
 
 
@@ -212,7 +215,7 @@ def _ending_in_a_pass(plan: Plan, program: Program, size: np.ndarray) -> Program
     if isinstance(program.final, Pass):
         return program
     everyone = np.arange(len(size))
-    copies = Layers.whole(everyone, program.final, size)
+    copies = Layers.whole(everyone, program.final, size, plan.planes)
     return replace(program, final=copies.to_pass(everyone, size, plan.channels, as_bytes=False))
 
 

@@ -97,6 +97,11 @@ class Plan:
         return len(self.size)
 
     @property
+    def pixel_size(self) -> np.ndarray:
+        """The size of the images that `operate` would get. It differs from `size` only in a `ScaledPlan`."""
+        return self.size
+
+    @property
     def channels(self) -> int:
         return self._scene.channels
 

@@ -62,6 +62,8 @@ class Rim(IntEnum):
     """Darkened towards the edge, and then blended."""
     BLENDED = 2
     """As if the fill were more pixels of the picture."""
+    HOLES = 3
+    """Hard, for a plane of floats with NaN in it. Only Triton draws it: see `render/maps.py`."""
 
 
 class Colour(IntEnum):
@@ -248,5 +250,6 @@ class Program:
         return measured + sum(len(stage.values) for stage in self.stages if isinstance(stage, Curves))
 
     @cached_property
-    def intermediate_pixels(self) -> int:
-        return sum(int(stage.size.prod(axis=1).sum()) for stage in self.stages if isinstance(stage, Pass))
+    def intermediate_values(self) -> int:
+        passes = (stage for stage in self.stages if isinstance(stage, Pass))
+        return sum(job.channels * int(job.size.prod(axis=1).sum()) for job in passes)

@@ -1,13 +1,14 @@
 """The plan of a picture that shows what a sample's first image shows, at a resolution of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from gpuaug.errors import InputError
 from gpuaug.plan import matrices
-from gpuaug.plan.effects import NoisePatches
+from gpuaug.plan.effects import Effect, NoisePatches
 from gpuaug.plan.motion import Motion
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.regions import Regions, repeated
@@ -55,8 +56,24 @@ class ScaledPlan(Plan):
 
     def __init__(self, first: np.ndarray, *facts: Any, **more: Any) -> None:
         super().__init__(*facts, **more)
-        self._scene = _ScaledScene(self._scene, Ratio.of(first, self.size))
+        self._ratio = Ratio.of(first, self.size)
+        self._scene = _ScaledScene(self._scene, self._ratio)
         self.size, self.trace = first, Trace(first)
+
+    @property
+    def pixel_size(self) -> np.ndarray:
+        return repeated(self._ratio, len(self) // len(self._ratio.first)).size(self.size)
+
+    def operate(self, function: Callable[..., Any] | Effect, partner: np.ndarray | None = None) -> None:
+        """A function is called once for each size, and may draw for the whole call."""
+        if not isinstance(function, Effect):
+            sizes = (self.size, self.pixel_size, np.hstack([self.size, self.pixel_size]))
+            if len({len(np.unique(size[self.active], axis=0)) for size in sizes}) > 1:
+                raise InputError(
+                    "a step that runs on the whole batch, such as MixUp, a Kornia module or a callable, "
+                    "needs further images with one ratio to the first in all samples"
+                )
+        super().operate(function, partner)
 
 
 class _ScaledScene(Scene):

@@ -27,6 +27,15 @@ class Leg(NamedTuple):
     size: np.ndarray
     sample: np.ndarray
 
+    @classmethod
+    def of(cls, regions: Regions, size: np.ndarray, depth: int) -> "Leg":
+        """From samples' regions and sizes, where each sample has `depth` planes."""
+        rows, level = np.divmod(np.arange(len(regions) * depth), depth)
+        sample, source = (column[rows] * depth + level for column in (regions.sample, regions.source))
+        planes = Regions(sample, source, regions.matrix[rows], regions.region[rows])
+        owner = np.arange(len(size)).repeat(depth)
+        return cls(planes.take(np.argsort(sample, kind="stable")), size[owner], owner)
+
 
 class _Later(NamedTuple):
     """A distortion of the `chosen` planes, which are of these samples, and the pass that follows it."""
@@ -61,7 +70,14 @@ def mask_job(
     masks: Sequence[Tensor], legs: Sequence[Leg], distortions: Sequence[Distortion], fill: float
 ) -> MaskJob | DistortedMasks:
     """There is a distortion between each two legs."""
-    first, later = MaskJob.of(masks, legs[0].planes, legs[0].size, fill), []
+    return continued(MaskJob.of(masks, legs[0].planes, legs[0].size, fill), legs, distortions)
+
+
+def continued(
+    first: MaskJob, legs: Sequence[Leg], distortions: Sequence[Distortion]
+) -> MaskJob | DistortedMasks:
+    """The job of the first leg, and then the rest."""
+    later, fill = [], first.fill
     for distortion, before, after in zip(distortions, legs, legs[1:], strict=False):
         assert distortion.work is not None
         chosen = np.flatnonzero(distortion.active[before.sample])

@@ -11,6 +11,8 @@ from gpuaug.options import Options
 from gpuaug.plan import matrices
 from gpuaug.plan.plan import Plan
 from gpuaug.plan.regions import Regions
+from gpuaug.render.distorted_masks import Leg
+from gpuaug.render.maps import MapJob
 from gpuaug.targets import maps
 from gpuaug.targets.columns import Column
 
@@ -37,9 +39,9 @@ def carry_flow(column: Column, plan: Plan, options: Options) -> None:
     source = parts[0] if len(parts) == 1 else torch.cat(parts or [flows[0].new_empty(0, dtype=torch.float32)])
     order, leading = group.argsort(kind="stable"), tuple(flows[0].shape[:-2])
     copies = Regions(regions.sample, order.argsort(), regions.matrix, regions.region)
-    column.write(
-        maps.planned(source, size[order], leading, copies, ratio.size(plan.size), invalid, options.backend)
-    )
+    canvas, depth = ratio.size(plan.size), math.prod(leading)
+    job = MapJob.of(source, size[order].repeat(depth, axis=0), [Leg.of(copies, canvas, depth)], (), invalid)
+    column.write(maps.Maps(job, canvas, leading, options.backend))
 
 
 def _moved_vectors(flow: Tensor, forward: np.ndarray) -> Tensor:

@@ -60,7 +60,7 @@ def refuse_unmovable(roles: set[str], trace: Trace) -> None:
     for distortion in trace.distortions:
         movable = {"label"} if distortion.work is None else {"label", "mask"}
         if isinstance(distortion.work, Remap):
-            movable |= {*OBJECT_KINDS, "skeleton", "points"}
+            movable |= {*OBJECT_KINDS, "skeleton", "points", "map"}
         if clash := sorted(roles - movable):
             noun = _NOUNS.get(clash[0], clash[0])
             raise InputError(f"{distortion.name} moves pixels without a matrix, so {noun} cannot follow it")

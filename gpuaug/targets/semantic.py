@@ -10,7 +10,6 @@ from torch import Tensor
 from gpuaug.errors import ArgumentError, InputError
 from gpuaug.options import Options
 from gpuaug.plan.plan import Plan
-from gpuaug.plan.regions import Regions
 from gpuaug.plan.trace import Trace
 from gpuaug.render.backends import Backend
 from gpuaug.render.distorted_masks import DistortedMasks, Leg, mask_job
@@ -49,19 +48,10 @@ def carry_semantic_mask(column: Column, plan: Plan, options: Options) -> None:
     if len(kinds := {(mask.dtype, mask.shape[:-2]) for mask in masks}) > 1:
         raise InputError(f"{column.title} differs in dtype or channels between samples: {kinds}")
     ends = [*((each.before, each.size) for each in trace.distortions), (trace.regions, plan.size)]
-    legs = [_leg(regions, size, math.prod(masks[0].shape[:-2])) for regions, size in ends]
+    legs = [Leg.of(regions, size, math.prod(masks[0].shape[:-2])) for regions, size in ends]
     fill = _fill_for(masks[0].dtype, _chosen_fill(column, masks[0], trace, options))
     facts = (tuple(masks[0].shape[:-2]), column.wrapping(plan.size), options.backend)
     column.write(SemanticMasks(mask_job(masks, legs, trace.distortions, fill), plan.size, *facts))
-
-
-def _leg(regions: Regions, size: np.ndarray, depth: int) -> Leg:
-    """For masks of `depth` planes each."""
-    rows, level = np.divmod(np.arange(len(regions) * depth), depth)
-    sample, source = (column[rows] * depth + level for column in (regions.sample, regions.source))
-    planes = Regions(sample, source, regions.matrix[rows], regions.region[rows])
-    owner = np.arange(len(size)).repeat(depth)
-    return Leg(planes.take(np.argsort(sample, kind="stable")), size[owner], owner)
 
 
 def _chosen_fill(column: Column, mask: Tensor, trace: Trace, options: Options) -> float:

@@ -102,7 +102,7 @@ class CenterCrop(Transform):
     def _plan(self, plan: Plan, draws: Draws) -> None:
         spare = plan.size - self.size[::-1]
         corner = np.where(spare < 0, -(-spare // 2), np.rint(spare / 2))
-        plan.warp(matrices.shift(-corner), self.size[::-1], fill=(0, 0, 0))
+        plan.warp(matrices.shift(-corner), self.size[::-1], fill=0)
 
 
 class RandomCrop(Transform):

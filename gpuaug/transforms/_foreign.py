@@ -100,11 +100,11 @@ class Foreign(Transform):
         return True
 
     def _draw_by_size(
-        self, plan: Plan, seeds: list[int]
+        self, plan: Plan, size: np.ndarray, seeds: list[int]
     ) -> Iterator[tuple[np.ndarray, torch.Size, kornia_draws.Parameters]]:
         """For each size of image: its active samples, their shape, and a Kornia module's draws for them."""
-        for width, height in np.unique(plan.size[plan.active], axis=0).tolist():
-            samples = np.flatnonzero(plan.active & (plan.size == (width, height)).all(axis=1))
+        for width, height in np.unique(size[plan.active], axis=0).tolist():
+            samples = np.flatnonzero(plan.active & (size == (width, height)).all(axis=1))
             shape = torch.Size((len(samples), plan.channels, height, width))
             with seeded(seeds[samples[0]], self.step.device), torch.autocast("cpu", enabled=False):
                 parameters = self.step.forward_parameters(shape)
@@ -147,7 +147,8 @@ class OnBatch(Foreign):
     def _plan(self, plan: Plan, draws: Draws) -> None:
         seeds, is_kornias = sample_seeds(draws), is_from("kornia", type(self.step))
         if kornia_draws.skips_samples(self.step):
-            drawn = [(samples, parameters) for samples, _, parameters in self._draw_by_size(plan, seeds)]
+            by_size = self._draw_by_size(plan, plan.pixel_size, seeds)
+            drawn = [(samples, parameters) for samples, _, parameters in by_size]
             chosen = np.zeros(len(plan), bool)
             for samples, parameters in drawn:
                 chosen[samples] = kornia_draws.is_chosen(parameters)

@@ -62,7 +62,7 @@ class KorniaGeometry(Foreign):
         matrix = np.eye(3)[None].repeat(len(plan), axis=0)
         window = np.concatenate([np.zeros_like(size), size], axis=1)
         drawn, chosen = [], np.zeros(len(plan), bool)
-        for samples, shape, on_device in self._draw_by_size(plan, seeds):
+        for samples, shape, on_device in self._draw_by_size(plan, plan.size, seeds):
             drawn.append((samples, on_device))
             parameters = {key: value.detach().cpu() for key, value in on_device.items()}
             with torch.autocast("cpu", enabled=False):

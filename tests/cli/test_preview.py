@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from gpuaug.cli import main
@@ -130,6 +131,11 @@ def test_other_pictures_are_drawn_beneath_their_image(tmp_path, capsys):
     assert image[190, 160].tolist() == clip[105, 240].tolist() == [0, 200, 0]
     assert depth[190, 80, 0] < depth[190, 240, 0] and depth[50, 160].tolist() == [0, 0, 96]
     assert flow[190, 160].tolist() == [255, 0, 0]
+    (tmp_path / "image/a.png").unlink()
+    bands = np.full((48, 96, 5), (0, 4000, 0, 9, 9), np.uint16)
+    tifffile.imwrite(tmp_path / "image/a.tif", bands, photometric="minisblack", planarconfig="contig")
+    assert preview(root, tmp_path / "sheet.png", "--preset", "letterbox_eval", *flags) == 0
+    assert np.array_split(halves(tmp_path / "sheet.png")[1], 5)[1][190, 160].tolist() == [0, 255, 0]
     (tmp_path / "map/a.npy").unlink()
     assert preview(root, tmp_path / "sheet.png", *flags) != 0
     assert "has 0 files that match a.*" in capsys.readouterr().err

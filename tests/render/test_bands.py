@@ -60,10 +60,11 @@ def test_any_depths_and_layouts_in_one_batch(bands, renderer, truth):
     "step",
     [
         T.Compose([T.Resize((9, 20)), T.RandomQuarterTurn(), T.RandomInvert(), T.Resize((8, 17))]),
+        T.Compose([T.CenterCrop(12), T.RandomLensDistortion((0.3, 0.3), fill=90)]),
         T.Compose([T.Mosaic(12), T.RandomPerspective(0.4, p=1, fill=9000), T.CoarseDropout(fill=40)]),
         T.Compose([T.Resize((8, 9)), T.RandomErasing(1, value="random"), T.RandomRotate(20, "edge")]),
     ],
-    ids=["turned", "layers", "passes"],
+    ids=["turned", "bent", "layers", "passes"],
 )
 def test_layers_and_passes(step, renderer, truth):
     images = tiles(5, (13, 30), (12, 11))

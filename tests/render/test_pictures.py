@@ -19,16 +19,17 @@ from tests.render.fake_cuda import fake_cuda
 from tests.render.test_no_sync import needs_cuda_build
 
 
-def test_every_renderer_draws_a_map_with_holes(renderer):
-    depth = 100 + torch.arange(16.0).expand(1, 12, 16).clone()
-    depth[0, 3:6, 4:7] = torch.nan
-    targets = [{"depth": depth[0], "mask": depth[0].isfinite()}]
-    _, (moved,) = renderer(
-        T.RandomRotate((25, 25)), torch.zeros(1, 1, 12, 16), targets, kinds={"depth": "map"}
-    )
-    valid = moved["depth"][moved["mask"]]
-    assert torch.equal(moved["depth"].isfinite(), moved["mask"])
-    assert valid.min() > 99.99 and valid.max() < 115.01 and (valid % 1 > 0.01).float().mean() > 0.6
+@pytest.mark.parametrize("invalid", [torch.nan, -1.0])
+def test_every_renderer_draws_a_map_with_holes(renderer, invalid):
+    depth = 100 + torch.arange(16.0).expand(12, 16).clone()
+    depth[3:6, 4:7] = torch.nan
+    targets = [{"depth": depth.nan_to_num(invalid), "mask": depth.nan_to_num(0)}]
+    options = {"kinds": {"depth": "map"}, "invalid": {"depth": invalid}}
+    _, (moved,) = renderer(T.RandomRotate((25, 25)), torch.zeros(1, 1, 12, 16), targets, **options)
+    depth, nearest = moved["depth"].cpu(), moved["mask"].cpu()
+    holes, valid = depth[nearest == 0], depth[nearest > 0]
+    assert len(holes) > 9 and holes.isclose(torch.tensor(invalid), equal_nan=True).all()
+    assert (valid - nearest[nearest > 0]).abs().max() < 0.51 and (valid % 1 > 0.01).float().mean() > 0.6
 
 
 STEPS = [
@@ -61,9 +62,10 @@ def launches(count, frames=(), kind=None, value=None):
         ((), "image", torch.zeros(3, 96, 128, dtype=torch.uint8), 0),
         ((), "map", torch.ones(12, 16), 3),
         ((9,), "flow", torch.ones(8, 2, 24, 32), 3),
-        ((), "map", torch.full((12, 16), torch.nan), 5),  # two uploads and three kernels
+        ((), "map", torch.full((12, 16), torch.nan), 3),
+        ((), "flow", torch.full((2, 24, 32), torch.nan), 3),
     ],
-    ids=["clip", "image", "map", "flow", "map with holes"],
+    ids=["clip", "image", "map", "flow", "map with holes", "flow with holes"],
 )
 def test_a_picture_adds_few_launches_and_no_wait(frames, kind, value, most):
     pytest.importorskip("triton")

@@ -79,3 +79,18 @@ def test_masks_keep_their_very_values(renderer, dtype, most):
     _, moved = renderer(Waves((3, 2)), noise(*SIZES[:2]), given, mask_fill=7)
     for mask, target in zip(masks, moved, strict=True):
         assert target["mask"].dtype == dtype and torch.equal(target["mask"].cpu(), expected(mask, [7], 0))
+
+
+def test_a_map_is_blended_but_never_with_a_hole(renderer):
+    depth = 1000 + 50 * torch.rand(2, *SIZES[0], generator=torch.Generator().manual_seed(0))
+    depth[:, 2:4, 5:8] = torch.nan
+    chain = T.Compose([T.RandomHorizontalFlip(1), Waves((3, 2)), T.RandomVerticalFlip(1)])
+    options = {"kinds": {1: "map"}, "invalid": {1: 0}}
+    _, (moved,) = renderer(chain, noise(SIZES[0]), [depth.nan_to_num(0).to(renderer.device)], **options)
+    moved, depth = moved.cpu().flip(1), depth.flip(2)
+    nearest, blended = expected(depth.nan_to_num(0), [0, 0], 0), expected(depth, [0, 0], 1, "nearest")
+    assert torch.equal(moved == 0, nearest == 0)
+    wanted = torch.where(blended.isnan() | (nearest == 0), nearest, blended)
+    # At the rim, which pixel has no weight differs, and with it whether a hole there is met.
+    assert ((moved - wanted).abs() < 0.01).float().mean() > 0.97
+    assert ((moved - wanted).abs() < 0.01)[moved != nearest].all() and (moved != nearest).sum() > 50

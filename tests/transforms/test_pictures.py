@@ -113,6 +113,32 @@ def test_each_frame_and_image_gets_what_it_would_get_alone(name):
     torch.testing.assert_close(moved, chain(others, seed=3))
 
 
+@pytest.mark.parametrize(
+    ("steps", "bands"),
+    [
+        ([T.RandomRotate(9), T.RandomAutocontrast(1), T.RandomEqualize(1)], 3),
+        ([T.Pad(2, fill=200), T.ElasticTransform(fill=200)], 3),
+        ([T.CenterCrop(20), T.GaussianBlur(3)], 5),
+        ([T.RandomGridDistortion(), T.MixUp()], 5),
+    ],
+)
+def test_deep_pictures_beside_bytes_get_what_they_would_get_alone(steps, bands):
+    photos, deep = (noise(2, 3, 16, 24) * 255).byte(), (noise(2, bands, 16, 24) * 4095).to(torch.uint16)
+    chain = T.Compose(steps, kinds={1: "image"})
+    alone = chain(photos, seed=0), chain(deep, seed=0)
+    torch.testing.assert_close(chain(photos, deep, seed=0), alone)
+    torch.testing.assert_close(chain(deep, photos, seed=0), alone[::-1])
+    torch.testing.assert_close(chain(torch.stack([deep, deep], 1), seed=0)[:, 1], alone[1])
+
+
+def test_kornia_erases_the_same_place_at_any_resolution():
+    chain = T.Compose([K.RandomErasing(p=0.7)], kinds={1: "image"})
+    small, large = chain(torch.ones(6, 1, 40, 40), torch.ones(6, 1, 120, 120), seed=0)
+    assert (small == 0).sum() > 500 and (avg_pool2d(large, 3) - small).abs().mean() < 0.02
+    with pytest.raises(InputError, match="one ratio"):
+        chain([torch.ones(1, 8, 8)] * 8, [torch.ones(1, side, side) for side in (16, 24) * 4], seed=0)
+
+
 def test_a_second_image_may_have_other_channels():
     grey, colour = noise(2, 1, 24, 32), noise(2, 3, 24, 32)
     chain = T.Compose([T.RandomRotate(30)], kinds={1: "image"})
@@ -276,6 +302,8 @@ class Unseeded(T.GeometricTransform):
         (T.MixUp(), "map", (24, 32), "MixUp cannot mix samples that have a map"),
         (T.DetectionMixUp(), "flow", (2, 24, 32), "DetectionMixUp cannot mix samples that have flow"),
         (K.RandomThinPlateSpline(), "flow", (2, 24, 32), "RandomThinPlateSpline .* flow"),
+        (T.RandomLensDistortion(), "flow", (2, 24, 32), "RandomLensDistortion .* flow"),
+        (T.RandomLensDistortion(), "map", (12, 16), "RandomLensDistortion works in"),
         (K.RandomElasticTransform(), "image", (3, 48, 64), "RandomElasticTransform works in"),
         (K.RandomAffine(9, padding_mode="reflection"), "image", (3, 48, 64), "RandomAffine works in"),
         (lambda images: images.roll(3, -1), "image", (3, 48, 64), "moves pixels"),

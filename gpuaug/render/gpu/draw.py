@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuaug.pixels import Pixels
+from gpuaug.plan import layers
 from gpuaug.plan.program import CUBIC_A, STEP_WIDTH, WHITE, Filter, Pass, Rim
 from gpuaug.render import tables as t
 from gpuaug.render.canvas import Canvas
@@ -36,7 +37,8 @@ SUPPORT, COLOUR, EDGES, NOTHING, BYTES, SHORTS, STEP = map(
 NEARLY_WHITE = tl.constexpr(WHITE)
 NEAREST, BICUBIC = tl.constexpr(Filter.NEAREST.value), tl.constexpr(Filter.BICUBIC.value)
 A_START, A_SLOPE = map(tl.constexpr, CUBIC_A)
-HARD, TORCHVISION = tl.constexpr(Rim.HARD.value), tl.constexpr(Rim.TORCHVISION.value)
+HARD, TORCHVISION, HOLES = (tl.constexpr(rim.value) for rim in (Rim.HARD, Rim.TORCHVISION, Rim.HOLES))
+TIE_BREAK = tl.constexpr(tuple(layers.TIE_BREAK.tolist()))
 
 
 @triton.jit
@@ -113,6 +115,12 @@ def _share_inside(layer: Value, axis: tl.constexpr, centre: Value) -> Value:
 
 
 @triton.jit
+def _nearest(layer: Value, axis: tl.constexpr, centre: Value) -> Value:
+    low, high = whole_number(layer, WINDOW + axis), whole_number(layer, WINDOW + 2 + axis)
+    return tl.minimum(tl.maximum(tl.floor(centre + TIE_BREAK[axis]).to(tl.int32), low), high - 1)
+
+
+@triton.jit
 def _from_levels(levels: Value, white: tl.constexpr) -> Value:
     value = unit(levels * (1 / white))
     return tl.where(value < NEARLY_WHITE, value, 1.0)
@@ -137,7 +145,12 @@ def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tup
             r, g, b = _from_levels(r, 65535), _from_levels(g, 65535), _from_levels(b, 65535)
         else:
             r, g, b = _filter(address.to(tl.pointer_type(tl.float32)), layer, real, u, v, wanted)
-        if whole_number(layer, RIM) != HARD:
+        if whole_number(layer, RIM) == HOLES:
+            at = _nearest(layer, 1, v) * tl.load(layer + ROW_STRIDE) + _nearest(layer, 0, u)
+            is_hole = r != r
+            nearest = tl.load(address.to(tl.pointer_type(tl.float32)) + at, mask=wanted & is_hole, other=0)
+            r = tl.where(is_hole, tl.where(nearest != nearest, fill_r, nearest), r)
+        elif whole_number(layer, RIM) != HARD:
             share = _share_inside(layer, 0, u) * _share_inside(layer, 1, v)
             dimmed = tl.where(whole_number(layer, RIM) == TORCHVISION, share, 1.0)
             r = (r * dimmed - fill_r) * share + fill_r
