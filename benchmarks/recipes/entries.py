@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 import gpuaug
 from benchmarks.peers import torchvision_tensors
 from benchmarks.recipes import chains, pictures, tiles
+from benchmarks.recipes.late_floats import LateFloats
 from gpuaug.bench.contenders import (
     BASELINE,
     Job,
@@ -23,6 +24,7 @@ from gpuaug.bench.contenders import (
 from gpuaug.bench.photos import Photo
 from gpuaug.bench.race import Entry
 from gpuaug.bench.torchvision_recipe import TorchvisionDataset, open_with_pillow
+from gpuaug.presets import _IMAGENET_MEAN, _IMAGENET_STD
 
 OURS = "gpuaug"
 
@@ -156,33 +158,40 @@ def satellite(job: Job) -> list[Entry]:
     counts, peers = job.worker_counts(bytes_per_value=4 * tiles.BANDS // 3 + 1), []
     for name, load in loads.items():
         peers += on_plain_torch_loader(job, BASELINE, name, tiles.Tiles(files, load), counts)
+    integers = tiles.Tiles(
+        files, partial(tiles.by_albumentations, tiles.albumentations_chain(job.size, False))
+    )
+    late = LateFloats(tiles.MEAN, tiles.STD)
+    peers += map(late.after, on_plain_torch_loader(job, BASELINE, "Albumentations", integers, counts))
     return [peers, _ours(job, tiles.Tiles(files, tiles.undecoded), chain)]
 
 
 def _several(
-    job: Job, dataset: Callable[..., Any], v2: Any, albumentations: Any, transform: Any
+    job: Job, dataset: Callable[..., Any], late: LateFloats, v2: Any, albumentations: Any, transform: Any
 ) -> list[Entry]:
-    theirs = {name: dataset(read, v2) for name, read in TORCHVISION.items()}
-    theirs["Albumentations"] = dataset(_read_with_opencv, albumentations)
-    counts = job.worker_counts(bytes_per_value=4 * pictures.FRAMES)  # a clip's
-    peers = [
-        peer
-        for name, each in theirs.items()
-        for peer in on_plain_torch_loader(job, BASELINE, name, each, counts)
-    ]
-    return [peers, _ours(job, dataset(gpuaug.read), transform)]
+    """The last three make each side's chain."""
+    ways = {name: (read, v2) for name, read in TORCHVISION.items()}
+    ways["Albumentations"] = _read_with_opencv, albumentations
+    counts, peers = job.worker_counts(bytes_per_value=4 * pictures.FRAMES), []  # a clip's
+    for name, (read, chain) in ways.items():
+        floats, integers = (
+            on_plain_torch_loader(job, BASELINE, name, dataset(read, chain(job.size, floats)), counts)
+            for floats in (True, False)
+        )
+        peers += [*floats, *map(late.after, integers)]
+    return [peers, _ours(job, dataset(gpuaug.read), transform(job.size))]
 
 
 def super_resolution(job: Job) -> list[Entry]:
     dataset = partial(pictures.Pairs, pictures.pair_files(job.photos.samples, job.size))
     makers = (pictures.torchvision_pairs, pictures.albumentations_pairs, pictures.our_pairs)
-    return _several(job, dataset, *(make(job.size) for make in makers))
+    return _several(job, dataset, LateFloats(is_pair=True), *makers)
 
 
 def clips(job: Job) -> list[Entry]:
     dataset = partial(pictures.Clips, pictures.frame_files(job.photos.samples))
     makers = (pictures.torchvision_clips, pictures.albumentations_clips, pictures.our_clips)
-    return _several(job, dataset, *(make(job.size) for make in makers))
+    return _several(job, dataset, LateFloats(_IMAGENET_MEAN, _IMAGENET_STD), *makers)
 
 
 @dataclass(frozen=True)

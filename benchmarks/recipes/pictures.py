@@ -81,10 +81,11 @@ def our_pairs(size: int) -> T.Compose:
     return T.Compose([T.RandomCrop(size // SCALE), *flips], kinds={1: "image"})
 
 
-def torchvision_pairs(size: int) -> Callable[[Any, Any], Any]:
+def torchvision_pairs(size: int, floats: bool) -> Callable[[Any, Any], Any]:
     """Neither library crops at two resolutions, so their users do that by hand."""
     flips = [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
-    rest = v2.Compose([v2.ToImage(), *flips, v2.ToDtype(torch.float32, scale=True), v2.ToPureTensor()])
+    values = [v2.ToDtype(torch.float32, scale=True)] * floats
+    rest = v2.Compose([v2.ToImage(), *flips, *values, v2.ToPureTensor()])
     return partial(_torchvision_pair, rest, size // SCALE)
 
 
@@ -93,9 +94,9 @@ def _torchvision_pair(rest: Any, side: int, small: Any, large: Any) -> Any:
     return rest(functional.crop(small, *box), functional.crop(large, *(SCALE * each for each in box)))
 
 
-def albumentations_pairs(size: int) -> Callable[[Any, Any], Any]:
+def albumentations_pairs(size: int, floats: bool) -> Callable[[Any, Any], Any]:
     A = chains._albumentations()
-    steps = [A.HorizontalFlip(), A.VerticalFlip(), A.ToFloat(), A.ToTensorV2()]
+    steps = [A.HorizontalFlip(), A.VerticalFlip(), *[A.ToFloat()] * floats, A.ToTensorV2()]
     rest = A.Compose(steps, additional_targets={"large": "image"}, is_check_shapes=False)
     return partial(_albumentations_pair, rest, size // SCALE)
 
@@ -112,8 +113,9 @@ def our_clips(size: int) -> T.Compose:
     return T.Compose(steps, kinds={0: "clip"})
 
 
-def torchvision_clips(size: int) -> Callable[[list[Any]], Any]:
-    steps = [v2.RandomResizedCrop(size), v2.RandomHorizontalFlip(), *chains._normalised(), v2.ToPureTensor()]
+def torchvision_clips(size: int, floats: bool) -> Callable[[list[Any]], Any]:
+    values = chains._normalised() if floats else [v2.ToImage()]
+    steps = [v2.RandomResizedCrop(size), v2.RandomHorizontalFlip(), *values, v2.ToPureTensor()]
     return partial(_torchvision_clip, v2.Compose(steps))
 
 
@@ -125,9 +127,9 @@ def _torchvision_clip(chain: Any, frames: list[Any]) -> Any:
     return chain(tv_tensors.Video(video))
 
 
-def albumentations_clips(size: int) -> Callable[[list[Any]], Any]:
+def albumentations_clips(size: int, floats: bool) -> Callable[[list[Any]], Any]:
     A = chains._albumentations()
-    steps = [A.RandomResizedCrop((size, size)), A.HorizontalFlip(), A.Normalize(), A.ToTensorV2()]
+    steps = [A.RandomResizedCrop((size, size)), A.HorizontalFlip(), *[A.Normalize()] * floats, A.ToTensorV2()]
     return partial(_albumentations_clip, A.Compose(steps))
 
 

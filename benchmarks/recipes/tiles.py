@@ -17,7 +17,7 @@ from benchmarks.recipes.chains import _albumentations
 from gpuaug.bench.photos import Photo
 
 BANDS, _MOST_FILES = 13, 128
-_MEAN, _STD = np.linspace(1000, 2500, BANDS) / 65535, np.linspace(400, 1000, BANDS) / 65535
+MEAN, STD = np.linspace(1000, 2500, BANDS) / 65535, np.linspace(400, 1000, BANDS) / 65535
 
 
 class Files:
@@ -50,11 +50,11 @@ class Tiles:
         return self.load(*self.files.pairs[index])
 
 
-def albumentations_chain(size: int) -> Any:
+def albumentations_chain(size: int, floats: bool = True) -> Any:
     A = _albumentations()
-    normalise = A.Normalize(_MEAN.tolist(), _STD.tolist(), max_pixel_value=65535)
+    normalise = A.Normalize(MEAN.tolist(), STD.tolist(), max_pixel_value=65535)
     crop = A.RandomResizedCrop((size, size), scale=(0.5, 1))
-    return A.Compose([crop, A.HorizontalFlip(), A.VerticalFlip(), normalise, A.ToTensorV2()])
+    return A.Compose([crop, A.HorizontalFlip(), A.VerticalFlip(), *[normalise] * floats, A.ToTensorV2()])
 
 
 def torchvision_chain(size: int) -> v2.Compose:
@@ -64,7 +64,7 @@ def torchvision_chain(size: int) -> v2.Compose:
             v2.RandomResizedCrop(size, (0.5, 1), antialias=False),
             v2.RandomHorizontalFlip(),
             v2.RandomVerticalFlip(),
-            v2.Normalize(_MEAN.tolist(), _STD.tolist(), inplace=True),
+            v2.Normalize(MEAN.tolist(), STD.tolist(), inplace=True),
             v2.ToPureTensor(),
         ]
     )
