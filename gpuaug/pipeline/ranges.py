@@ -20,11 +20,12 @@ _on_the_gpu: list[_cuda.Later] = []
 def check_floats(inputs: Inputs, program: Program, dtype: torch.dtype) -> None:
     """On a GPU, a batch's first image is judged at a later call, so that nothing waits.
 
-    Of files, which must be decoded for this, only a batch's first is judged.
+    Of files, which must be decoded for this, only those of one sample are judged.
     """
     if not (program.clips_input or (program.keeps_unit and dtype == torch.uint8)):
         return
-    for row in [row for row in np.flatnonzero(inputs.is_float).tolist() if len(inputs.file[row])][:1]:
+    files = [row for row in np.flatnonzero(inputs.is_float).tolist() if len(inputs.file[row])]
+    for row in (row for row in files if inputs.slot[row] == inputs.slot[files[0]]):
         with suppress(ImageError):  # which is raised again when the batch is decoded
             _judge(inputs.name[row], float(np.fmax.reduce(decode_upright(inputs.files().probed(row)), None)))
     floats = {row: image.detach() for row, image in inputs.tensors.items() if image.is_floating_point()}

@@ -1,4 +1,4 @@
-"""Planes of floats with NaN for holes. A pixel is blended, or beside a hole it is the nearest instead."""
+"""Planes of floats with NaN for holes. A pixel is blended, or beside a hole or an infinity, the nearest."""
 
 import math
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ class MapJob:
         else:
             nearest = replace(nearest, first=replace(nearest.first, source=source))
         blend, copy = self._drawn(self.blended, source, name), nearest.draw(device, backend)
-        flat = torch.where(blend.isnan() | copy.isnan(), copy, blend)
+        flat = torch.where((blend + copy).isfinite(), blend, copy)
         return flat if math.isnan(self.invalid) else flat.masked_fill_(flat.isnan(), self.invalid)
 
     def _drawn(self, program: Program, source: Tensor, name: str) -> Tensor:

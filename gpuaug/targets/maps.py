@@ -58,7 +58,9 @@ def carry_map(column: Column, plan: Plan, options: Options) -> None:
 
 
 def invalid_value(column: Column, options: Options) -> float:
-    return dict(options.invalid).get(column.key, math.nan)
+    """As a float32, like the values. GDAL's usual one, -3.4028235e38, is otherwise just out of range."""
+    named = dict(options.invalid).get(column.key, math.nan)
+    return torch.tensor(named, dtype=torch.float64, device="cpu").float().item()
 
 
 def checked(column: Column, plan: Plan) -> tuple[list[Tensor], Ratio]:

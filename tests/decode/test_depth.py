@@ -172,6 +172,12 @@ def test_a_float_file_that_would_burn_out_is_refused():
     assert images.max() == pytest.approx(2047 / 1024)
     with pytest.raises(InputError, match="reaches 4095"):
         list(batches([file], T.RandomGamma((0.5, 2))))
+    pairs, chain = (
+        [(read(tiff(RAMP / 4095)), read(file))],
+        T.Compose([T.ColorJitter(0.2)], kinds={1: "image"}),
+    )
+    with pytest.raises(InputError, match="reaches 4095"):
+        list(gpuaug.DataLoader(pairs, 1, transform=chain))
 
 
 @pytest.mark.parametrize("kind", ["map", "mask"])

@@ -91,7 +91,7 @@ def only_geometry(monkeypatch):
             operate(plan, function, partner, *others, **options)
 
     monkeypatch.setattr(Plan, "operate", blend)
-    for name in ("recolour", "look_up", "paint", "cover"):
+    for name in ("recolour", "rescale", "look_up", "paint", "cover"):
         monkeypatch.setattr(Plan, name, lambda *_, **__: None)
 
 

@@ -22,11 +22,14 @@ from tests.render.test_no_sync import needs_cuda_build
 @pytest.mark.parametrize("invalid", [torch.nan, -1.0])
 def test_every_renderer_draws_a_map_with_holes(renderer, invalid):
     depth = 100 + torch.arange(16.0).expand(12, 16).clone()
-    depth[3:6, 4:7] = torch.nan
-    targets = [{"depth": depth.nan_to_num(invalid), "mask": depth.nan_to_num(0)}]
+    depth[3:6, 4:7], depth[7, 9] = torch.nan, torch.inf
+    targets = [{"depth": depth.nan_to_num(invalid, torch.inf), "mask": depth.nan_to_num(0)}]
     options = {"kinds": {"depth": "map"}, "invalid": {"depth": invalid}}
     _, (moved,) = renderer(T.RandomRotate((25, 25)), torch.zeros(1, 1, 12, 16), targets, **options)
     depth, nearest = moved["depth"].cpu(), moved["mask"].cpu()
+    is_far = nearest > 200
+    assert torch.equal(depth.isinf(), is_far) and is_far.any()
+    depth, nearest = depth[~is_far], nearest[~is_far]
     holes, valid = depth[nearest == 0], depth[nearest > 0]
     assert len(holes) > 9 and holes.isclose(torch.tensor(invalid), equal_nan=True).all()
     assert (valid - nearest[nearest > 0]).abs().max() < 0.51 and (valid % 1 > 0.01).float().mean() > 0.6

@@ -162,10 +162,10 @@ def test_a_map_keeps_its_values_and_skips_the_colour_steps():
 
 
 @pytest.mark.parametrize("backend", ["fused", "kornia"])
-@pytest.mark.parametrize("invalid", [None, 0, -1, float("inf")])
+@pytest.mark.parametrize("invalid", [None, 0, -3.4028235e38, float("inf")])
 def test_invalid_pixels_never_blend(backend, invalid):
     is_valid = noise(2, 48, 64) > 0.1
-    depth = torch.where(is_valid, 1000 + noise(2, 48, 64, seed=1), torch.nan if invalid is None else invalid)
+    depth = torch.where(is_valid, 1000 + noise(2, 48, 64, seed=1), torch.tensor(np.float32(invalid)))
     named = {} if invalid is None else {"depth": invalid}
     for seed in range(6):
         chain = T.Compose(random_chain(seed), kinds={"depth": "map"}, invalid=named, backend=backend)

@@ -147,7 +147,7 @@ def _sample(layer: Value, real: Value, x: Value, y: Value, wanted: Value) -> tup
             r, g, b = _filter(address.to(tl.pointer_type(tl.float32)), layer, real, u, v, wanted)
         if whole_number(layer, RIM) == HOLES:
             at = _nearest(layer, 1, v) * tl.load(layer + ROW_STRIDE) + _nearest(layer, 0, u)
-            is_hole = r != r
+            is_hole = (r != r) | (tl.abs(r) == float("inf"))
             nearest = tl.load(address.to(tl.pointer_type(tl.float32)) + at, mask=wanted & is_hole, other=0)
             r = tl.where(is_hole, tl.where(nearest != nearest, fill_r, nearest), r)
         elif whole_number(layer, RIM) != HARD:
