@@ -19,7 +19,7 @@ from gpuaug.pipeline.recipe import Recipe
 from gpuaug.plan.joined import joined, reordered, structure
 from gpuaug.plan.layers import Layers
 from gpuaug.plan.plan import Plan, upright_size
-from gpuaug.plan.program import Operation, Part, Pass, Program
+from gpuaug.plan.program import Part, Pass, Program
 from gpuaug.plan.scaled import Ratio
 from gpuaug.render.execute import Images
 from gpuaug.targets.images import Path, Picture, UndrawnImages
@@ -83,6 +83,7 @@ def plan_pictures(
     frames = {(): 0} | {each.path: len(each.frames) * each.is_clip for each in _listed(inputs)[0]}
     sources = iter(np.arange(len(images)).reshape(count, -1).T)
     programs = {_form(inputs): _ending_in_a_pass(*first, first[0].size)}
+    structures: dict[Hashable, Hashable] = {}
     groups: dict[Hashable, list[tuple[Path, Program, np.ndarray]]] = {}
     for path, length in frames.items():
         rows = [next(sources) for _ in range(length or 1)]
@@ -93,12 +94,9 @@ def plan_pictures(
                 scene, program = plan(frame)
                 _check_same_draws(scene, first[0], path)
                 programs[form] = _ending_in_a_pass(scene, program, ratio.size(scene.size))
-            program = programs[form]
-            # Joined operations share one function, which was made for images of one dtype.
-            has_operations = any(isinstance(stage, Operation) for stage in program.stages)
-            groups.setdefault((*form[: 1 + has_operations], structure(program)), []).append(
-                (path, program, numbers)
-            )
+            if form not in structures:
+                structures[form] = frame.channels, structure(programs[form], frame.itemsize.tobytes())
+            groups.setdefault(structures[form], []).append((path, programs[form], numbers))
         if sum(any(member[0] == path for member in group) for group in groups.values()) > 1:
             raise InputError(f"the frames of {_title(path)} differ in their channels or dtype")
     for end in ends:

@@ -1,6 +1,6 @@
 """The programs of several pictures as one, stage by stage, so that more pictures take no more launches."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,11 +33,22 @@ _COLUMNS: dict[type, tuple[str, ...]] = {
 }
 
 
-def structure(program: Program) -> tuple[Any, ...]:
-    """Equal for programs of one chain that can be joined."""
+def structure(program: Program, dtypes: Hashable) -> tuple[Any, ...]:
+    """Equal for programs of one chain that can be joined. `dtypes` stands for those of its images."""
     facts = ("channels", "as_bytes", "kind")
-    stages = (*program.stages, program.final)
-    return tuple((type(stage), *(getattr(stage, fact, None) for fact in facts)) for stage in stages)
+    return tuple(
+        _work(stage, dtypes)
+        if isinstance(stage, Operation)
+        else (type(stage), *(getattr(stage, f, None) for f in facts))
+        for stage in (*program.stages, program.final)
+    )
+
+
+def _work(stage: Operation, dtypes: Hashable) -> Hashable:
+    """Joined operations share the first one's work. A function may hold a fill in its images' own unit."""
+    if not isinstance(stage.function, Effect):
+        return dtypes
+    return tuple(v.tobytes() if isinstance(v, np.ndarray) else v for v in vars(stage.function).values())
 
 
 def joined(

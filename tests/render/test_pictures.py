@@ -63,12 +63,13 @@ def launches(count, frames=(), kind=None, value=None):
     [
         ((9,), None, None, 0),
         ((), "image", torch.zeros(3, 96, 128, dtype=torch.uint8), 0),
+        ((), "image", torch.zeros(3, 24, 32, dtype=torch.uint16), 1),  # an upload for each dtype
         ((), "map", torch.ones(12, 16), 3),
         ((9,), "flow", torch.ones(8, 2, 24, 32), 3),
         ((), "map", torch.full((12, 16), torch.nan), 3),
         ((), "flow", torch.full((2, 24, 32), torch.nan), 3),
     ],
-    ids=["clip", "image", "map", "flow", "map with holes", "flow with holes"],
+    ids=["clip", "image", "16 bits", "map", "flow", "map with holes", "flow with holes"],
 )
 def test_a_picture_adds_few_launches_and_no_wait(frames, kind, value, most):
     pytest.importorskip("triton")
