@@ -83,6 +83,7 @@ def plan_pictures(
     frames = {(): 0} | {each.path: len(each.frames) * each.is_clip for each in _listed(inputs)[0]}
     sources = iter(np.arange(len(images)).reshape(count, -1).T)
     programs = {_form(inputs): _ending_in_a_pass(*first, first[0].size)}
+    structures: dict[Hashable, Hashable] = {}
     groups: dict[Hashable, list[tuple[Path, Program, np.ndarray]]] = {}
     for path, length in frames.items():
         rows = [next(sources) for _ in range(length or 1)]
@@ -93,9 +94,9 @@ def plan_pictures(
                 scene, program = plan(frame)
                 _check_same_draws(scene, first[0], path)
                 programs[form] = _ending_in_a_pass(scene, program, ratio.size(scene.size))
-            groups.setdefault((*form[:2], structure(programs[form])), []).append(
-                (path, programs[form], numbers)
-            )
+            if form not in structures:
+                structures[form] = frame.channels, structure(programs[form], frame.itemsize.tobytes())
+            groups.setdefault(structures[form], []).append((path, programs[form], numbers))
         if sum(any(member[0] == path for member in group) for group in groups.values()) > 1:
             raise InputError(f"the frames of {_title(path)} differ in their channels or dtype")
     for end in ends:
@@ -164,7 +165,7 @@ def _title(path: Path) -> str:
 
 def _form(frame: Inputs) -> tuple[Hashable, ...]:
     """All that a program depends on."""
-    columns = (frame.is_float, frame.size, frame.orientation, frame.reduction)
+    columns = (frame.itemsize, frame.size, frame.orientation, frame.reduction)
     return frame.channels, *(column.tobytes() for column in columns)
 
 
@@ -212,7 +213,7 @@ def _ending_in_a_pass(plan: Plan, program: Program, size: np.ndarray) -> Program
     if isinstance(program.final, Pass):
         return program
     everyone = np.arange(len(size))
-    copies = Layers.whole(everyone, program.final, size)
+    copies = Layers.whole(everyone, program.final, size, plan.planes)
     return replace(program, final=copies.to_pass(everyone, size, plan.channels, as_bytes=False))
 
 
