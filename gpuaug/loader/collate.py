@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from gpuaug import _private
+from gpuaug.decode import EncodedImage
 from gpuaug.errors import InputError
 from gpuaug.images import torchvision_kind
 from gpuaug.interop.translator import Form
@@ -155,9 +156,9 @@ def _columns(table: Table, options: Options, device: torch.device) -> dict[Any, 
             try:
                 columns[key] = trees.move(default_collate(list(table.values(key))), device)
             except (TypeError, RuntimeError, KeyError) as error:
-                raise InputError(
-                    f"the samples' {key!r} cannot be stacked ({error}); pass a collate_fn"
-                ) from error
+                is_file = isinstance(table.values(key)[0], EncodedImage)
+                advice = "declare it in Compose(kinds=...)" if is_file else "pass a collate_fn"
+                raise InputError(f"the samples' {key!r} cannot be stacked ({error}); {advice}") from error
     return columns
 
 

@@ -4,6 +4,7 @@ import albumentations as A
 import cv2
 import numpy as np
 import pytest
+import torch
 
 import gpuaug
 from gpuaug.interop.albumentations import overlays
@@ -145,3 +146,9 @@ def test_a_safe_crop_round_a_whole_image_only_resizes():
 def test_a_safe_crop_needs_boxes():
     with pytest.raises(gpuaug.InputError, match='BBoxSafeRandomCrop needs "bboxes"'):
         ours(A.Compose([A.BBoxSafeRandomCrop()]), picture())
+
+
+def test_weather_refuses_a_second_image_of_another_size():
+    chain = gpuaug.transforms.Compose([A.RandomShadow(p=1)], kinds={"large": "image"})
+    with pytest.raises(gpuaug.InputError, match="RandomShadow works in the first image's pixels"):
+        chain(torch.rand(3, 16, 16), {"large": torch.rand(3, 32, 32)})

@@ -142,3 +142,9 @@ def test_albumentations_with_one_import(files, call):
     ours, theirs, is_ours = batches(Calls(files, by_keyword(additional_targets={"right": "image"}), call))
     assert is_ours == (call is not a_touched_clip)
     assert_close(ours, theirs)
+
+
+def test_an_undeclared_second_file_is_told_what_to_declare(paths):
+    items = [(gpuaug.read(paths[0]), gpuaug.read(paths[1]))]
+    with pytest.raises(gpuaug.InputError, match=r"kinds="):
+        next(iter(gpuaug.DataLoader(items, transform=gpuaug.transforms.RandomHue(0.1))))

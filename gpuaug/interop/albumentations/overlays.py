@@ -48,6 +48,7 @@ def _sent(maps: Maps, samples: np.ndarray, like: Tensor) -> Tensor:
 class _Mapped(PixelStep):
     def _maps(self, plan: Plan, draws: Draws) -> Maps:
         seeds, maps = sample_seeds(draws), {}
+        plan.trace.in_pixels += (type(self).__name__,)
         for sample in np.flatnonzero(plan.active).tolist():
             width, height = plan.size[sample].tolist()
             drawn = self._draw(np.random.default_rng(seeds[sample]), width, height)
