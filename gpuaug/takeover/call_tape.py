@@ -49,10 +49,7 @@ class CallTape(Tape):
 
     def image(self, call: Call, shape: tuple[int, ...] = _UNKNOWN) -> Computed:
         """Stands for a call's result. Without a `shape`, the call is planned when it is first used."""
-        source = self._sources.setdefault(id(call.source.held), len(self._sources))
-        call.slot = source % self._size if self._slot is None else self._slot
-        call.number = self._turns[call.slot]
-        self._turns[call.slot] += 1
+        self._give_slot(call)
         kind: Any = call.promised[0]
         assert call.promised[1] is not None
         self._images[image := Computed(kind, call.promised[1], shape, Tensor.detach, (), {})] = call
@@ -60,6 +57,12 @@ class CallTape(Tape):
             self._unshaped.append(image)
         self.calls.append(image)
         return image
+
+    def _give_slot(self, call: Call) -> None:
+        source = self._sources.setdefault(id(call.source.held), len(self._sources))
+        call.slot = source % self._size if self._slot is None else self._slot
+        call.number = self._turns[call.slot]
+        self._turns[call.slot] += 1
 
     def adopt(self, result: Any) -> Any:
         """What a chain has given, with a tensor of this tape for its stand-in, if this is a `collate_fn`."""

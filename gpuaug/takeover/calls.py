@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuaug.images import plain
 from gpuaug.takeover import arrays, causes, hooks, pending
 from gpuaug.takeover.arguments import Arguments
 from gpuaug.takeover.generators import GeneratorWatch, rewound
@@ -31,6 +32,7 @@ class Call:
         draws: The slot and the turn that decide its draws, if they had to be fixed before that was known.
         results: The real ones, once there was a `cause` to make them.
         planned: What stands for them otherwise, once the batch is planned.
+        copies: How many copies of its image were asked for. Each is a further part of the result.
     """
 
     item: "Item | None"
@@ -49,6 +51,7 @@ class Call:
     cause: str | None = None
     planned: Sequence[Any] = ()
     handles: list[weakref.ref[Any]] = field(default_factory=list)
+    copies: int = 0
 
     def stand_ins(self) -> list[Any]:
         """What the user's code gets in place of the image, and of each target that moves."""
@@ -58,12 +61,21 @@ class Call:
         self.handles = [weakref.ref(stand_in) for stand_in in made]
         return made
 
+    def copy(self) -> Any:
+        """What a stream gets in place of a copy of the image, if there are no targets."""
+        self.copies += 1
+        return pending.pending(self, self.copies, Tensor, self.promised[1])
+
+    def part(self, number: int) -> Any:
+        """Of the real results, or else of the planned ones."""
+        return self.results[number] if self.results else self.planned[0 if self.copies else number]
+
     def real(self, how: str, part: int = 0) -> Any:
         if self.results is None and self.item is None:  # A stream has held on to what it gave earlier.
             for link in (link for link in reversed(lineage(self)) if link.results is None):
                 link.run(causes.touched(how))
         if self.results is None and self.item is not None:
-            self.item.touched_a_target |= part > 0
+            self.item.touched_a_target |= part > self.copies
             self.item.run_for_real(self, causes.touched(how))
         assert self.results is not None
         return self.results[part]
@@ -83,7 +95,8 @@ class Call:
             assert self.parent.results is not None
             value, steps = self.parent.results[0], self.steps[len(self.parent.steps) :]
         if self.arguments is None:
-            return [run_steps(steps, value)]
+            image = run_steps(steps, value)
+            return [image, *(plain(image).clone() for _ in range(self.copies))]
         # Given one tuple, a v2 step does just what it does with several arguments.
         return self.arguments.take_apart(run_steps(steps, self.arguments.put_together([value])))
 

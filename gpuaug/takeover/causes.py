@@ -56,6 +56,11 @@ def complaint(cause: str) -> str:
 
 
 def touched(how: str) -> str:
+    if how == "__dlpack__":
+        return (
+            "__getitem__ gives the chain's result to torch.Tensor(...) or the like, which needs its values. "
+            "Write torch.as_tensor(...).float() instead."
+        )
     return (
         f"__getitem__ goes on working with the chain's result ({how}). Make that the chain's last step, or "
         "do it to the batch."

@@ -12,11 +12,13 @@ but it is never called again.
 
 import copy
 import functools
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
@@ -32,10 +34,11 @@ from gpuaug.takeover.call_tape import CallTape
 from gpuaug.takeover.calls import Call, Item, lineage, promise_of, run_steps
 from gpuaug.takeover.generators import GeneratorWatch
 from gpuaug.takeover.listener import Listener
-from gpuaug.takeover.pending import Pending, PendingImage
+from gpuaug.takeover.pending import Pending, PendingImage, PendingTensor
 from gpuaug.takeover.report import Report
 from gpuaug.takeover.requests import JobOptions
 from gpuaug.takeover.snapshot import ChangedError
+from gpuaug.takeover.stream_tape import StreamTape, Yielded
 from gpuaug.takeover.survey import Survey
 from gpuaug.takeover.tape import Tape, asks_for_types, tape_of
 from gpuaug.takeover.timm_datasets import TimmChains
@@ -93,7 +96,8 @@ class Recorder:
             if key[0] in survey.kinds
         }
         calls = {(kind, name): self._on_processor for kind in models for name in ("__call__", "preprocess")}
-        self._handlers: hooks.Handlers = {**listener.handlers, **chains, **calls, **self._pads}
+        formats = _FORMATS if survey.is_stream and "datasets" in sys.modules else {}
+        self._handlers: hooks.Handlers = {**listener.handlers, **chains, **calls, **self._pads, **formats}
         self._is_stream, self.files = survey.is_stream, 0
         self._final_cause: str | None = None
         self._suits_stand_ins = False
@@ -117,6 +121,8 @@ class Recorder:
             return items, None, Report()
         plan = functools.partial(self._plan, options=options, position=position)
         items, tape, recorded, reasons = self._resolve(listener, fetch, recording, items, plan)
+        if self._is_stream:
+            reasons = [cause and cause.replace("__getitem__ ", "The stream ") for cause in reasons]
         if tape is not None:
             tape.handlers = self._pads
         elif self._timm.has_swapped or (self._collates and self._listener):
@@ -142,7 +148,8 @@ class Recorder:
         self, listener: Listener, fetch: Fetch, recording: _Recording, items: Any, plan: _Plan
     ) -> tuple[Any, Tape | None, list[Call], list[str | None]]:
         """The items with placeholders, their tape, the calls that are ours, and a cause for each other."""
-        used = [call for call in recording.calls if call.slot is not None or call.results is not None]
+        calls = dict.fromkeys(recording.calls)  # A stream's call is also listed by the item that gives it.
+        used = [call for call in calls if call.slot is not None or call.results is not None]
         recorded = [call for call in used if call.results is None]
         reasons = [*(call.cause for call in used if call.results is not None), *recording.refused]
         try:
@@ -154,9 +161,11 @@ class Recorder:
             self._count_repeat(cause := causes.failed(error), recording.size)
             return fetch(), None, [], [*reasons, *[cause] * len(recorded)]
         reasons += [call.cause for call in recorded if call.cause]
-        items = replaced(items, _Result, lambda at: (at.call.results or at.call.planned)[at.part])
-        if recording.tapes:
+        items = replaced(items, _Result, lambda at: at.call.part(at.part))
+        if self._has_processors or recording.tapes:
             (whole := tape or Tape()).calls += [call for each in recording.tapes for call in each.bind()]
+            copies: dict[Any, Any] = {}
+            items = replaced(items, Yielded, lambda at: at.tape.copy_to(whole, at.part, copies))
             items = items if tape else whole.finish(items)
         return items, tape, [call for call in recorded if not call.cause], reasons
 
@@ -181,7 +190,8 @@ class Recorder:
         )
         run, tape = functools.partial(hooks.call, self._handlers, get), None
         if self._has_processors or recording.plan:
-            self._tape = tape = CallTape(item, slot, recording.size, recording.plan)
+            kind = StreamTape if item.is_stream else CallTape
+            self._tape = tape = kind(item, slot, recording.size, recording.plan)
             run = functools.partial(tape.run, run)
         try:
             # No name holds the dataset's own result, so its stand-ins live on only if the user has them.
@@ -211,7 +221,7 @@ class Recorder:
         self._decoded_in_vain += len(item.images) > 0
         recording.calls += item.calls
         recording.refused += item.refused
-        if tape is not None and tape.calls and not tape.touched:
+        if tape is not None and tape.calls and not (tape.touched or item.is_stream):
             recording.tapes.append(tape)
         item.close()
         return result
@@ -253,6 +263,23 @@ class Recorder:
         return Report(len(recorded), len(reasons), cause, self._listener is None, placements)
 
 
+def _on_tensor(_: Any, real: Any, args: Any, kwargs: Any) -> Any:
+    """Hugging Face's `with_format("torch")` copies each of a stream's tensors with `torch.tensor`."""
+    if kwargs or not isinstance(value := args[0], PendingTensor):
+        return real(*args, **kwargs)
+    if tape_of(value):
+        return value.clone()
+    call = value.promise
+    return call.copy() if call.results is None and call.arguments is None else real(value)
+
+
+_FORMATS = {
+    (torch, "tensor"): hooks.FunctionHandler(
+        _on_tensor, lambda frame: frame.f_globals.get("__name__", "").startswith("datasets.")
+    )
+}
+
+
 def _collate(collate_fn: Any, items: Any, call: Any) -> Any:
     return call(collate_fn, items, None)
 
@@ -261,12 +288,22 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
     """What the dataset gave, with a `_Result` for each stand-in. Without a `slot` it is a whole batch."""
     count = 0
 
-    def mark(at: int | None, value: Any) -> Any:
+    def give_slot(call: Call, at: int | None) -> None:
         nonlocal count
+        call.slot = (count if at is None else at) if call.slot is None else call.slot
+        count += 1
+
+    def mark(at: int | None, value: Any) -> Any:
         if isinstance(value, Undecoded):  # a copy, so that the original lives only if the dataset keeps it
             return copy.copy(value)
         if isinstance(value, UndecodedArray):
             return value.realised("returned")
+        if isinstance(value.promise, StreamTape):
+            if isinstance(value := value.promise.yielded(value), Yielded):
+                for call in value.calls:
+                    item.adopt(call)
+                    give_slot(call, at)
+            return value
         item.adopt(call := value.promise)
         if isinstance(value, PendingImage):
             if call.results is None and call.item is item:
@@ -275,8 +312,7 @@ def _marked(result: Any, slot: int | None, item: Item) -> Any:
             return value
         if value.has_attributes or call.item is not item:
             return value
-        call.slot = (count if at is None else at) if call.slot is None else call.slot
-        count += 1
+        give_slot(call, at)
         call.deliver(value.part)
         return _Result(call, value.part)
 

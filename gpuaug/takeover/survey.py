@@ -145,8 +145,9 @@ class _Search:
             found.decodes = True
         elif kind is types.FunctionType:
             return self._visit_function(value)
-        elif kind is types.MethodType:
-            return value.__func__, value.__self__
+        elif kind is types.MethodType:  # Albumentations' steps hold their own methods, to call them by key.
+            is_a_steps = _package(value.__func__) == "albumentations"
+            return (value.__self__,) if is_a_steps else (value.__func__, value.__self__)
         elif kind is functools.partial:
             return value.func, value.args, value.keywords
         elif kind in (staticmethod, classmethod, property):

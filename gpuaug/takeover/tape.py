@@ -34,9 +34,9 @@ _FACTS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "__len__", "dty
 _FACTS |= {"device", "is_cpu", "is_cuda", "layout", "is_nested", "is_sparse", "requires_grad", "element_size"}
 # These draw nothing at random, give one tensor, and mean the same on every device.
 _ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "pow", "neg", "abs", "clamp", "clip", "round", "lerp"}
-_IN_PLACE = {form.format(name) for name in _ARITHMETIC for form in ("{}_", "__i{}__")}
-_IN_PLACE |= {"__setitem__", "copy_", "fill_"}
-_DEFERRED = _IN_PLACE | {form.format(name) for name in _ARITHMETIC for form in ("{}", "__{}__", "__r{}__")}
+IN_PLACE = {form.format(name) for name in _ARITHMETIC for form in ("{}_", "__i{}__")}
+IN_PLACE |= {"__setitem__", "copy_", "fill_"}
+_DEFERRED = IN_PLACE | {form.format(name) for name in _ARITHMETIC for form in ("{}", "__{}__", "__r{}__")}
 _DEFERRED |= {"stack", "cat", "concat", "roll", "flip", "clone", "contiguous", "detach", "pad", "interpolate"}
 _DEFERRED |= {
     "__getitem__",
@@ -158,7 +158,7 @@ class Tape:
             return self._values.fill(tree)
         if not self.jobs:
             return self._evaluate("").fill(tree) if self.calls else tree
-        if not any(pending.name_of(call.function) in _IN_PLACE for call in self.calls):
+        if not any(pending.name_of(call.function) in IN_PLACE for call in self.calls):
             self.calls = _shortened(self.calls, tree)
         uses: Counter[Placeholder] = Counter()
         everything = (tree, *((call.arguments, call.keywords) for call in self.calls))
@@ -193,7 +193,7 @@ class Tape:
             if _may_wait(name, args, given) and (
                 call := self._note(_SAME.get(function, function), args, given)
             ):
-                if name in _IN_PLACE:
+                if name in IN_PLACE:
                     return None if name == "__setitem__" else args[0]
                 return self.tensor_for(call)
         return pending.with_real(function, args, kwargs, f"calls {name}")
@@ -249,7 +249,9 @@ class _Taped(pending.PendingTensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        first, *_ = _taped_in((args, *(kwargs or {}).values()))
+        first, *others = _taped_in((args, *(kwargs or {}).values()))
+        if any(other.promise is not first.promise for other in others):  # of several steps of a stream
+            return pending.with_real(func, args, kwargs, f"calls {pending.name_of(func)} on several samples")
         return first.promise.answer(func, args, kwargs or {})
 
     def __getattr__(self, name: str) -> Any:
@@ -316,7 +318,7 @@ def _without_values(value: Placeholder | Tensor) -> Tensor:
 
 
 def _may_wait(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
-    if name not in _DEFERRED or "out" in kwargs or (name in _IN_PLACE and not isinstance(args[0], _Taped)):
+    if name not in _DEFERRED or "out" in kwargs or (name in IN_PLACE and not isinstance(args[0], _Taped)):
         return False
     if name == "to":  # and not to a device, which is the user's choice
         return all(
@@ -342,12 +344,17 @@ def _shortened(calls: list[Computed], tree: Any) -> list[Computed]:
     """
     for call in calls:
         if _is_plain_stack(call):
-            call.arguments = ([_origin(entry) for entry in call.arguments[0]],)
+            call.arguments = ([origin(entry, ("clone", "detach")) for entry in call.arguments[0]],)
     needed: set[Placeholder] = set()
-    replaced(tree, Placeholder, lambda part: needed.add(part) or part)  # type: ignore[func-returns-value]
+
+    def need(part: Placeholder) -> Placeholder:
+        needed.add(part.job if isinstance(part, Rendered) and isinstance(part.job, Computed) else part)
+        return part
+
+    replaced(tree, Placeholder, need)
     for call in reversed(calls):
         if call in needed:
-            replaced((call.arguments, call.keywords), Placeholder, lambda part: needed.add(part) or part)  # type: ignore[func-returns-value]
+            replaced((call.arguments, call.keywords), Placeholder, need)
     return [call for call in calls if call in needed]
 
 
@@ -356,18 +363,18 @@ def _is_plain_stack(value: Any) -> bool:
     return is_stack and len(value.arguments) == 1 and not value.keywords
 
 
-def _origin(value: Any) -> Any:
-    """An earlier tensor with the same shape and values, if we can tell that there is one."""
+def origin(value: Any, idle: tuple[str, ...] = ("detach",)) -> Any:
+    """An earlier tensor with the same shape and values, if there is one. `idle` calls change neither."""
     if type(value) is not Computed or not value.arguments:
         return value
     (first, *rest), name = value.arguments, pending.name_of(value.function)
-    if name == "detach":
-        return _origin(first)
+    if name in idle:
+        return origin(first, idle)
     if _is_plain_stack(first) and value.shape == first.shape[1:]:
         if name == "squeeze" and first.shape[0] == 1:
-            return _origin(first.arguments[0][0])
+            return origin(first.arguments[0][0], idle)
         if name == "__getitem__" and type(rest[0]) is int:
-            return _origin(first.arguments[0][rest[0]])
+            return origin(first.arguments[0][rest[0]], idle)
     return value
 
 
