@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpuaug.interop.patches import names_in
+from gpuaug.interop.transformers import model_of
 from gpuaug.takeover import hooks
 from gpuaug.takeover.snapshot import is_installed
 
@@ -101,7 +102,8 @@ def _makes_object(name: str) -> bool:
 
 
 def _asks(value: Any, own: set[str]) -> bool:
-    kind = type(value)
+    if model_of(kind := type(value)):  # whose calls are hooked
+        return True
     if issubclass(kind, types.ModuleType):
         return _is_known(value.__name__, own)
     if issubclass(kind, type):

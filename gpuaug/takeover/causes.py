@@ -9,6 +9,10 @@ NO_CHAIN = (
     "Its images are decoded, but never given to a step of torchvision, timm or Albumentations that we know. "
     f"Use those steps in __getitem__, or {_LEVEL_2}"
 )
+UNHEARD = (
+    "The stream does not call its chain or processor on the thread that reads it. With Hugging Face's, put "
+    ".map after .shuffle, which reads on other threads."
+)
 RESEEDS = (
     "__getitem__ seeds or restores a random generator, which our draws would not follow. To give an image "
     "and its mask one draw, pass both to one call of the chain; to repeat a run, give the loader a seed=."

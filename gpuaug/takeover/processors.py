@@ -18,7 +18,7 @@ from torch import Tensor
 from gpuaug.interop.transformers import Preprocessing, Size, model_of, objection_to_processor, preprocessing
 from gpuaug.interop.translator import Form, UntranslatableError
 from gpuaug.pipeline.placeholders import Computed, Placeholder
-from gpuaug.takeover import causes, undecoded
+from gpuaug.takeover import arrays, causes, undecoded
 from gpuaug.takeover.call_tape import CallTape
 from gpuaug.takeover.calls import Call
 from gpuaug.takeover.input_image import InputImage, described, form_of
@@ -27,6 +27,7 @@ from gpuaug.takeover.pending import PendingImage
 from gpuaug.takeover.snapshot import Snapshot
 from gpuaug.takeover.steps import Segment
 from gpuaug.takeover.tape import Tape, tape_of
+from gpuaug.takeover.undecoded_arrays import UndecodedArray
 from gpuaug.transforms._torchvision import Stepwise
 
 _UNWATCHED = Snapshot([])  # A `Preprocessing` has its own copy of the processor.
@@ -39,6 +40,7 @@ def on_call(
     listener: Listener, tape: CallTape, processor: Any, run: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
     """Stands in for `processor(images, ...)` and for its `preprocess`."""
+    run = functools.partial(arrays.with_arrays, run)
     result = _recorded(listener, tape, processor, run, args, dict(kwargs))
     if not isinstance(result, str):
         return result
@@ -83,6 +85,8 @@ def _recorded(
     images = list(given) if type(given) in (list, tuple) and given else [given]
     calls, sizes, given_sizes = [], [], []
     for image in images:
+        if type(image) is not UndecodedArray:
+            image = arrays.realised(image, "as a processor's input")
         needs_size = has_targets and step.model.pads  # for its boxes
         if isinstance(image, PendingImage) and not needs_size and (call := _continued(listener, step, image)):
             assert step.fixed_size is not None

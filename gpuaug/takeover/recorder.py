@@ -100,6 +100,8 @@ class Recorder:
         self._handlers: hooks.Handlers = {**listener.handlers, **chains, **calls, **self._pads, **formats}
         self._is_stream, self.files = survey.is_stream, 0
         self._final_cause: str | None = None
+        # A stream's batch may have no calls, because they were made before it or out of our hearing.
+        self._earlier_cause = causes.UNHEARD if survey.is_stream and survey.decodes else None
         self._suits_stand_ins = False
         self._in_vain = self._decoded_in_vain = self._samples = self._repeats = self._repeated = 0
 
@@ -251,6 +253,8 @@ class Recorder:
 
     def _report(self, size: int, recorded: list[Call], reasons: list[str | None]) -> Report:
         cause, listener = next(filter(None, reasons), self._final_cause), self._listener
+        if self._is_stream:
+            cause = self._earlier_cause = cause if recorded or reasons else self._earlier_cause
         if listener is None:
             return Report(len(recorded), max(len(reasons), size), cause, is_final=True)
         self._in_vain = 0 if recorded else self._in_vain + size
