@@ -149,7 +149,10 @@ def images_a_second(batches: Iterator[Any], count: int) -> float:
 
 def race(arguments: Arguments, turns: int, count: int) -> Iterator[Any]:
     """Prints the rates, and gives the batches of our fastest loader."""
-    kinds = {"torch": torch.utils.data.DataLoader, "gpuaug": gpuaug.DataLoader}
+    kinds: dict[str, Any] = {
+        "torch": torch.utils.data.DataLoader,
+        "gpuaug": functools.partial(gpuaug.DataLoader, strict=True),
+    }
     counts = sorted({0, max(share_of_cores() // 2, 1), share_of_cores()})
     loaders = {
         (name, workers): iter(kind(**arguments, num_workers=workers))

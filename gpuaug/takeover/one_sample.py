@@ -38,7 +38,7 @@ class _Moves(Plan):
     def __init__(self, size: np.ndarray, channels: int) -> None:
         self.size, self.trace, self.views, self.stepwise = size, Trace(size), [], False
         self.active, self.is_float, self.normalised = np.ones(1, bool), np.zeros(1, bool), np.zeros(1, bool)
-        self._channels, self._run = np.array([channels]), None
+        self._channels, self._run, self._is_uint16 = np.array([channels]), None, np.zeros(1, bool)
 
     @property
     def channels(self) -> int:

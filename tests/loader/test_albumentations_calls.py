@@ -164,6 +164,20 @@ def test_a_collate_fn_gets_real_arrays(paths):
     check(dataset_of(paths, chain(), one_mask), is_ours=False, collate_fn=collate)
 
 
+def test_noted_results_go_through_a_collate_fn(paths):
+    def collate(items):
+        return [torch.stack(column) for column in zip(*items, strict=True)]
+
+    dataset = dataset_of(paths, chain(A.ToTensorV2()), one_mask, lambda out: (out["image"], out["mask"][None]))
+    check(dataset, collate_fn=collate)
+
+
+def test_a_step_that_we_lack_does_not_rule_out_arrays(paths):
+    transform = A.Compose([A.CropNonEmptyMaskIfExists(24, 32), *chain().transforms])
+    loader = gpuaug.DataLoader(dataset := dataset_of([paths[0]] * 4, transform, one_mask), 4, strict=True)
+    assert_same(list(loader), list(stock.DataLoader(dataset, 4)), 1)
+
+
 def described(value):
     """Its type, dtype and shape, and its numbers to three places."""
     if isinstance(value, list | tuple):

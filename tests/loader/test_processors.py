@@ -261,14 +261,70 @@ def test_a_stream(compare, paths, where):
     compare(Photos(), collate_fn=stacking(pixels) if where == "collate_fn" else None)
 
 
-def test_a_stream_that_holds_its_results_gets_the_real_ones(paths):
+class Generated(stock.IterableDataset):
+    def __init__(self, generate):
+        self.generate = generate
+
+    def __iter__(self):
+        return iter(self.generate())
+
+
+def test_a_stream_that_gives_its_results_later(compare, paths):
+    pixels = pixels_of(processor_of("ViT"))
+    compare(Generated(lambda: [pixels(Image.open(path)) for path in paths][::-1]))
+
+
+@pytest.mark.parametrize("format", [None, "torch"])
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_hugging_face_stream(compare, paths, batched, format):
+    datasets, processor = pytest.importorskip("datasets", exc_type=ImportError), processor_of("ViT")
+    rows = datasets.Dataset.from_dict({"image": list(map(str, paths)), "label": list(range(len(paths)))})
+    stream = rows.cast_column("image", datasets.Image()).to_iterable_dataset()
+    stream = stream.map(
+        lambda given: processor(given["image"], return_tensors="pt"),
+        batched=batched,
+        batch_size=7,
+        remove_columns="image",
+    )
+    compare(stream.with_format(format))
+
+
+@pytest.mark.filterwarnings("ignore::gpuaug.GpuaugWarning")
+@pytest.mark.parametrize("use", ["in place", "again", "with the last"])
+def test_a_stream_that_goes_on_with_what_it_has_given(paths, use):
     pixels = pixels_of(processor_of("ViT"))
 
-    class Buffered(stock.IterableDataset):
-        def __iter__(self):
-            yield from [pixels(Image.open(path)) for path in paths]
+    def generate():
+        last = 0
+        for path in paths:
+            image = pixels(Image.open(path))
+            yield (image + last) / 2 if use == "with the last" else image
+            if use == "in place":
+                image.neg_()
+            elif use == "again":
+                yield from (image.flip(-1), image)
+            last = image
 
-    left_to_torch(Buffered(), "keeps them")
+    assert_alike(*(list(kind(Generated(generate), 4)) for kind in (gpuaug.DataLoader, stock.DataLoader)))
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+@pytest.mark.parametrize("order", ["BGR", "RGB"])
+def test_opencv_before_a_processor(paths, order, is_ours):
+    cv2, processor = pytest.importorskip("cv2"), processor_of("ViT")
+    keywords = {} if is_ours else {"input_data_format": "channels_last"}
+
+    def fetch(self, index):
+        image = cv2.imread(str(self.paths[index]))
+        image = image[..., ::-1] if order == "RGB" else image
+        return processor(image, return_tensors="pt", **keywords).pixel_values[0]
+
+    dataset = type("Own", (Opened,), {"__getitem__": fetch})(paths, None)
+    if is_ours:
+        assert_alike(list(loader := gpuaug.DataLoader(dataset, 4)), list(stock.DataLoader(dataset, 4)))
+        assert loader._tally.images == (len(paths), 0, 0)
+    else:
+        left_to_torch(dataset, "input_data_format")
 
 
 def test_a_chain_before_the_processor_is_drawn_with_it(compare, paths):

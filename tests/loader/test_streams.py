@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import random
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -109,6 +110,7 @@ SCRIPTS = {
     ),
     "Hugging Face": lambda shards, chain: (mapped(hub(), chain), 4),
     "Hugging Face, shuffled": lambda shards, chain: (mapped(hub().shuffle(1, buffer_size=6), chain), 4),
+    "Hugging Face, as torch": lambda shards, chain: (mapped(hub(), chain).with_format("torch"), 4),
     "plain": lambda shards, chain: (Plain(chain), 4),
 }
 
@@ -154,6 +156,31 @@ def test_a_stream_that_goes_on_with_its_results_gets_the_real_ones(shards):
     assert_same(
         *(list(kind(Twice(to_tensor()), 4)) for kind in (gpuaug.DataLoader, stock.DataLoader)), 2 * ROUNDING
     )
+
+
+def test_the_copies_that_a_format_makes_are_copies():
+    def twice(row):
+        return dict.fromkeys("xy", chain(row["image"]))
+
+    class Changed(stock.IterableDataset):
+        def __iter__(self):
+            for row in stream:
+                yield row["x"].neg_(), row["y"]
+
+    chain = to_tensor()
+    stream = hub().map(twice, remove_columns="image").with_format("torch")
+    with pytest.warns(gpuaug.GpuaugWarning, match="The stream goes on working"):
+        assert_same(*(list(kind(Changed(), 4)) for kind in (gpuaug.DataLoader, stock.DataLoader)))
+
+
+def test_a_chain_that_runs_on_another_thread_is_named_as_the_cause():
+    class Ahead(Plain):
+        def __iter__(self):
+            with ThreadPoolExecutor(1) as pool:
+                return iter(pool.submit(list, super().__iter__()).result())
+
+    with pytest.warns(gpuaug.GpuaugWarning, match="not call its chain or processor on the thread"):
+        assert_same(*(list(kind(Ahead(to_tensor()), 4)) for kind in (gpuaug.DataLoader, stock.DataLoader)))
 
 
 RESUMED = {
