@@ -187,6 +187,7 @@ def main() -> None:
         before = megabytes()
         take(batches, 10 * options.batches)
         print(f"Memory over ten more turns: {megabytes() - before:+.0f} MB")
+        del batches  # which ends its workers while their files are still there
 
 
 if __name__ == "__main__":

@@ -123,15 +123,16 @@ def is_refusal(error: Exception) -> bool:
 
 def give_to_holders(old: Any, new: Any, depth: int = 0) -> None:
     """Whoever has kept `old` gets `new`, for a stand-in cannot turn into an array. This searches the heap."""
+    wanted = id(old)  # A comprehension would put `old` in a cell, which is a holder and would be changed.
     for holder in gc.get_referrers(old):
         if isinstance(holder, tuple) and depth < _DEEPEST:
-            entries = [new if entry is old else entry for entry in holder]
+            entries = [new if id(entry) == wanted else entry for entry in holder]
             give_to_holders(holder, tuple.__new__(type(holder), entries), depth + 1)
         elif isinstance(holder, types.CellType):
             holder.cell_contents = new
         elif isinstance(holder, list):
-            holder[:] = [new if entry is old else entry for entry in holder]
+            holder[:] = [new if id(entry) == wanted else entry for entry in holder]
         else:
             held = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-            for key in [key for key, entry in held.items() if entry is old]:
+            for key in [key for key, entry in held.items() if id(entry) == wanted]:
                 held[key] = new

@@ -10,8 +10,8 @@ NO_CHAIN = (
     f"Use those steps in __getitem__, or {_LEVEL_2}"
 )
 UNHEARD = (
-    "The stream does not call its chain or processor on the thread that reads it. With Hugging Face's, put "
-    ".map after .shuffle, which reads on other threads."
+    "The stream's chain or processor is not called while a sample is taken, or only on another thread. Call "
+    "it in the stream's generator; with Hugging Face's, put .map after .shuffle, which reads on threads."
 )
 RESEEDS = (
     "__getitem__ seeds or restores a random generator, which our draws would not follow. To give an image "
@@ -38,6 +38,11 @@ TARGETS = (
 KEYWORDS = (
     "The chain has keypoints with angles or sizes, or gives a grey array. Use the keypoint format xy, yx or "
     "xyz, and end the chain with ToTensorV2."
+)
+OWN_TARGETS = (
+    "Albumentations has to move the targets itself, which leaves next to nothing to us. It does so for masks "
+    "of int64 or bool, for boxes and keypoints in a stream, for results whose values your code needs, and "
+    "where we lack a step or its form for such targets."
 )
 TOO_LITTLE = (
     f"Its chain does next to nothing to images that are decoded already. To have them decoded too, {_LEVEL_2}"

@@ -369,13 +369,14 @@ class Listener:
             and not (real.processors and (start or not self._may_plan))
             and keywords.can_move(real, data)
         )
+        with_targets = start
         start = start if moves or not has_targets else self._tail(chain, data["image"], form, moves=False)
         if start == len(steps):
             last = chain.segment(start - 1, form) if steps else None
             cause = self._ending(last) if last else causes.unknown(refusal(steps[-1], form))
             if last and last.form.container == "array" and isinstance(self._array_use, str):
                 cause = causes.needs_real_arrays(self._array_use)
-            self._refuse(chain, cause)
+            self._refuse(chain, causes.OWN_TARGETS if with_targets < start else cause)
             return run(**data)
         if not start and (moves or not has_targets):
             return self._record_keywords(chain, 0, real, data) or run(**data)

@@ -125,6 +125,8 @@ class Recorder:
         items, tape, recorded, reasons = self._resolve(listener, fetch, recording, items, plan)
         if self._is_stream:
             reasons = [cause and cause.replace("__getitem__ ", "The stream ") for cause in reasons]
+            if recording.calls and self._earlier_cause == causes.UNHEARD:
+                self._earlier_cause = causes.KEPT
         if tape is not None:
             tape.handlers = self._pads
         elif self._timm.has_swapped or (self._collates and self._listener):

@@ -168,8 +168,16 @@ def test_noted_results_go_through_a_collate_fn(paths):
     def collate(items):
         return [torch.stack(column) for column in zip(*items, strict=True)]
 
-    dataset = dataset_of(paths, chain(A.ToTensorV2()), one_mask, lambda out: (out["image"], out["mask"][None]))
-    check(dataset, collate_fn=collate)
+    dataset = dataset_of(
+        paths, chain(A.ToTensorV2()), one_mask, lambda out: (out["image"], 9 * out["mask"][None])
+    )
+    check(dataset, atol=1, collate_fn=collate)
+
+
+def test_the_warning_blames_the_targets_where_they_are_the_cause(paths):
+    dataset = dataset_of(paths, chain(A.ToTensorV2()), lambda mask, _: {"mask": mask.astype(np.int64)})
+    with pytest.warns(gpuaug.GpuaugWarning, match="move the targets itself"):
+        check(dataset, is_ours=False, atol=0)
 
 
 def test_a_step_that_we_lack_does_not_rule_out_arrays(paths):

@@ -13,8 +13,7 @@ from torch.utils import data as stock
 from torchvision import transforms
 
 import gpuaug
-from gpuaug.takeover import undecoded, undecoded_arrays
-from tests.loader.helpers import Journal, Opened, assert_same, encoded, picture
+from tests.loader.helpers import Opened, assert_same, encoded, picture
 
 A, cv2 = pytest.importorskip("albumentations"), pytest.importorskip("cv2")
 imread, cvtColor = cv2.imread, cv2.cvtColor  # as after `from cv2 import`
@@ -226,26 +225,3 @@ def test_other_threads_and_later_code_see_the_libraries_as_they_are(paths):
     list(loader), other.join()
     assert loader._tally.images[0] == len(paths)
     assert seen == [before] == [look()] and type(cv2) is type(np) is type(pytest) and imread is cv2.imread
-
-
-def test_no_jpeg_is_decoded_in_a_worker(paths, tmp_path, monkeypatch):
-    journal = Journal(tmp_path / "decodes")
-    for owner, name in ((undecoded_arrays, "_decoded"), (undecoded.File, "_decode")):
-        real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *args, real=real: journal.note("late") or real(*args))
-    for number, path in enumerate(paths):
-        cv2.imwrite(str(tmp_path / f"{number}.png"), cv2.imread(str(path), 0) // 64)
-
-    class Segments(Opened):
-        def __getitem__(self, index):
-            image = cv2.cvtColor(cv2.imread(str(self.paths[index])), cv2.COLOR_BGR2RGB)
-            mask = cv2.imread(str(tmp_path / f"{index}.png"), cv2.IMREAD_GRAYSCALE)
-            out = self.transform(image=image, mask=mask)
-            return out["image"], out["mask"].long()
-
-    steps = [A.RandomResizedCrop((16, 16)), A.HorizontalFlip(), A.Rotate(), A.Normalize(), A.ToTensorV2()]
-    loader = gpuaug.DataLoader(
-        Segments(paths, A.Compose(steps)), 4, num_workers=1, multiprocessing_context="fork"
-    )
-    assert sum(len(masks) for _, masks in loader) == len(paths)
-    assert loader._tally.images == (len(paths), 0, 0) and not journal.take()

@@ -266,7 +266,7 @@ class Generated(stock.IterableDataset):
         self.generate = generate
 
     def __iter__(self):
-        return iter(self.generate())
+        yield from self.generate()
 
 
 def test_a_stream_that_gives_its_results_later(compare, paths):
@@ -287,6 +287,20 @@ def test_a_hugging_face_stream(compare, paths, batched, format):
         remove_columns="image",
     )
     compare(stream.with_format(format))
+
+
+def test_a_stream_with_a_processor_resumes(paths):
+    processor, crop = processor_of("ViT"), v1.RandomResizedCrop(20)
+
+    def generate():
+        for path in paths:
+            pixels = processor(crop(Image.open(path)), return_tensors="pt").pixel_values[0]
+            yield pixels, path.name
+
+    whole, first, second = (gpuaug.DataLoader(Generated(generate), 4, seed=0, strict=True) for _ in range(3))
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert_same(list(second), list(whole)[1:])
 
 
 @pytest.mark.filterwarnings("ignore::gpuaug.GpuaugWarning")

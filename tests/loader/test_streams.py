@@ -179,7 +179,7 @@ def test_a_chain_that_runs_on_another_thread_is_named_as_the_cause():
             with ThreadPoolExecutor(1) as pool:
                 return iter(pool.submit(list, super().__iter__()).result())
 
-    with pytest.warns(gpuaug.GpuaugWarning, match="not call its chain or processor on the thread"):
+    with pytest.warns(gpuaug.GpuaugWarning, match="or only on another thread"):
         assert_same(*(list(kind(Ahead(to_tensor()), 4)) for kind in (gpuaug.DataLoader, stock.DataLoader)))
 
 
