@@ -9,6 +9,10 @@ NO_CHAIN = (
     "Its images are decoded, but never given to a step of torchvision, timm or Albumentations that we know. "
     f"Use those steps in __getitem__, or {_LEVEL_2}"
 )
+UNHEARD = (
+    "The stream's chain or processor is not called while a sample is taken, or only on another thread. Call "
+    "it in the stream's generator; with Hugging Face's, put .map after .shuffle, which reads on threads."
+)
 RESEEDS = (
     "__getitem__ seeds or restores a random generator, which our draws would not follow. To give an image "
     "and its mask one draw, pass both to one call of the chain; to repeat a run, give the loader a seed=."
@@ -35,6 +39,11 @@ KEYWORDS = (
     "The chain has keypoints with angles or sizes, or gives a grey array. Use the keypoint format xy, yx or "
     "xyz, and end the chain with ToTensorV2."
 )
+OWN_TARGETS = (
+    "Albumentations has to move the targets itself, which leaves next to nothing to us. It does so for masks "
+    "of int64 or bool, for boxes and keypoints in a stream, for results whose values your code needs, and "
+    "where we lack a step or its form for such targets."
+)
 TOO_LITTLE = (
     f"Its chain does next to nothing to images that are decoded already. To have them decoded too, {_LEVEL_2}"
 )
@@ -56,6 +65,11 @@ def complaint(cause: str) -> str:
 
 
 def touched(how: str) -> str:
+    if how == "__dlpack__":
+        return (
+            "__getitem__ gives the chain's result to torch.Tensor(...) or the like, which needs its values. "
+            "Write torch.as_tensor(...).float() instead."
+        )
     return (
         f"__getitem__ goes on working with the chain's result ({how}). Make that the chain's last step, or "
         "do it to the batch."
