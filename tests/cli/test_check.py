@@ -46,9 +46,9 @@ def test_every_problem_is_listed_once_with_its_path(tmp_path, capsys):
         ("empty.jpg", None, "bad_image"),
         ("flat.xml", 4, "zero_size_box"),
         ("gone.xml", None, "missing_image"),
-        ("nan.xml", 8, "label_error"),
+        ("nan.xml", 4, "label_error"),
         ("resized.jpg", None, "bad_image"),
-        ("text.xml", 8, "label_error"),
+        ("text.xml", 4, "label_error"),
     ]
     assert main(["check", str(tmp_path)]) == 1
     text = capsys.readouterr().out
