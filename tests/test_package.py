@@ -52,8 +52,10 @@ def test_importing_loads_nothing_heavy_and_does_not_start_cuda():
         "kornia",
         "rich",
         "ultralytics",
+        "yaml",
+        "pycocotools",
     }
-    assert "gpuaug.loader" in loaded and not heavy & set(loaded)
+    assert {"gpuaug.loader", "gpuaug.datasets"} <= set(loaded) and not heavy & set(loaded)
 
 
 def test_everything_that_is_imported_is_declared():

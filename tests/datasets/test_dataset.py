@@ -3,8 +3,6 @@
 import io
 import pickle
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -255,8 +253,3 @@ def test_wrong_paths(tmp_path):
     for path in (tmp_path, put(tmp_path / "set.zip", "PK")):
         with pytest.raises(DatasetError, match="holds no dataset"):
             load(path)
-
-
-def test_import_stays_light():
-    code = "import sys, gpuaug.datasets; assert not {'yaml', 'rich', 'pycocotools'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
