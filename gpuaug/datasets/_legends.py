@@ -94,6 +94,8 @@ def _from_file(top: str, folder: str, request: Request) -> list[tuple[Any, str]]
     for line, (name, *numbers) in (_of_table if path.lower().endswith(".csv") else _of_text)(path, request):
         try:
             values = tuple(map(whole_number, numbers)) or (len(entries),)
+            if len(values) > 1 and max(values) > 255:  # as in a spreadsheet's row of totals
+                raise ValueError(f"{name!r} has the colour {values}, but colours go up to 255")
             entries.append((values if len(values) > 1 else values[0], class_name(name)))
         except ValueError as error:
             raise BadFile(path, line, str(error)) from None

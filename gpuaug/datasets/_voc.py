@@ -109,7 +109,7 @@ def _read(part: Part, label_folders: list[str], request: Request, report: Report
     files = request.files
     if part.images is None:
         raise DatasetNotFoundError(
-            f"found no images for {part.labels!r}; pass their folder as {option('images')}"
+            f"found no images for {part.labels!r}; say where they are with {option('images')}"
         )
     by_key = _xml_under(part.labels, files)
     entries = _entries(part, by_key, files)

@@ -362,3 +362,11 @@ def test_the_loader_pads_with_the_datasets_void(tmp_path, folder, options, fill)
     for dataset in (load_clean(tmp_path), list(load_clean(tmp_path))):
         _, target = next(iter(gpuaug.DataLoader(dataset, transform=chain, device="cpu")))
         assert target["mask"][0, 0, 0] == fill
+
+
+def test_a_row_of_totals_is_no_colour(tmp_path):
+    put(tmp_path / "images/a.jpg")
+    put(tmp_path / "masks/a.png", png())
+    put(tmp_path / "class_dict.csv", "name,r,g,b\ncat,250,50,83\ndog,51,221,255\nTotal,301,271,338\n")
+    with pytest.raises(gpuaug.DatasetError, match=r"class_dict.csv:4.*'Total'.*up to 255"):
+        load_clean(tmp_path)
