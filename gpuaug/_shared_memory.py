@@ -16,6 +16,7 @@ from torch import Tensor
 
 _ALIGNMENT = 64
 _IN_USE = 0
+_LARGE = 1 << 18
 _NUMPY_DTYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _NUMPY_DTYPES |= {torch.float16, torch.float32, torch.float64}
 
@@ -74,18 +75,28 @@ class Outbox:
         self._blocks: list[Block] = []
 
     def pack(self, value: Any, buffers: Sequence[Any]) -> Message:
+        large: list[memoryview] = []
+
+        def stays_inside(array: pickle.PickleBuffer) -> bool:
+            """A large array goes straight to the block, for the pickle's own memory would be new."""
+            if (data := array.raw()).nbytes >= _LARGE:
+                large.append(data)
+            return data.nbytes < _LARGE
+
+        _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=stays_inside).dump(value)
+        buffers = [*large, *buffers]
         lengths = [len(data) for data in buffers]
         room = (-(-length // _ALIGNMENT) * _ALIGNMENT for length in lengths)
         *starts, end = itertools.accumulate(room, initial=_ALIGNMENT)
-        _Pickler(file := io.BytesIO(), protocol=5).dump((value, starts, lengths))
+        contents = pickle.dumps((file.getvalue(), len(large), starts, lengths))
 
-        number, is_new = self._free_block(end + file.tell())
+        number, is_new = self._free_block(end + len(contents))
         memory = self._blocks[number].bytes.data
         memory[_IN_USE] = 1
-        for start, data in zip([*starts, end], [*buffers, file.getbuffer()], strict=True):
+        for start, data in zip([*starts, end], [*buffers, contents], strict=True):
             memory[start : start + len(data)] = data
         return Message(
-            (self._sender, number), self._blocks[number] if is_new else None, end, end + file.tell()
+            (self._sender, number), self._blocks[number] if is_new else None, end, end + len(contents)
         )
 
     def _free_block(self, nbytes: int) -> tuple[int, bool]:
@@ -111,8 +122,9 @@ class Inbox:
         # Made from the buffer, and not by slicing, so that its slices refer to it and not to `shared`.
         lent = np.frombuffer(shared.data, np.uint8)
         weakref.finalize(lent, _give_back, shared, os.getpid()).atexit = False
-        value, starts, lengths = pickle.loads(lent[message.pickle_start : message.pickle_stop].data)
-        return value, [lent[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+        value, large, starts, lengths = pickle.loads(lent[message.pickle_start : message.pickle_stop].data)
+        buffers = [lent[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+        return pickle.loads(value, buffers=map(np.copy, buffers[:large])), buffers[large:]
 
 
 def _give_back(shared: np.ndarray, borrower: int) -> None:
@@ -125,7 +137,8 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.ndarray and value.dtype.kind in "biuf":
-            return np.ndarray, (value.shape, value.dtype.str, bytearray(np.ascontiguousarray(value)))
+            data = pickle.PickleBuffer(np.require(value, requirements=["C", "W"]).data)
+            return np.ndarray, (value.shape, value.dtype.str, data)
         if not isinstance(value, Tensor):
             return NotImplemented
         if type(value).__module__.startswith("torchvision.tv_tensors"):

@@ -156,6 +156,23 @@ def test_a_fork_does_not_give_back_its_parents_block():
     assert outbox.pack(None, []).address == message.address
 
 
+@pytest.mark.parametrize("side", [0, 3, 600])
+def test_arrays_of_any_size_are_copied_out_of_their_block(side):
+    grid = np.arange(side * side).reshape(side, side)
+    frozen = np.broadcast_to(grid, grid.shape)
+    arrays = [grid, grid.T, frozen, grid > 4, grid.astype(">u2"), (grid * 1j).T, np.array(1.5)]
+    outbox, inbox = Outbox(0), Inbox()
+    first = outbox.pack((arrays, torch.from_numpy(grid)), [b"a file"])
+    (received, tensor), files = inbox.unpack(first)
+    assert [bytes(file) for file in files] == [b"a file"]
+    del files
+    second = outbox.pack(None, [b"\xff" * first.pickle_stop])
+    assert second.address == first.address and second.block is None
+    for found, array in zip([*received, tensor.numpy()], [*arrays, grid], strict=True):
+        np.testing.assert_array_equal(found, array, strict=True)
+        assert found.flags.writeable
+
+
 def test_spawned_workers_with_a_cache_and_a_mixer(tmp_path):
     dataset, chain = write_yolo(tmp_path, 7), [gpuaug.presets.yolo(16), T.DetectionMixUp()]
     spawn = {"multiprocessing_context": "spawn", "persistent_workers": True, "cache": "1MB"}
