@@ -65,7 +65,7 @@ def write_coco(coco: Path, task: str, root: Path) -> Path:
 
 def make_trainer(whose: str, task: str, data: Path, options: argparse.Namespace) -> Any:
     model = f"yolo26n{setting.MODEL_SUFFIXES[task]}.yaml"
-    # Without `augmentations`, Ultralytics would add steps of Albumentations' to its own work.
+    # Without `augmentations`, the work would depend on whether Albumentations is installed.
     fixed = {"data": str(data), "model": model, "task": task, "augmentations": [], "device": options.device}
     trainer = setting.trainer_class(whose, task)(overrides={**fixed, **options.settings})
     trainer.setup_model()

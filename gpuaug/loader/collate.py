@@ -19,6 +19,7 @@ from gpuaug.options import Options
 from gpuaug.pipeline.flow import RenderedBatch
 from gpuaug.pipeline.items import first_key
 from gpuaug.pipeline.placeholders import Values
+from gpuaug.render.context import RenderContext
 from gpuaug.render.execute import Images
 from gpuaug.takeover.calls import promise_of
 from gpuaug.targets import recording, roles, trees
@@ -29,11 +30,12 @@ from gpuaug.targets.table import Packed, Table
 
 
 def fill(
-    batch: HostBatch, rendered: Sequence[RenderedBatch], settings: Settings, device: torch.device
+    batch: HostBatch, rendered: Sequence[RenderedBatch], settings: Settings, context: RenderContext
 ) -> tuple[Any, Iterable[Tensor]]:
     """The batch's items without placeholders, and the tensors that they are views of, which CUDA asks for."""
+    device = context.device
     if type(batch.items) is not Samples:
-        values = Values(rendered, device, batch.items.calls)
+        values = Values(rendered, device, batch.items.calls, context.allocator)
         return values.fill(batch.items.tree), values.tensors
     job = rendered[0] if rendered and rendered[0].inputs else None
     if settings.collate_fn is not None:

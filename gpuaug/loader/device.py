@@ -148,7 +148,7 @@ def _render(
             for job in batch.jobs:
                 job.order = None
     with pending.stages.running("collate"):
-        filled = collate.fill(batch, rendered, settings, rendering.device)
+        filled = collate.fill(batch, rendered, settings, rendering)
     for result in rendered:
         batch.failures |= result.failures
     return filled

@@ -10,6 +10,8 @@ from torch import Tensor
 from gpuaug import _cuda
 from gpuaug.pipeline.decoded import UndecodableError
 from gpuaug.pipeline.flow import RenderedBatch
+from gpuaug.render.canvas import Allocator
+from gpuaug.render.memory import fresh
 from gpuaug.targets.trees import replaced
 
 
@@ -41,6 +43,7 @@ class Computed(Placeholder):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
+    takes_allocator: bool = False
 
 
 class Deferred(NamedTuple):
@@ -54,7 +57,11 @@ class Values:
     """The tensors behind a batch's placeholders. It raises `UndecodableError` if a job has lost a row."""
 
     def __init__(
-        self, rendered: Sequence[RenderedBatch], device: torch.device, calls: Sequence[Computed]
+        self,
+        rendered: Sequence[RenderedBatch],
+        device: torch.device,
+        calls: Sequence[Computed],
+        allocator: Allocator = fresh,
     ) -> None:
         if failures := {slot: error for job in rendered for slot, error in job.failures.items()}:
             raise UndecodableError(failures)
@@ -65,7 +72,8 @@ class Values:
             arguments, keywords = replaced(
                 (call.arguments, call.keywords), Placeholder | Tensor, self._argument
             )
-            self._known[call] = call.function(*arguments, **keywords)
+            memory = {"allocator": allocator} if call.takes_allocator else {}
+            self._known[call] = call.function(*arguments, **keywords, **memory)
 
     @property
     def tensors(self) -> Iterator[Tensor]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gpuaug import _cuda
+from gpuaug.render.canvas import Allocator
 from gpuaug.render.memory import fresh
 
 Expression = tuple[Any, ...]
@@ -28,10 +29,16 @@ def results_in(expression: Expression) -> set[int]:
     return set().union(*(results_in(part) for part in expression[1:] if _is_expression(part)))
 
 
-def evaluate(expression: Expression, results: Mapping[int, Tensor | list[Tensor]], copies: bool) -> Tensor:
+def evaluate(
+    expression: Expression,
+    results: Mapping[int, Tensor | list[Tensor]],
+    copies: bool,
+    allocator: Allocator = fresh,
+) -> Tensor:
     """`results` have the samples' tensors stacked or listed. With `copies`, it shares no memory with them."""
     stacked = {n: torch.stack(each) if isinstance(each, list) else each for n, each in results.items()}
     device = next(iter(stacked.values())).device
+    operations = _OPERATIONS | {"cast": functools.partial(_cast, allocator=allocator)}
 
     @functools.cache
     def value_of(part: Expression) -> Tensor:
@@ -40,7 +47,7 @@ def evaluate(expression: Expression, results: Mapping[int, Tensor | list[Tensor]
             return stacked[args[0]]
         if name == "constant":
             return _cuda.upload(torch.tensor(args[0], dtype=args[2], device="cpu").view(args[1]), device)
-        function = _OPERATIONS.get(name) or getattr(operator, name)
+        function = operations.get(name) or getattr(operator, name)
         return function(*(value_of(arg) if _is_expression(arg) else arg for arg in args))
 
     value = value_of(expression)
@@ -53,11 +60,11 @@ def _is_expression(part: Any) -> bool:
     return type(part) is tuple and bool(part) and type(part[0]) is str and part[0] != ALL
 
 
-def _cast(value: Tensor, dtype: torch.dtype) -> Tensor:
-    """On a CPU, the page faults of torch's own memory would cost several times what the cast does."""
+def _cast(value: Tensor, dtype: torch.dtype, allocator: Allocator) -> Tensor:
+    """On a CPU, the page faults of new memory would cost ten times what the cast does."""
     if value.dtype == dtype or not value.is_contiguous():
         return value.to(dtype)
-    return fresh(value.numel(), dtype, value.device).view(value.shape).copy_(value)
+    return allocator(value.numel(), dtype, value.device).view(value.shape).copy_(value)
 
 
 def _arrange(value: Tensor, order: tuple[int | None, ...]) -> Tensor:
@@ -75,7 +82,6 @@ def _index(value: Tensor, entries: tuple[Any, ...], flipped: tuple[int, ...]) ->
 
 _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "arrange": _arrange,
-    "cast": _cast,
     "index": _index,
     "stack": lambda axis, *values: torch.stack(values, axis + 1),
     "where": torch.where,

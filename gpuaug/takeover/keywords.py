@@ -412,7 +412,17 @@ def apply_notes(tape: Tape, calls: Sequence[Call]) -> None:
     for (expression, dtype, shape, copies, forms), members in groups.items():
         read = {number: _together([results[number] for *_, results in members]) for number, *_ in forms}
         arguments = (expression, read, copies)
-        batch = tape.add(Computed(Tensor, dtype, (len(members), *shape), expressions.evaluate, arguments, {}))
+        batch = tape.add(
+            Computed(
+                Tensor,
+                dtype,
+                (len(members), *shape),
+                expressions.evaluate,
+                arguments,
+                {},
+                takes_allocator=True,
+            )
+        )
         for row, (planned, part, _) in enumerate(members):
             planned[part] = Rendered(Tensor, dtype, shape, batch, row)
 

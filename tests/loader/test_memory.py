@@ -126,6 +126,27 @@ def test_batch_memory_is_reused_levels_off_and_is_freed_by_close(paths, no_colle
     assert left < batch_bytes / 2
 
 
+@pytest.mark.cpu_only
+def test_masks_that_a_dataset_casts_use_batch_memory_and_are_never_overwritten(monkeypatch):
+    A = pytest.importorskip("albumentations")
+
+    class Segmented(torch.utils.data.Dataset):
+        chain = A.Compose([A.Resize(192, 192), A.Normalize(), A.ToTensorV2()])
+
+        def __len__(self):
+            return 48
+
+        def __getitem__(self, index):
+            out = self.chain(image=np.zeros((9, 9, 3), np.uint8), mask=np.full((9, 9), index, np.uint8))
+            return out["image"], out["mask"].long()
+
+    dtypes, take = [], BatchMemory.take
+    monkeypatch.setattr(BatchMemory, "take", lambda *given: dtypes.append(given[2]) or take(*given))
+    corners = [masks[:, 0, 0] for _, masks in gpuaug.DataLoader(Segmented(), 4, strict=True)]
+    assert torch.cat(corners).tolist() == list(range(48))
+    assert dtypes.count(torch.int64) == 12
+
+
 @pytest.mark.parametrize("ragged", [False, True])
 def test_full_size_images_between_passes_are_drawn_a_few_at_a_time(
     paths, monkeypatch, ragged, default_device
