@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from gpuaug.interop.patches import names_in
 from gpuaug.interop.transformers import model_of
 from gpuaug.takeover import hooks
-from gpuaug.takeover.snapshot import is_installed
+from gpuaug.takeover.installed import is_installed
 
 # Packages that ask, or that hold data and are given no pictures.
 _ASKING = {"PIL", "albumentations", "cv2", "gpuaug", "numpy", "timm", "torch", "torchvision"}

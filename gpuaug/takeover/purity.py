@@ -13,7 +13,8 @@ import numpy as np
 from torch import Tensor
 
 from gpuaug.takeover.generators import ALL
-from gpuaug.takeover.snapshot import Snapshot, is_installed
+from gpuaug.takeover.installed import is_installed
+from gpuaug.takeover.snapshot import Snapshot
 
 # Packages whose functions only compute, but for those in `_EFFECTS`.
 _COMPUTING = {"PIL", "cv2", "numpy", "scipy", "skimage", "timm", "torch", "torchvision", "einops", "gpuaug"}

@@ -2,8 +2,6 @@
 
 import functools
 import operator
-import sys
-import sysconfig
 import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -17,11 +15,11 @@ from torch import Tensor
 
 from gpuaug.interop.chains import library_of
 from gpuaug.interop.patches import names_in, patch_on, watcher
+from gpuaug.takeover.installed import is_installed
 from gpuaug.targets.trees import ATOMS
 from gpuaug.transforms._base import Transform
 
 _CONSTANTS = (Enum, torch.dtype, torch.device, np.dtype, np.generic, np.ufunc, PurePath, frozenset, Transform)
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 # What Albumentations notes on a step at each call.
 _SCRATCH = {"params", "_images_was_list", "_masks_was_list", "processors", "check_each_transform"}
 _OWN_GENERATORS = {"random_generator", "py_random"}
@@ -195,13 +193,6 @@ class _Itself:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Itself) and other.value is self.value
-
-
-@functools.cache
-def is_installed(module: str | None) -> bool:
-    """Whether a module is Python's or a package's, and not a part of the user's program."""
-    path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    return path.startswith(_INSTALLED) or (module or "").partition(".")[0] in sys.stdlib_module_names
 
 
 def _is_behaviour(name: str) -> bool:
