@@ -8,7 +8,6 @@ plan later has the very same ones. From then on, the call's real result is what 
 import copy
 import functools
 import weakref
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,7 +19,6 @@ from torch import Tensor
 from gpuaug.interop.albumentations import containers
 from gpuaug.pipeline.decoded import UndecodableError
 from gpuaug.pipeline.jobs import render_on_host
-from gpuaug.pipeline.placeholders import Computed, Rendered
 from gpuaug.takeover import arrays, causes, expressions, notes, one_sample, requests
 from gpuaug.takeover.arguments import Target
 from gpuaug.takeover.calls import Call
@@ -28,7 +26,6 @@ from gpuaug.takeover.expressions import HEIGHT, WIDTH
 from gpuaug.takeover.further_images import FurtherImage
 from gpuaug.takeover.notes import NeedsValuesError, Notes, Value
 from gpuaug.takeover.steps import Segment, Step, leaves
-from gpuaug.takeover.tape import Tape
 from gpuaug.takeover.undecoded_arrays import UndecodedArray
 
 MASKS, COORDINATES = ("mask", "masks"), ("bboxes", "keypoints")
@@ -244,7 +241,7 @@ class KeywordCall(Call):
         if self.size is None and self._plan_now() is None:
             return tuple(self.real("shape", part).shape)
         assert self.size is not None
-        return _shape(self.notes.values[part], self.size)
+        return self.notes.values[part].shape_at(self.size)
 
     def real(self, how: str, part: int = 0) -> Any:
         if self.results is None and self.item is not None:
@@ -382,55 +379,3 @@ def last_steps(real: Any, start: int) -> Any:
     (tail := copy.copy(real)).transforms = real.transforms[start:]
     tail.processors, tail.check_each_transform = {}, ()
     return tail
-
-
-def _shape(value: Value, size: Sequence[int]) -> tuple[int, ...]:
-    return tuple({HEIGHT: size[0], WIDTH: size[1]}.get(length, length) for length in value.axes)
-
-
-def apply_notes(tape: Tape, calls: Sequence[Call]) -> None:
-    """From the `planned` results of each call, make placeholders of the values that its sample has."""
-    groups: dict[Any, list[tuple[dict[int, Any], int, list[Any]]]] = {}
-    for call in calls:
-        if not isinstance(call, KeywordCall):
-            continue
-        results, planned = list(call.planned), dict[int, Any]()
-        size, values = results[0].shape[1:], call.notes.values
-        reads = {part: sorted(expressions.results_in(values[part].expression)) for part in call.returned}
-        readers = Counter(number for numbers in reads.values() for number in numbers)
-        for part, numbers in reads.items():
-            value = values[part]
-            if value.expression[0] == "result":
-                planned[part] = results[numbers[0]]
-                continue
-            if 1 in size:
-                raise ValueError("a picture is one pixel high or wide, which `squeeze` would drop")
-            facts = (value.dtype, _shape(value, size), any(readers[number] > 1 for number in numbers))
-            forms = tuple((number, results[number].job, results[number].shape) for number in numbers)
-            groups.setdefault((value.expression, *facts, forms), []).append((planned, part, results))
-        call.planned = planned  # type: ignore[assignment]
-    for (expression, dtype, shape, copies, forms), members in groups.items():
-        read = {number: _together([results[number] for *_, results in members]) for number, *_ in forms}
-        arguments = (expression, read, copies)
-        batch = tape.add(
-            Computed(
-                Tensor,
-                dtype,
-                (len(members), *shape),
-                expressions.evaluate,
-                arguments,
-                {},
-                takes_allocator=True,
-            )
-        )
-        for row, (planned, part, _) in enumerate(members):
-            planned[part] = Rendered(Tensor, dtype, shape, batch, row)
-
-
-def _together(entries: list[Any]) -> Any:
-    """Images that lie side by side need not be stacked."""
-    first = entries[0]
-    if first.key is not None or [each.rows - first.rows for each in entries] != [*range(len(entries))]:
-        return entries
-    rows = slice(first.rows, first.rows + len(entries))
-    return replace(first, shape=(len(entries), *first.shape), rows=rows)

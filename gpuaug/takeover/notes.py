@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from gpuaug.takeover import arrays, pending
-from gpuaug.takeover.expressions import ALL, Expression
+from gpuaug.takeover.expressions import ALL, HEIGHT, WIDTH, Expression
 from gpuaug.targets.trees import replaced
 
 _NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -52,6 +52,10 @@ class Value:
     expression: Expression
     memory: object = None
     is_stale: bool = False
+
+    def shape_at(self, size: Sequence[int]) -> tuple[int, ...]:
+        """Its shape, where the picture has this height and width."""
+        return tuple({HEIGHT: size[0], WIDTH: size[1]}.get(length, length) for length in self.axes)
 
     def model(self, shape: Sequence[int] | None = None) -> Any:
         """A tiny one of its kind. The real function, called with that, says what comes of it."""

@@ -28,8 +28,9 @@ from gpuaug.interop.timm_collate import for_any_device
 from gpuaug.interop.transformers import model_of
 from gpuaug.pipeline.placeholders import Placeholder
 from gpuaug.pipeline.recipe import BatchPosition
-from gpuaug.takeover import arrays, causes, hooks, keywords, pending, per_sample, processors, requests
+from gpuaug.takeover import arrays, causes, hooks, pending, per_sample, processors, requests
 from gpuaug.takeover.arguments import Target
+from gpuaug.takeover.batched_notes import apply_notes
 from gpuaug.takeover.call_tape import CallTape
 from gpuaug.takeover.calls import Call, Item, lineage, promise_of, run_steps
 from gpuaug.takeover.generators import GeneratorWatch
@@ -357,7 +358,7 @@ def _tape_for(
                 call.planned = [image := tape.call(functools.partial(run_steps, own_steps), call.planned[0])]
             kind = image.kind if isinstance(image, Placeholder) else type(image)
             per_sample.check_outcome(call, kind, getattr(image, "dtype", None))
-    keywords.apply_notes(tape, [progress.call for progress, _ in last])
+    apply_notes(tape, [progress.call for progress, _ in last])
     return tape
 
 
