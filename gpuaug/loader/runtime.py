@@ -24,10 +24,7 @@ class Runtime:
 
     def here(self) -> "Runtime":
         """This one, or in a forked child a new one."""
-        if self._pid == os.getpid():
-            return self
-        _inherited.append(self)
-        return Runtime()
+        return self if self._pid == os.getpid() else Runtime()
 
     @property
     def draws_base_seed(self) -> bool:
@@ -64,8 +61,17 @@ class Runtime:
 
 
 _all: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
-# A forked child must neither use nor finalise its parent's workers, so it keeps them referenced here.
-_inherited: list[Runtime] = []
+_inherited: list[Runtime | LoaderIterator] = []
+
+
+def _keep_inherited() -> None:
+    """A forked child must not finalise its parent's workers, even those that only a cycle still holds."""
+    for runtime in list(_all):
+        _inherited.extend([runtime, *runtime.iterators])
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_inherited)
 
 
 @atexit.register

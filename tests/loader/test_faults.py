@@ -1,5 +1,8 @@
 """No hang, nothing left running, and the original error."""
 
+import gc
+import multiprocessing
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -96,6 +99,24 @@ def test_signals_forks_and_exit(class_folders):
     done = run_python("-m", "tests.loader.scripts.faults", class_folders)
     assert done.stdout.split() == ["killed", "interrupted", "forked", "exiting"]
     assert "Traceback" not in done.stderr and "Exception ignored" not in done.stderr, done.stderr
+
+
+@pytest.mark.cpu_only
+def test_a_forked_child_does_not_finalise_an_iterator_left_in_a_cycle(paths, no_collector):
+    def collect():
+        sys.unraisablehook = (errors := []).append
+        gc.collect()
+        sys.exit(len(errors))
+
+    loader = make(Files(paths * 9), num_workers=1)
+    cycle = [iter(loader)]
+    cycle.append(cycle)
+    next(cycle[0])
+    del cycle
+    (child := multiprocessing.get_context("fork").Process(target=collect)).start()
+    child.join()
+    loader.close()
+    assert child.exitcode == 0
 
 
 def test_two_threads_may_share_a_loader(paths, decoder):
